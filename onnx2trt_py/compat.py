@@ -1,0 +1,61 @@
+"""What differs between TensorRT packages and releases, found by feature detection."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+# TensorRT ships no type information, and either of two packages may supply these classes.
+TensorRT: TypeAlias = Any
+Network: TypeAlias = Any
+Layer: TypeAlias = Any
+Tensor: TypeAlias = Any
+
+_NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    "FLOAT": np.dtype(np.float32),
+    "HALF": np.dtype(np.float16),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "INT8": np.dtype(np.int8),
+    "INT32": np.dtype(np.int32),
+    "INT64": np.dtype(np.int64),
+    "BOOL": np.dtype(np.bool_),
+    "UINT8": np.dtype(np.uint8),
+    "FP8": np.dtype(ml_dtypes.float8_e4m3fn),
+    "INT4": np.dtype(ml_dtypes.int4),
+    "FP4": np.dtype(ml_dtypes.float4_e2m1fn),
+    "E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+}
+
+
+def module_of(tensorrt_object: object) -> TensorRT:
+    """The package, `tensorrt` or `tensorrt_rtx`, that a network, builder, refitter or engine came from."""
+    for cls in type(tensorrt_object).__mro__:
+        package = cls.__module__.partition(".")[0]
+        if package.startswith("tensorrt"):
+            public = package.removesuffix("_bindings")
+            return sys.modules.get(public) or importlib.import_module(package)
+    raise TypeError(f"expected an object from tensorrt or tensorrt_rtx, not a {type(tensorrt_object).__name__}")
+
+
+@functools.cache
+def numpy_type(tensorrt_type: Any) -> np.dtype[Any]:
+    return _NUMPY_TYPES[tensorrt_type.name]
+
+
+@functools.cache
+def tensorrt_types(trt: TensorRT) -> dict[np.dtype[Any], Any]:
+    """Every type that this release has, by its numpy equivalent."""
+    members = trt.DataType.__members__
+    return {dtype: members[name] for name, dtype in _NUMPY_TYPES.items() if name in members}
+
+
+def create_network(builder: Any) -> Network:
+    """A strongly typed network: the only kind in TensorRT 11 and RTX, and a choice in TensorRT 10."""
+    flag = getattr(module_of(builder).NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+    network: Network = builder.create_network(0 if flag is None else 1 << int(flag))
+    return network

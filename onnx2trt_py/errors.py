@@ -1,0 +1,130 @@
+"""Error codes, the exception that carries one, and the record that the parser hands out."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+class ErrorCode(enum.IntEnum):
+    """The stock parser's codes, for the parts that do not import TensorRT."""
+
+    SUCCESS = 0
+    INTERNAL_ERROR = 1
+    MEM_ALLOC_FAILED = 2
+    MODEL_DESERIALIZE_FAILED = 3
+    INVALID_VALUE = 4
+    INVALID_GRAPH = 5
+    INVALID_NODE = 6
+    UNSUPPORTED_GRAPH = 7
+    UNSUPPORTED_NODE = 8
+    UNSUPPORTED_NODE_ATTR = 9
+    UNSUPPORTED_NODE_INPUT = 10
+    UNSUPPORTED_NODE_DATATYPE = 11
+    UNSUPPORTED_NODE_DYNAMIC = 12
+    UNSUPPORTED_NODE_SHAPE = 13
+    REFIT_FAILED = 14
+
+
+class Onnx2TrtError(Exception):
+    """A fault of a model, an option or the installation, with a message that is meant for the user."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """The node at fault. Inside a subgraph or function, `index` is that of the top-level node around it."""
+
+    index: int = -1
+    name: str = ""
+    operator: str = ""
+    functions: tuple[str, ...] = ()
+
+
+class ModelError(Onnx2TrtError):
+    """A model that is invalid or that cannot be imported correctly. The graph walk fills in the place."""
+
+    def __init__(self, code: ErrorCode, message: str, *, input_name: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.input_name = input_name
+        self.place: Place | None = None
+
+
+def invalid(message: str) -> ModelError:
+    """The node breaks the ONNX specification."""
+    return ModelError(ErrorCode.INVALID_NODE, message)
+
+
+def invalid_graph(message: str) -> ModelError:
+    return ModelError(ErrorCode.INVALID_GRAPH, message)
+
+
+def unreadable(message: str) -> ModelError:
+    return ModelError(ErrorCode.MODEL_DESERIALIZE_FAILED, message)
+
+
+def unsupported(message: str, code: ErrorCode = ErrorCode.UNSUPPORTED_NODE) -> ModelError:
+    """The node is valid, but cannot be computed correctly. The message says why, and what to do."""
+    return ModelError(code, message)
+
+
+def _origin(error: BaseException) -> tuple[str, int, str]:
+    """The file, line and function that raised."""
+    trace = error.__traceback__
+    if trace is None:
+        return "", 0, "parse"
+    while trace.tb_next is not None:
+        trace = trace.tb_next
+    return trace.tb_frame.f_code.co_filename, trace.tb_lineno, trace.tb_frame.f_code.co_name
+
+
+class ParserError:
+    """One error, with the methods of `trt.ParserError`. It keeps no traceback, which would hold the network."""
+
+    def __init__(self, error: ModelError, code_type: Callable[[int], Any] = ErrorCode) -> None:
+        self._code = error.code
+        self._code_type = code_type
+        self._description = str(error)
+        self._place = error.place or Place()
+        self._file, self._line, self._function = _origin(error.__cause__ or error)
+        if error.input_name is not None:
+            self._file = error.input_name
+
+    def code(self) -> Any:
+        return self._code_type(int(self._code))
+
+    def desc(self) -> str:
+        return self._description
+
+    def file(self) -> str:
+        return self._file
+
+    def line(self) -> int:
+        return self._line
+
+    def func(self) -> str:
+        return self._function
+
+    def node(self) -> int:
+        return self._place.index
+
+    def node_name(self) -> str:
+        return self._place.name
+
+    def node_operator(self) -> str:
+        return self._place.operator
+
+    def local_function_stack(self) -> list[str]:
+        return list(self._place.functions)
+
+    def local_function_stack_size(self) -> int:
+        return len(self._place.functions)
+
+    def __repr__(self) -> str:
+        text = f"({self._function}): {self._code.name}: {self._description}"
+        if self._code in (ErrorCode.MODEL_DESERIALIZE_FAILED, ErrorCode.REFIT_FAILED):
+            return text
+        place = self._place
+        return f"In node {place.index} with name: {place.name} and operator: {place.operator} {text}"

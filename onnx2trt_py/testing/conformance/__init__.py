@@ -1,0 +1,1 @@
+"""ONNX's own test cases, run through the parser: `python -m onnx2trt_py.testing.conformance`."""

@@ -1,0 +1,65 @@
+"""Small numpy helpers that several layer families need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_NARROW_FLOATS = frozenset(
+    np.dtype(scalar)
+    for scalar in (
+        np.float16,
+        ml_dtypes.bfloat16,
+        ml_dtypes.float8_e4m3fn,
+        ml_dtypes.float8_e8m0fnu,
+        ml_dtypes.float4_e2m1fn,
+    )
+)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype in _NARROW_FLOATS
+
+
+def widen(x: Array) -> Array:
+    return x.astype(np.float32) if x.dtype in _NARROW_FLOATS else x
+
+
+def integers(x: Array) -> list[int]:
+    """The elements of a shape tensor."""
+    return [int(element) for element in x.reshape(-1)]
+
+
+def axes_of(mask: int) -> tuple[int, ...]:
+    return tuple(axis for axis in range(mask.bit_length()) if mask >> axis & 1)
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """The vector, shaped to broadcast along one axis."""
+    return vector.reshape([vector.size if i == axis % rank else 1 for i in range(rank)])
+
+
+def pad_or_crop(x: Array, before: Sequence[int], after: Sequence[int], value: Any = 0) -> Array:
+    """Pads the last axes. A negative amount crops."""
+    amounts = [(0, 0)] * (x.ndim - len(before)) + list(zip(before, after, strict=True))
+    if any(amount > 0 for pair in amounts for amount in pair):
+        x = np.pad(x, [(max(low, 0), max(high, 0)) for low, high in amounts], constant_values=value)
+    return x[tuple(slice(max(-low, 0), n + min(high, 0)) for n, (low, high) in zip(x.shape, amounts, strict=True))]
+
+
+def unspecified(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    """Stands for memory that TensorRT does not write, with values that no test would take for a result."""
+    value = np.nan if is_float(dtype) else np.iinfo(dtype).max - 1 if dtype.kind in "iu" else 1
+    return np.full(shape, value).astype(dtype)
+
+
+def softmax(x: Array, axis: int | tuple[int, ...]) -> Array:
+    result: Array = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    result /= result.sum(axis, keepdims=True)
+    return result

@@ -1,0 +1,65 @@
+"""From a network to a serialized engine."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from onnx2trt_py.compat import Network, module_of
+from onnx2trt_py.engine.bindings import Bindings
+from onnx2trt_py.engine.blame import nodes_named_in
+from onnx2trt_py.engine.config import BuildOptions, attach_timing_cache, make_config
+from onnx2trt_py.engine.files import write_whole
+from onnx2trt_py.engine.log import captured_errors, log, reasons
+from onnx2trt_py.engine.profiles import Profile, add_profile
+from onnx2trt_py.engine.progress import Progress, monitoring
+from onnx2trt_py.errors import Onnx2TrtError
+
+_NAME_LIMIT = 4095  # TensorRT's, in bytes.
+
+
+class BuildFailed(Onnx2TrtError):
+    """TensorRT built no engine. `nodes` are the ONNX nodes behind the layers that it blamed."""
+
+    def __init__(self, reason: str, nodes: Sequence[str] = ()) -> None:
+        place = f" at ONNX node{'s' * (len(nodes) > 1)} {', '.join(map(repr, nodes))}" if nodes else ""
+        super().__init__(f"the engine build failed{place}: {reason}")
+        self.reason = reason
+        self.nodes = list(nodes)
+
+
+def build_plan(
+    network: Network,
+    profiles: Sequence[Profile] = (),
+    options: BuildOptions | None = None,
+    progress: Progress | None = None,
+) -> memoryview:
+    """The bytes of an engine file. TensorRT-RTX needs no GPU for this."""
+    options = options or BuildOptions()
+    trt = module_of(network)
+    with captured_errors() as errors:
+        config = make_config(network, options)
+        for profile in filter(None, profiles):
+            add_profile(network, config, profile)
+        cache = None if options.timing_cache is None else attach_timing_cache(trt, config, options.timing_cache)
+        with _bindings_noted(network), monitoring(trt, config, progress):
+            plan: Any = network.builder.build_serialized_network(network, config)
+    if plan is None:
+        raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
+    if options.timing_cache is not None and cache is not None:
+        write_whole(options.timing_cache, memoryview(cache.serialize()))
+    return memoryview(plan)
+
+
+@contextlib.contextmanager
+def _bindings_noted(network: Network) -> Iterator[None]:
+    name, note = network.name, Bindings.of_network(network).note()
+    if len(note) > _NAME_LIMIT:
+        log.warning("too many bindings changed type for the engine to list them: it reports TensorRT's types")
+    elif note:
+        network.name = name.encode()[: _NAME_LIMIT - len(note)].decode(errors="ignore") + note
+    try:
+        yield
+    finally:
+        network.name = name

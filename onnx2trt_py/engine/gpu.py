@@ -1,0 +1,56 @@
+"""Whether this machine can run engines, and if not, why."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from onnx2trt_py.compat import TensorRT, create_network
+from onnx2trt_py.engine.device import CudaError, describe_device
+from onnx2trt_py.engine.log import captured_errors, logger_of, reasons
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str | None = None
+    problem: str | None = None
+    """Why no engine runs here. None when engines do."""
+    needs_own_target: bool = False
+    """TensorRT-RTX's portable engines leave this GPU out, so engines must be built for it."""
+
+    @property
+    def usable(self) -> bool:
+        return self.problem is None
+
+
+@functools.cache
+def find_gpu(trt: TensorRT) -> Gpu:
+    """Finds out by loading a tiny engine: a driver and a device do not show that this release takes the device."""
+    try:
+        name = describe_device()
+    except CudaError as error:
+        return Gpu(problem=str(error))
+    with captured_errors() as errors:
+        if _engine_loads(trt, own_target=False):
+            return Gpu(name)
+        if hasattr(trt, "ComputeCapability") and _engine_loads(trt, own_target=True):
+            return Gpu(name, needs_own_target=True)
+    return Gpu(name, f"{trt.__name__} {trt.__version__} loads no engine on the {name}: {reasons(errors[:1])}")
+
+
+def _engine_loads(trt: TensorRT, *, own_target: bool) -> bool:
+    try:
+        builder, runtime = trt.Builder(logger_of(trt)), trt.Runtime(logger_of(trt))
+    except TypeError:  # How the bindings report that TensorRT could not start.
+        return False
+    network, config = create_network(builder), builder.create_builder_config()
+    layer = network.add_activation(network.add_input("x", trt.float32, (1,)), trt.ActivationType.RELU)
+    network.mark_output(layer.get_output(0))
+    if own_target:
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+    plan = builder.build_serialized_network(network, config)
+    engine = None if plan is None else runtime.deserialize_cuda_engine(plan)
+    loads = engine is not None and engine.create_execution_context() is not None
+    del engine  # Before its runtime.
+    return loads

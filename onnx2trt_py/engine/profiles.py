@@ -1,0 +1,170 @@
+"""Optimization profiles: from trtexec's spelling, from dimension names, or from sample inputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from onnx2trt_py.compat import Network, Tensor
+from onnx2trt_py.engine.bindings import Bindings, fits, quoted
+from onnx2trt_py.engine.log import log
+from onnx2trt_py.engine.names import look_up, unmatched, unquote
+from onnx2trt_py.engine.network import inputs_of
+from onnx2trt_py.errors import Onnx2TrtError
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Range(NamedTuple):
+    min: Shape
+    opt: Shape
+    max: Shape
+
+
+Profile: TypeAlias = dict[str, Range]
+"""By the network's input names: shapes, or for an input that TensorRT takes as a shape tensor, its values."""
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """Sizes as a user gives them. Either kind of name may hold `*`."""
+
+    inputs: dict[str, Shape] = field(default_factory=dict)
+    dimensions: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str) -> Shapes:
+        """Reads `image:1x3x224x224,batch=8`."""
+        shapes = cls()
+        for item in filter(None, map(str.strip, text.split(","))):
+            if match := re.fullmatch(r"(.+):(scalar|-?\d{1,18}(?:x-?\d{1,18})*)", item):
+                shapes.inputs[unquote(match[1])] = () if match[2] == "scalar" else tuple(map(int, match[2].split("x")))
+            elif match := re.fullmatch(r"(.+)=(\d{1,18})", item):
+                shapes.dimensions[unquote(match[1])] = int(match[2])
+            else:
+                raise ValueError(f"{item!r} is neither INPUT:1x3x224x224 nor DIMENSION=8")
+        return shapes
+
+    def require_known(self, inputs: list[str], dimensions: list[str]) -> None:
+        if unknown := unmatched(self.inputs, inputs):
+            raise Onnx2TrtError(f"no input is named {quoted(unknown)}; the inputs are {quoted(dict.fromkeys(inputs))}")
+        if unknown := unmatched(self.dimensions, dimensions):
+            known = quoted(dict.fromkeys(filter(None, dimensions)))
+            raise Onnx2TrtError(f"no dynamic dimension is named {quoted(unknown)}; the named ones are {known}")
+
+
+def make_profile(
+    network: Network, minimum: Shapes | None = None, optimum: Shapes | None = None, maximum: Shapes | None = None
+) -> Profile:
+    """A bound that is not given takes the nearest that is. A size with no bound at all is 1, with a warning."""
+    bounds = [shapes or Shapes() for shapes in (minimum, optimum, maximum)]
+    inputs = [
+        (tensor, (port.onnx_name, port.name))
+        for tensor, port in zip(inputs_of(network), Bindings.of_network(network).inputs, strict=True)
+    ]
+    dimensions = [name for tensor, _ in inputs for name in dimension_names(tensor).values()]
+    for shapes in bounds:
+        shapes.require_known([name for _, names in inputs for name in names], dimensions)
+
+    profile: Profile = {}
+    given = {tensor.name: [look_up(shapes.inputs, *names) for shapes in bounds] for tensor, names in inputs}
+    tensors = [tensor for tensor, _ in inputs if not tensor.is_shape_tensor]
+    for tensor, _ in inputs:
+        if tensor.is_shape_tensor:
+            profile[tensor.name] = _value_range(tensor, given[tensor.name])
+    sizes = [
+        _sizes(shapes, {tensor.name: given[tensor.name][index] for tensor in tensors}, tensors)
+        for index, shapes in enumerate(bounds)
+    ]
+    unsized = []
+    for tensor in tensors:
+        axes = [(size, size, size) for size in tensor.shape]
+        for axis, key in _dimension_keys(tensor).items():
+            known = [table.get(key) for table in sizes]
+            if known == [None] * 3:
+                unsized.append(key if isinstance(key, str) else f"{tensor.name}[{axis}]")
+            axes[axis] = _complete(known, 1)
+        if -1 in tuple(tensor.shape):
+            profile[tensor.name] = Range(*zip(*axes, strict=True))
+    if unsized:
+        log.warning("no size was given for %s, so the engine takes only 1 there", quoted(dict.fromkeys(unsized)))
+    return profile
+
+
+def dimension_names(tensor: Tensor) -> dict[int, str]:
+    """By axis, for the dynamic axes. An unnamed one has an empty name."""
+    return {axis: tensor.get_dimension_name(axis) or "" for axis, size in enumerate(tensor.shape) if size < 0}
+
+
+def _dimension_keys(tensor: Tensor) -> dict[int, str | tuple[str, int]]:
+    """Dimensions with one name are one dimension."""
+    return {axis: name or (tensor.name, axis) for axis, name in dimension_names(tensor).items()}
+
+
+def _sizes(shapes: Shapes, given: Mapping[str, Shape | None], tensors: list[Tensor]) -> dict[object, int]:
+    sizes: dict[object, int] = {}
+    for tensor in tensors:
+        shape, declared = given[tensor.name], tuple(tensor.shape)
+        if shape is None:
+            continue
+        if not fits(shape, declared) or any(size < 0 for size in shape):
+            raise Onnx2TrtError(f"input {tensor.name!r} has shape {list(declared)}, which {list(shape)} does not fit")
+        for axis, key in _dimension_keys(tensor).items():
+            if sizes.setdefault(key, shape[axis]) != shape[axis]:
+                raise Onnx2TrtError(f"dimension {key!r} is given as both {sizes[key]} and {shape[axis]}")
+    for tensor in tensors:
+        for axis, key in _dimension_keys(tensor).items():
+            if (size := look_up(shapes.dimensions, dimension_names(tensor)[axis])) is not None:
+                sizes.setdefault(key, size)
+    return sizes
+
+
+def _value_range(tensor: Tensor, given: list[Shape | None]) -> Range:
+    if given == [None] * 3:
+        raise Onnx2TrtError(
+            f"the values of input {tensor.name!r} decide a shape, so the profile must bound them: "
+            f"give them as a shape is given, such as {tensor.name}:2x8 for the values 2 and 8"
+        )
+    return Range(*_complete(given, ()))
+
+
+def _complete(bounds: list[Any], default: Any) -> tuple[Any, Any, Any]:
+    low, best, high = bounds
+    best = next((bound for bound in (best, high, low) if bound is not None), default)
+    return (best if low is None else low, best, best if high is None else high)
+
+
+def profile_around(network: Network, arrays: Mapping[str, NDArray[Any]], *, growth: int = 1) -> Profile:
+    """A profile that takes these inputs (by the network's names), and dynamic sizes up to `growth` times theirs."""
+    profile: Profile = {}
+    for tensor in inputs_of(network):
+        array, declared = arrays[tensor.name], tuple(tensor.shape)
+        if tensor.is_shape_tensor:
+            values = tuple(array.astype("int64").ravel().tolist()) if array.dtype.kind in "iub" else ()
+            profile[tensor.name] = Range(values, values, values)
+        elif -1 in declared:
+            largest = tuple(n * growth if size < 0 else n for n, size in zip(array.shape, declared, strict=True))
+            profile[tensor.name] = Range(array.shape, array.shape, largest)
+    return profile
+
+
+def add_profile(network: Network, config: Any, profile: Profile) -> None:
+    tensors = {tensor.name: tensor for tensor in inputs_of(network)}
+    if unknown := [name for name in profile if name not in tensors]:
+        raise Onnx2TrtError(f"no input is named {quoted(unknown)}; the inputs are {quoted(tensors)}")
+    target = network.builder.create_optimization_profile()
+    for name, bounds in profile.items():
+        ordered = len(set(map(len, bounds))) == 1 and all(a <= b <= c for a, b, c in zip(*bounds, strict=True))
+        if not ordered:
+            sizes = ", ".join(str(list(bound)) for bound in bounds)
+            raise Onnx2TrtError(f"the profile of input {name!r} must run from min through opt to max, not {sizes}")
+        setter = target.set_shape_input if tensors[name].is_shape_tensor else target.set_shape
+        try:
+            setter(name, *bounds)
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise Onnx2TrtError(f"TensorRT rejects the profile of input {name!r}: {error}") from error
+    config.add_optimization_profile(target)

@@ -1,0 +1,156 @@
+"""Models for tests: from text, from a single node, and with other input shapes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.parser
+from numpy.typing import ArrayLike, NDArray
+from onnx import helper, numpy_helper
+
+from onnx2trt_py.engine.bindings import Arrays, by_value
+from onnx2trt_py.errors import Onnx2TrtError
+
+DEFAULT_OPSET = 23
+
+
+def as_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
+    """The model and its file, from ONNX text, a path, bytes, a `ModelProto` or an onnx-graphsurgeon graph."""
+    graphsurgeon = sys.modules.get("onnx_graphsurgeon")  # Whoever has such a graph has imported it.
+    if graphsurgeon and isinstance(source, graphsurgeon.Graph):
+        return graphsurgeon.export_onnx(source, do_type_check=False), None
+    if isinstance(source, onnx.ModelProto):
+        return source, None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return onnx.ModelProto.FromString(bytes(source)), None
+    if is_text(source):
+        return _parse_text(source), None
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"a model is ONNX text, a path, a ModelProto or a graphsurgeon graph, not {type(source)}")
+    if Path(source).suffix == ".onnxtxt":
+        return _parse_text(Path(source).read_text(encoding="utf-8")), Path(source)
+    return onnx.load(source, load_external_data=False), Path(source)
+
+
+def is_text(source: object) -> bool:
+    return isinstance(source, str) and "=>" in source
+
+
+def _parse_text(text: str) -> onnx.ModelProto:
+    """Text without a header gets the default opset, and version 1 of any other domain that it uses."""
+    try:
+        model = onnx.parser.parse_model(text)
+    except onnx.parser.ParseError as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise Onnx2TrtError(f"the ONNX text has a syntax error: {reason}") from None
+    if not model.opset_import:
+        domains = {"": DEFAULT_OPSET} | {node.domain: 1 for node in model.graph.node if node.domain}
+        model.opset_import.extend(helper.make_opsetid(*item) for item in domains.items())
+    model.ir_version = model.ir_version or helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    return model
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    return [info for info in graph.input if info.name not in weights]
+
+
+def in_declared_types(infos: Sequence[onnx.ValueInfoProto], values: Mapping[str, ArrayLike]) -> Arrays:
+    codes = {info.name: info.type.tensor_type.elem_type for info in infos}
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    return {
+        name: by_value(array, helper.tensor_dtype_to_np_dtype(codes[name]), name) if codes.get(name) else array
+        for name, array in arrays.items()
+    }
+
+
+def with_input_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int | str | None]]) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for info in copy.graph.input:
+        if info.name in shapes and info.type.HasField("tensor_type"):
+            info.type.CopyFrom(helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shapes[info.name]))
+    return copy
+
+
+def node_model(
+    operator: str,
+    inputs: Sequence[ArrayLike | None],
+    attributes: Mapping[str, Any],
+    *,
+    opset: int | None = None,
+    domain: str = "",
+    outputs: int | Sequence[bool] = 1,
+    constants: Collection[int] = (),
+) -> tuple[onnx.ModelProto, Arrays]:
+    """A model of one node, and its feeds. The inputs are x0, x1, ... and the outputs y0, y1, ..."""
+    arrays = {f"x{index}": _as_array(value) for index, value in enumerate(inputs) if value is not None}
+    weights = {f"x{index}" for index in constants}
+    feeds = {name: array for name, array in arrays.items() if name not in weights}
+    wanted = [True] * outputs if isinstance(outputs, int) else outputs
+    node = helper.make_node(
+        operator,
+        ["" if value is None else f"x{index}" for index, value in enumerate(inputs)],
+        [f"y{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted)],
+        name=operator,
+        domain=domain,
+    )
+    node.attribute.extend(_attribute(name, value) for name, value in attributes.items() if value is not None)
+    graph = helper.make_graph(
+        [node],
+        operator,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in feeds.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items() if name in weights],
+    )
+    versions = {"": DEFAULT_OPSET} | {domain: opset or _default_opset(operator, domain)}
+    opsets = [helper.make_opsetid(*item) for item in versions.items()]
+    ir_version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
+    _declare_output_types(model)
+    return model, feeds
+
+
+def _as_array(value: ArrayLike) -> NDArray[Any]:
+    """Python floats are float32, as they are in ONNX's attributes."""
+    array = np.asarray(value)
+    is_typed = isinstance(value, np.ndarray | np.generic)
+    return array.astype(np.float32) if array.dtype == np.float64 and not is_typed else array
+
+
+def _attribute(name: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, np.ndarray):
+        return helper.make_attribute(name, numpy_helper.from_array(value))
+    if isinstance(value, list | tuple) and not value:
+        return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
+    return helper.make_attribute(name, value.item() if isinstance(value, np.generic) else value)
+
+
+def _default_opset(operator: str, domain: str) -> int:
+    """The default opset, or for an operator that is newer or of another domain, its newest version."""
+    if not domain and onnx.defs.has(operator, DEFAULT_OPSET):
+        return DEFAULT_OPSET
+    if onnx.defs.has(operator, domain):
+        return onnx.defs.get_schema(operator, domain).since_version
+    return 1 if domain else DEFAULT_OPSET
+
+
+def _declare_output_types(model: onnx.ModelProto) -> None:
+    """Element types only, where ONNX knows them. They tell which oracle can return the outputs."""
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        inferred = onnx.shape_inference.infer_shapes(model).graph
+        codes = {info.name: info.type.tensor_type.elem_type for info in (*inferred.output, *inferred.value_info)}
+        for output in model.graph.output:
+            if codes.get(output.name):
+                output.type.tensor_type.elem_type = codes[output.name]

@@ -1,0 +1,175 @@
+"""Whether a whole model gives the oracle's results, and if not, at which node it first departs from them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, NDArray
+
+from onnx2trt_py.compat import Network, module_of
+from onnx2trt_py.engine.backend import describe_backend
+from onnx2trt_py.engine.bindings import Arrays, Bindings, is_float
+from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.network import ImportOptions, import_model
+from onnx2trt_py.engine.profiles import Shapes
+from onnx2trt_py.engine.progress import Progress
+from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.testing.compare import form_mismatch, mismatch, relative_error
+from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
+from onnx2trt_py.testing.models import as_model, fed_inputs, in_declared_types, is_text
+from onnx2trt_py.testing.oracle import run_oracle
+
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    error: float | None
+    """The norm of the difference over the oracle's norm. None where that is no finite number."""
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Divergence:
+    node: str
+    operator: str
+    output: Comparison
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if every output matches."""
+
+    backend: str
+    device: str
+    why_not_gpu: str | None
+    oracle: str
+    input_shapes: dict[str, tuple[int, ...]]
+    outputs: list[Comparison]
+    divergence: Divergence | None
+    """On a mismatch, the first node that is wrong although its inputs are right."""
+
+    def __bool__(self) -> bool:
+        return not any(output.problem for output in self.outputs)
+
+
+def verify(
+    model: Any,
+    feeds: Mapping[str, ArrayLike] | None = None,
+    *,
+    shapes: str = "",
+    tolerance: float | None = None,
+    seed: int = 0,
+    converters: Any = None,
+    int64: str = "safe",
+    backend: str = "auto",
+) -> Verification:
+    """Imports, builds, runs (on the GPU if it can, else on the CPU evaluator) and compares with the oracle.
+
+    `shapes` sizes the inputs that `feeds` leaves out: `"image:1x3x224x224,batch=8"`. `tolerance` bounds each float
+    output's relative error: by default 1e-3, or 1e-2 for float16 and 5e-2 for bfloat16. Integers must be equal.
+    A model that does not import or build raises `Onnx2TrtError`.
+    """
+    options = ImportOptions(backend=backend, int64=int64, converters=converters)
+    return verify_with(model, options, Shapes.parse(shapes), feeds=feeds, tolerance=tolerance, seed=seed)
+
+
+def verify_with(
+    model: Any,
+    options: ImportOptions,
+    shapes: Shapes,
+    *,
+    feeds: Mapping[str, ArrayLike] | None = None,
+    feed_files: Sequence[str] = (),
+    tolerance: float | None = None,
+    seed: int = 0,
+    use_gpu: bool = True,
+    progress: Progress | None = None,
+) -> Verification:
+    # The parser reads a file first, since it says best what is wrong with one.
+    is_file = isinstance(model, str | os.PathLike) and not is_text(model)
+    network = import_model(model if is_file else as_model(model)[0], options)
+    proto, path = as_model(model)
+    bindings, gpu = Bindings.of_network(network), find_gpu(module_of(network))
+    given = dict(feeds or {})
+    if feed_files:
+        given |= read_feeds(feed_files, bindings.inputs, sample_shapes(network, shapes, given))
+    arrays = in_declared_types(fed_inputs(proto), complete_feeds(network, given, shapes, seed))
+    bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
+    oracle, expected = run_oracle(proto, arrays, path and path.parent)
+    why_not_gpu = gpu.problem if use_gpu else "the CPU was asked for"
+
+    def execute(network: Network) -> Arrays:
+        if why_not_gpu:
+            return run_on_cpu(network, arrays)
+        return run_on_gpu(network, build_for(network, arrays, progress), arrays)
+
+    if why_not_gpu:
+        build_for(network, arrays, progress)
+    results = execute(network)
+    outputs = [_compare(name, results[name], array, tolerance) for name, array in expected.items()]
+    is_wrong = any(output.problem for output in outputs)
+    return Verification(
+        backend=describe_backend(module_of(network)),
+        device="CPU evaluator" if why_not_gpu else str(gpu.name),
+        why_not_gpu=why_not_gpu,
+        oracle=oracle,
+        input_shapes={name: array.shape for name, array in arrays.items()},
+        outputs=outputs,
+        divergence=_first_divergence(proto, path, arrays, options, execute, tolerance) if is_wrong else None,
+    )
+
+
+def _compare(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float | None) -> Comparison:
+    problem = form_mismatch(actual, expected)
+    error = float("inf") if problem else relative_error(actual, expected)
+    limit = _TOLERANCES.get(expected.dtype.name, 1e-3) if tolerance is None else tolerance
+    if problem is None and (not is_float(expected.dtype) or error > limit):
+        problem = mismatch(actual, expected, rtol=limit, atol=0)
+    return Comparison(name, actual.dtype.name, actual.shape, error if np.isfinite(error) else None, problem)
+
+
+def _first_divergence(
+    model: onnx.ModelProto,
+    path: Path | None,
+    feeds: Arrays,
+    options: ImportOptions,
+    execute: Callable[[Network], Arrays],
+    tolerance: float | None,
+) -> Divergence | None:
+    """Runs both sides again with every tensor as an output. None if that fails, or if the fault goes with the fusions."""
+    nodes = model.graph.node
+    used = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
+    names = [name for node in nodes for name in node.output if name and name in used]
+    try:
+        _, values = run_oracle(_with_outputs(model, names), feeds, path and path.parent)
+        expected = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        results = execute(import_model(_with_outputs(model, list(expected)), options, path))
+    except Onnx2TrtError:
+        return None
+    comparisons = (_compare(name, results[name], array, tolerance) for name, array in expected.items())
+    wrong = {comparison.name: comparison for comparison in comparisons if comparison.problem}
+    for node in nodes:
+        outputs = [wrong[name] for name in node.output if name in wrong]
+        if outputs and not any(name in wrong for name in node.input):
+            return Divergence(node.name or f"node_of_{node.output[0]}", node.op_type, outputs[0])
+    return None
+
+
+def _with_outputs(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    declared = {output.name: output for output in model.graph.output}
+    del copy.graph.output[:]
+    copy.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
+    return copy

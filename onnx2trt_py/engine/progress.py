@@ -27,18 +27,18 @@ def monitoring(trt: TensorRT, config: Any, progress: Progress | None) -> Iterato
     if progress is None:
         yield
         return
-    interrupted = threading.Event()
+    listener, interrupted = progress, threading.Event()
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
-            progress.start(phase_name, num_steps)
+            listener.start(phase_name, num_steps)
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            progress.advance(phase_name, step + 1)
+            listener.advance(phase_name, step + 1)
             return not interrupted.is_set()
 
         def phase_finish(self, phase_name: str) -> None:
-            progress.finish(phase_name)
+            listener.finish(phase_name)
 
     config.progress_monitor = monitor = Monitor()
     is_main = threading.current_thread() is threading.main_thread()

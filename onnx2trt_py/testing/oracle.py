@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from onnx2trt_py.errors import Onnx2TrtError
 
-_NUMPY_OWN = {
-    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()
-}
+_NUMPY_OWN = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
 _SAFE_IR_VERSION = 10
 
 

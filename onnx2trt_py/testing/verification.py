@@ -147,7 +147,7 @@ def _first_divergence(
     execute: Callable[[Network], Arrays],
     tolerance: float | None,
 ) -> Divergence | None:
-    """Runs both sides again with every tensor as an output. None if that fails, or if the fault goes with the fusions."""
+    """Runs both sides again with every tensor as an output. None if that fails, or makes the fault go away."""
     nodes = model.graph.node
     used = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
     names = [name for node in nodes for name in node.output if name and name in used]

@@ -97,7 +97,7 @@ def _generate() -> Iterator[tuple[str, Case]]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The generators overflow and divide by zero on purpose.
-        sources = [*node.collect_testcases(None), *model.collect_testcases()]  # type: ignore[arg-type]
+        sources = [*node.collect_testcases(None), *model.collect_testcases()]
     for source in sources:
         if source.kind == "real":
             yield "light", _light_case(source)

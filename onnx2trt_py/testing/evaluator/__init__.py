@@ -5,6 +5,7 @@ It models TensorRT, not ONNX, and shares no arithmetic with the converters that 
 
 from onnx2trt_py.testing.evaluator import (  # noqa: F401  (importing a family registers its layers)
     attention,
+    experts,
     indexing,
     linear,
     movement,

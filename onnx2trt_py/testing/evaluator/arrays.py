@@ -31,6 +31,16 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype in _NARROW_FLOATS else x
 
 
+def finite_range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    return float(describe(dtype).min), float(describe(dtype).max)
+
+
+def saturate(x: Array, dtype: np.dtype[Any]) -> Array:
+    """The nearest value of a quantized type, ties to even."""
+    return np.asarray(np.clip(x if is_float(dtype) else np.rint(x), *finite_range(dtype))).astype(dtype)
+
+
 def integers(x: Array) -> list[int]:
     """The elements of a shape tensor."""
     return [int(element) for element in x.reshape(-1)]
@@ -60,6 +70,8 @@ def unspecified(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
 
 
 def softmax(x: Array, axis: int | tuple[int, ...]) -> Array:
-    result: Array = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    result /= result.sum(axis, keepdims=True)
-    return result
+    """Each stage is rounded to the input's type, as if it were a layer. A sum that would overflow stays wide."""
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    total = widen(powers).sum(axis, keepdims=True)
+    rounded = widen(total.astype(x.dtype))
+    return np.asarray(widen(powers) / np.where(np.isinf(rounded), total, rounded)).astype(x.dtype, copy=False)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_py.compat import numpy_type
-from onnx2trt_py.testing.evaluator.arrays import Array, integers, softmax, unspecified, widen
-from onnx2trt_py.testing.evaluator.quantization import saturate
+from onnx2trt_py.testing.evaluator.arrays import Array, integers, saturate, softmax, unspecified, widen
 from onnx2trt_py.testing.evaluator.step import EvaluationError, Step, computes, computes_in_float32, require
 
 
@@ -91,13 +90,11 @@ def rotary_embedding(step: Step, x: Array, cos: Array, sin: Array, positions: Ar
     width = step.layer.rotary_embedding_dim or x.shape[-1]
     require(cos.shape[-1] * 2 == width, f"{cos.shape[-1]} angles cannot rotate {width} elements")
     cos, sin = cos[:, None], sin[:, None]
-    if step.layer.interleaved:
-        real, imaginary = np.s_[..., 0:width:2], np.s_[..., 1:width:2]
-    else:
-        real, imaginary = np.s_[..., : width // 2], np.s_[..., width // 2 : width]
+    places = np.arange(width)
+    real, imaginary = places.reshape(-1, 2).T if step.layer.interleaved else places.reshape(2, -1)
     result = x.copy()
-    result[real] = x[real] * cos - x[imaginary] * sin
-    result[imaginary] = x[real] * sin + x[imaginary] * cos
+    result[..., real] = x[..., real] * cos - x[..., imaginary] * sin
+    result[..., imaginary] = x[..., real] * sin + x[..., imaginary] * cos
     return result
 
 

@@ -41,12 +41,14 @@ class Graph:
         self.producer = {name: step for step in self.steps for name in step.outputs}
         self.loop_of: dict[Step, Loop] = {}
         """For boundary layers."""
-        self.conditions: dict[str, Step] = {}
+        self.conditions: dict[int, Step] = {}
         """By the conditional's identity."""
         self._owners: dict[int, object] = {}
         self._group_boundaries()
 
         self.assertions = [step for step in self.steps if step.kind == "ASSERTION"]
+        roots = [self.producer[name] for name in self.outputs if name in self.producer]
+        self.needed = self._ancestors(roots + self.assertions)
         self._users = self._find_users()
         self.loops_around: dict[Step, set[Loop]] = defaultdict(set)
         for loop in set(self.loop_of.values()):
@@ -67,13 +69,13 @@ class Graph:
         entered = (s for s in ancestors if s.kind == "CONDITIONAL_INPUT")
         return {s for s in entered if self._identity(s.layer.conditional) not in left}
 
-    def _identity(self, owner: object) -> str:
+    def _identity(self, owner: object) -> int:
         # Names of loops and conditionals may repeat. The bindings return the same wrapper while one is alive.
         self._owners[id(owner)] = owner
-        return hex(id(owner))
+        return id(owner)
 
     def _group_boundaries(self) -> None:
-        loops: dict[str, Loop] = defaultdict(Loop)
+        loops: dict[int, Loop] = defaultdict(Loop)
         for step in self.steps:
             if step.kind in _LOOP_BOUNDARIES:
                 self.loop_of[step] = loops[self._identity(step.layer.loop)]
@@ -102,8 +104,6 @@ class Graph:
         return found
 
     def _find_users(self) -> dict[str, list[Step]]:
-        roots = [self.producer[name] for name in self.outputs if name in self.producer]
-        self.needed = self._ancestors(roots + self.assertions)
         users: dict[str, list[Step]] = defaultdict(list)
         for step in self.needed:
             for name in self._dependencies(step):

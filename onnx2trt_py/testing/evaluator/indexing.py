@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def _checked(indices: Array, length: int) -> Array:
 
 
 def _element_positions(shape: tuple[int, ...], indices: Array, axis: int) -> tuple[Array, ...]:
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = _checked(indices, shape[axis])
     return tuple(positions)
 
@@ -30,7 +31,7 @@ def _nd_positions(shape: tuple[int, ...], indices: Array, batch_rank: int) -> tu
 
 
 @computes("GATHER")
-def gather(step: Step, x: Array, indices: Array) -> Array:
+def gather(step: Step, x: Array, indices: Array) -> Any:
     mode, axis, batch_rank = step.layer.mode.name, step.layer.axis, step.layer.num_elementwise_dims
     if mode == "ELEMENT":
         return x[_element_positions(x.shape, indices, axis)]
@@ -52,7 +53,7 @@ def gather(step: Step, x: Array, indices: Array) -> Array:
 
 
 @computes("SCATTER")
-def scatter(step: Step, x: Array, indices: Array, updates: Array) -> Array:
+def scatter(step: Step, x: Array, indices: Array, updates: Array) -> Any:
     if step.layer.mode.name == "ELEMENT":
         positions, grid = _element_positions(x.shape, indices, step.layer.axis), indices.shape
     else:
@@ -71,7 +72,7 @@ def scatter(step: Step, x: Array, indices: Array, updates: Array) -> Array:
 
 
 @computes("ONE_HOT")
-def one_hot(step: Step, indices: Array, values: Array, depth: Array) -> Array:
+def one_hot(step: Step, indices: Array, values: Array, depth: Array) -> Any:
     classes, axis = depth.item(), step.layer.axis
     require(classes >= 0, f"the depth {classes} is negative")
     wanted = np.expand_dims(np.where(indices < 0, indices + classes, indices), axis)

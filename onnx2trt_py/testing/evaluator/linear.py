@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_py.testing.evaluator.arrays import Array
-from onnx2trt_py.testing.evaluator.step import Step, computes_in_float32
+from onnx2trt_py.testing.evaluator.step import Step, computes_in_float32, require
 
 
 def _as_matrix(x: Array, operation: str, vector_axis: int) -> Array:
@@ -25,4 +25,9 @@ def matrix_multiply(step: Step, a: Array, b: Array) -> Any:
 
 @computes_in_float32("EINSUM")
 def einsum(step: Step, *operands: Array) -> Any:
+    lengths: dict[str, int] = {}
+    terms = step.layer.equation.replace(" ", "").partition("->")[0].split(",")
+    for term, operand in zip(terms, operands, strict=True):
+        for label, length in zip(term, operand.shape, strict=True):  # numpy would broadcast a length of 1.
+            require(lengths.setdefault(label, length) == length, f"{label!r} is both {lengths[label]} and {length}")
     return np.einsum(step.layer.equation, *operands, optimize=True)

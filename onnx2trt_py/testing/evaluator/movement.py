@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def slice_layer(
     return x
 
 
-def _slice_axis(x: Array, axis: int, first: int, count: int, gap: int, mode: str, value: Array) -> Array:
+def _slice_axis(x: Array, axis: int, first: int, count: int, gap: int, mode: str, value: Array) -> Any:
     length, last = x.shape[axis], first + (count - 1) * gap
     if 0 <= first < length and 0 <= last < length:
         view = x[(slice(None),) * axis + (slice(first, None, gap or 1),)]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_py.testing.evaluator.arrays import Array, axes_of, pad_or_crop, softmax
-from onnx2trt_py.testing.evaluator.step import Step, computes_in_float32, require
+from onnx2trt_py.testing.evaluator.step import Step, computes, computes_in_float32, require
 
 
-@computes_in_float32("SOFTMAX")
+@computes("SOFTMAX")
 def softmax_layer(step: Step, x: Array) -> Array:
     return softmax(x, axes_of(step.layer.axes))
 

@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnx2trt_py.testing.evaluator.arrays import Array, along, is_float, widen
+from onnx2trt_py.testing.evaluator.arrays import Array, along, is_float, saturate, widen
 from onnx2trt_py.testing.evaluator.step import Step, computes, computes_in_float32, require
 
 _ERF_STEPS_PER_UNIT = 2048
@@ -167,7 +167,7 @@ def cast(step: Step, x: Array) -> Array:
         x = x.astype(np.int8)
     if is_float(x.dtype) and dtype.kind in "iu":
         return _truncate(x, dtype)
-    return x.astype(dtype)
+    return saturate(x, dtype) if is_float(dtype) and dtype.itemsize == 1 else x.astype(dtype)
 
 
 def _truncate(x: Array, dtype: np.dtype[Any]) -> Array:

@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import ml_dtypes
 import numpy as np
 
 from onnx2trt_py.compat import numpy_type
-from onnx2trt_py.testing.evaluator.arrays import Array, along, is_float
+from onnx2trt_py.testing.evaluator.arrays import Array, along, finite_range, saturate
 from onnx2trt_py.testing.evaluator.step import Step, computes, require
-
-
-def saturate(x: Array, dtype: np.dtype[Any]) -> Array:
-    """The nearest value of a quantized type, ties to even."""
-    if is_float(dtype):
-        largest = float(ml_dtypes.finfo(dtype).max)
-        return np.asarray(np.clip(x, -largest, largest)).astype(dtype)
-    limits = ml_dtypes.iinfo(dtype)
-    return np.asarray(np.clip(np.rint(x), int(limits.min), int(limits.max))).astype(dtype)
 
 
 def _spread(scale: Array, blocks: tuple[int, ...], shape: tuple[int, ...]) -> Array:
@@ -67,7 +56,7 @@ def dynamic_quantize(step: Step, x: Array, outer_scale: Array | None = None) -> 
 
     dtype, scale_type = step.dtype, numpy_type(step.layer.get_output(1).dtype)
     outer = 1.0 if outer_scale is None else float(outer_scale.item())
-    scale = peaks / (float(ml_dtypes.finfo(dtype).max if is_float(dtype) else ml_dtypes.iinfo(dtype).max) * outer)
+    scale = peaks / (finite_range(dtype)[1] * outer)
     if scale_type == ml_dtypes.float8_e8m0fnu:  # Rounded up, so that no element saturates.
         scale = np.exp2(np.clip(np.ceil(np.log2(scale.astype(np.float64))), -127, 127))
     scale = saturate(scale, scale_type)

@@ -63,7 +63,7 @@ def _source_coordinates(layer: Layer, old: int, new: int) -> Array:
     return index * old / new if transformation == "ASYMMETRIC" else (index + 0.5) * old / new - 0.5
 
 
-def _resize_axis(layer: Layer, x: Array, axis: int, coordinates: Array) -> Array:
+def _resize_axis(layer: Layer, x: Array, axis: int, coordinates: Array) -> Any:
     if layer.resize_mode.name == "NEAREST":
         return x.take(_ROUNDINGS[layer.nearest_rounding.name](coordinates).astype(np.int64), axis, mode="clip")
     points = _neighbours(coordinates, layer.resize_mode.name, layer.cubic_coeff)
@@ -71,7 +71,7 @@ def _resize_axis(layer: Layer, x: Array, axis: int, coordinates: Array) -> Array
         points = [(index, weight * ((index >= 0) & (index < x.shape[axis]))) for index, weight in points]
     total = sum(weight for _, weight in points)
     terms = (x.take(i, axis, mode="clip") * along((w / total).astype(np.float32), axis, x.ndim) for i, w in points)
-    return np.asarray(sum(terms))
+    return sum(terms)
 
 
 @computes_in_float32("GRID_SAMPLE")

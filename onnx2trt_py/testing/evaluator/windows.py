@@ -33,6 +33,11 @@ class _Axis:
         """The length that all positions of the window cover together."""
         return (self.positions - 1) * self.stride + (self.size - 1) * self.dilation + 1
 
+    def visits(self, tap: int) -> slice:
+        """The places that one element of the window passes over."""
+        first = tap * self.dilation
+        return slice(first, first + self.positions * self.stride, self.stride)
+
 
 def _split(total: int, mode: str) -> tuple[int, int]:
     less = total // 2
@@ -57,12 +62,8 @@ def _axes(layer: Layer, lengths: Sequence[int], window: Sequence[int], dilations
 
 def _taps(x: Array, axes: Sequence[_Axis]) -> list[Array]:
     """For each element of the window, a view of what it meets at every position."""
-    return [
-        x[(..., *(slice(i * a.dilation, None, a.stride) for i, a in zip(tap, axes, strict=True)))][
-            (..., *(slice(a.positions) for a in axes))
-        ]
-        for tap in np.ndindex(*(a.size for a in axes))
-    ]
+    whole = [slice(None)] * (x.ndim - len(axes))
+    return [x[(*whole, *map(_Axis.visits, axes, tap))] for tap in np.ndindex(*(a.size for a in axes))]
 
 
 def _padded(x: Array, axes: Sequence[_Axis], value: Any = 0) -> Array:

@@ -28,6 +28,8 @@ def einsum(step: Step, *operands: Array) -> Any:
     lengths: dict[str, int] = {}
     terms = step.layer.equation.replace(" ", "").partition("->")[0].split(",")
     for term, operand in zip(terms, operands, strict=True):
-        for label, length in zip(term, operand.shape, strict=True):  # numpy would broadcast a length of 1.
+        leading, _, trailing = term.partition("...")
+        labelled = operand.shape[: len(leading)] + operand.shape[operand.ndim - len(trailing) :]
+        for label, length in zip(leading + trailing, labelled, strict=True):  # numpy would broadcast a length of 1.
             require(lengths.setdefault(label, length) == length, f"{label!r} is both {lengths[label]} and {length}")
     return np.einsum(step.layer.equation, *operands, optimize=True)

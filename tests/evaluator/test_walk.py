@@ -126,11 +126,21 @@ def test_deep_network_frees_what_it_has_used(net):
     assert peak < result.nbytes * depth / 20
 
 
+class Twice(trt.IPluginV3, trt.IPluginV3OneCore):
+    def __init__(self):
+        trt.IPluginV3.__init__(self)
+        trt.IPluginV3OneCore.__init__(self)
+        self.plugin_name = "Twice"
+
+    def get_capability_interface(self, capability):
+        return self
+
+
 def test_plugin_is_computed_by_the_users_function(net):
     # TensorRT-RTX cannot add a plugin layer, so the step is put together here.
     output = net.input([0, 0], np.float32)
-    layer = SimpleNamespace(plugin=SimpleNamespace(plugin_type="Twice"), get_output=lambda index: output)
-    step = Step(0, "PLUGIN_V2", layer, ["x"], ["y"], record_of(net.network))
+    layer = SimpleNamespace(plugin=Twice(), get_output=lambda index: output)
+    step = Step(0, "PLUGIN_V3", layer, ["x"], ["y"], record_of(net.network))
     (result,) = run_plugin(step, [np.array([1.0, 2.0])], {"Twice": lambda x: 2 * x})
     np.testing.assert_array_equal(result, np.array([2, 4], np.float32), strict=True)
     with pytest.raises(EvaluationError, match=r"plugins=\{'Twice': function\}"):

@@ -75,7 +75,13 @@ def export(class_name, repository, axes, *, dynamo, part=None, opset=None, confi
         path.parent.mkdir(parents=True, exist_ok=True)
         inputs = tuple(torch.from_numpy(array) for array in example.values())
         torch.onnx.export(
-            FirstOutput().eval(), inputs, path, input_names=list(example), output_names=["output"], dynamo=dynamo, **options
+            FirstOutput().eval(),
+            inputs,
+            path,
+            input_names=list(example),
+            output_names=["output"],
+            dynamo=dynamo,
+            **options,
         )
         return path
 
@@ -126,23 +132,50 @@ MODELS = {
             floats("pixel_values", (1, 3, 224, 224), (2, 3, 160, 192)),
         ),
         Model("distilgpt2", export("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES, dynamo=False, **GPT2), TEXT),
-        Model("distilgpt2-dynamo", export("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES, dynamo=True, **GPT2), TEXT),
+        Model(
+            "distilgpt2-dynamo",
+            export("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES, dynamo=True, **GPT2),
+            TEXT,
+        ),
         Model(
             "vit",
-            export("ViTForImageClassification", "google/vit-base-patch16-224", {0: "batch"}, dynamo=True, config=("ViTConfig", {"num_labels": 1000})),
+            export(
+                "ViTForImageClassification",
+                "google/vit-base-patch16-224",
+                {0: "batch"},
+                dynamo=True,
+                config=("ViTConfig", {"num_labels": 1000}),
+            ),
             floats("pixel_values", (1, 3, 224, 224), (2, 3, 224, 224)),
         ),
         Model(
             "whisper-encoder",
-            export("WhisperModel", "openai/whisper-tiny", {0: "batch"}, dynamo=True, part="encoder", config=("WhisperConfig", {})),
+            export(
+                "WhisperModel",
+                "openai/whisper-tiny",
+                {0: "batch"},
+                dynamo=True,
+                part="encoder",
+                config=("WhisperConfig", {}),
+            ),
             floats("input_features", (1, 80, 3000), (2, 80, 3000)),
         ),
         Model(
             "smollm2",
-            export("LlamaForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct", TEXT_AXES, dynamo=True, config=("LlamaConfig", LLAMA)),
+            export(
+                "LlamaForCausalLM",
+                "HuggingFaceTB/SmolLM2-135M-Instruct",
+                TEXT_AXES,
+                dynamo=True,
+                config=("LlamaConfig", LLAMA),
+            ),
             TEXT,
         ),
-        Model("bert", export("BertModel", "google-bert/bert-base-uncased", TEXT_AXES, dynamo=True, config=("BertConfig", {})), BERT_TEXT),
+        Model(
+            "bert",
+            export("BertModel", "google-bert/bert-base-uncased", TEXT_AXES, dynamo=True, config=("BertConfig", {})),
+            BERT_TEXT,
+        ),
     )
 }
 

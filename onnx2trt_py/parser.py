@@ -1,0 +1,243 @@
+"""`OnnxParser`: the stock parser's interface."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, TypeAlias, get_args
+
+import onnx2trt_py.ops  # noqa: F401 - registers the built-in converters.
+from onnx2trt_py import compat
+from onnx2trt_py.compat import Network, Tensor, TensorRT
+from onnx2trt_py.errors import ErrorCode, ModelError, ParserError
+from onnx2trt_py.importer.context import Context, Int64Mode, Options
+from onnx2trt_py.importer.log import Log
+from onnx2trt_py.importer.main_graph import import_model
+from onnx2trt_py.importer.record import record_of
+from onnx2trt_py.importer.registry import BUILT_IN, registry_of
+from onnx2trt_py.model.reader import Model, load_model
+from onnx2trt_py.model.tensors import Array, byte_size, from_bytes
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class ModelLoader:
+    """What the parser and the refitter share: the error list, and loading a model and its weights in steps."""
+
+    def __init__(self, trt: TensorRT, logger: Any, copy_weights: bool) -> None:
+        self._trt = trt
+        self._log = Log(trt, logger)
+        self._copy_weights = copy_weights
+        self._errors: list[ParserError] = []
+        self._loaded: Model | None = None
+        self._initializers: dict[str, Array] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    @property
+    def num_errors(self) -> int:
+        return len(self._errors)
+
+    def get_error(self, index: int) -> ParserError | None:
+        return self._errors[index] if 0 <= index < len(self._errors) else None
+
+    def clear_errors(self) -> None:
+        self._errors.clear()
+
+    def load_model_proto(self, model: Any, path: PathLike | None = None) -> bool:
+        """Loads a model without importing it, so that `load_initializer` can supply weights."""
+        if self._loaded is not None:
+            return self._fail(ModelError(ErrorCode.INVALID_VALUE, "a model is already loaded"))
+        self._loaded = self._load(model, path)
+        return self._loaded is not None
+
+    def load_initializer(self, name: str, data: int, size: int) -> bool:
+        """Replaces an initializer by the `size` bytes at address `data`, which must stay valid until the build ends."""
+        return self._attempt(lambda: self._replace_initializer(name, data, size))
+
+    def _replace_initializer(self, name: str, address: int, size: int) -> None:
+        initializer = self._require_loaded().initializers_by_name.get(name)
+        if initializer is None:
+            raise ModelError(ErrorCode.INVALID_VALUE, f"the model has no initializer '{name}'")
+        needed = byte_size(initializer.dtype, initializer.shape)
+        if size != needed or (size and address <= 0):
+            raise ModelError(
+                ErrorCode.INVALID_VALUE, f"initializer '{name}' needs {needed} bytes, and got {size} at {address:#x}"
+            )
+        data = (ctypes.c_char * size).from_address(address) if size else b""
+        data = bytes(data) if self._copy_weights else data
+        self._initializers[name] = from_bytes(data, initializer.dtype, initializer.shape)
+
+    def _require_loaded(self) -> Model:
+        if self._loaded is None:
+            raise ModelError(ErrorCode.INVALID_VALUE, "no model is loaded: call load_model_proto first")
+        return self._loaded
+
+    def _load(self, source: Any, path: PathLike | None) -> Model | None:
+        try:
+            return load_model(source, path, copy_weights=self._copy_weights)
+        except ModelError as error:
+            self._fail(error)
+            return None
+
+    def _attempt(self, action: Callable[[], object]) -> bool:
+        """No fault of a model may reach the caller as an exception."""
+        try:
+            action()
+        except ModelError as error:
+            return self._fail(error)
+        except Exception as error:
+            code = ErrorCode.MEM_ALLOC_FAILED if isinstance(error, MemoryError) else ErrorCode.INTERNAL_ERROR
+            wrapped = ModelError(code, f"{type(error).__name__}: {error}")
+            wrapped.__cause__ = error
+            return self._fail(wrapped)
+        return True
+
+    def _fail(self, error: ModelError) -> bool:
+        self._errors.append(ParserError(error, self._trt.ErrorCode))
+        self._log.error(str(self._errors[-1]))
+        return False
+
+
+class OnnxParser(ModelLoader):
+    """Fills a network from `tensorrt` or `tensorrt_rtx` with one ONNX model.
+
+    `int64` says which INT64 data becomes INT32: "safe" only where no result can change, "narrow" all, "keep" none.
+    `converters` are functions decorated with `@converter`, for this parser alone.
+    Weights are mapped, so the model's files must not change until the build ends, unless `copy_weights` is set.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        logger: Any,
+        *,
+        int64: Int64Mode = "safe",
+        converters: Iterable[Callable[..., Any]] = (),
+        copy_weights: bool = False,
+    ) -> None:
+        if int64 not in get_args(Int64Mode):
+            raise ValueError(f"int64 must be one of {get_args(Int64Mode)}, not {int64!r}")
+        super().__init__(compat.module_of(network), logger, copy_weights)
+        self.flags = 1 << int(self._trt.OnnxParserFlag.NATIVE_INSTANCENORM)
+        self._network = network
+        self._int64 = int64
+        self._converters = registry_of(converters)
+        self._builder_config: Any = None
+        self._node_outputs: dict[str, list[Tensor]] = {}
+        self._subgraphs: list[tuple[list[int], bool]] = []
+
+    def parse(self, model: Any, path: PathLike | None = None) -> bool:
+        """`model` is a buffer, a path, a `ModelProto` or a graphsurgeon graph. External data lies beside `path`."""
+        loaded = self._load(model, path)
+        return loaded is not None and self._parse(loaded)
+
+    def parse_from_file(self, model: PathLike) -> bool:
+        return self.parse(os.fsdecode(model))
+
+    def parse_model_proto(self) -> bool:
+        return self._attempt(self._require_loaded) and self._parse(self._require_loaded())
+
+    def supports_operator(self, op_name: str) -> bool:
+        return any(found.op_type == op_name for found in BUILT_IN)
+
+    def supports_model_v2(self, model: Any, path: PathLike | None = None) -> bool:
+        return self.parse(model, path)
+
+    def supports_model(self, model: Any, path: PathLike | None = None) -> tuple[bool, list[tuple[list[int], bool]]]:
+        return self.parse(model, path), [(list(nodes), supported) for nodes, supported in self._subgraphs]
+
+    def parse_with_weight_descriptors(self, model: Any) -> bool:
+        return self.parse(model)
+
+    @property
+    def num_subgraphs(self) -> int:
+        return len(self._subgraphs)
+
+    def is_subgraph_supported(self, index: int) -> bool:
+        return self._subgraph(index)[1]
+
+    def get_subgraph_nodes(self, index: int) -> list[int]:
+        return list(self._subgraph(index)[0])
+
+    def set_flag(self, flag: Any) -> None:
+        self.flags |= 1 << int(flag)
+
+    def clear_flag(self, flag: Any) -> None:
+        self.flags &= ~(1 << int(flag))
+
+    def get_flag(self, flag: Any) -> bool:
+        return bool(self.flags >> int(flag) & 1)
+
+    def set_builder_config(self, builder_config: Any) -> bool:
+        self._builder_config = builder_config
+        return True
+
+    def get_layer_output_tensor(self, name: str, i: int) -> Tensor | None:
+        tensors = self._node_outputs.get(name, [])
+        return tensors[i] if 0 <= i < len(tensors) else None
+
+    def get_used_vc_plugin_libraries(self) -> list[str]:
+        return list(record_of(self._network).plugin_libraries)
+
+    def _subgraph(self, index: int) -> tuple[list[int], bool]:
+        if 0 <= index < len(self._subgraphs):
+            return self._subgraphs[index]
+        return [], self._fail(ModelError(ErrorCode.INVALID_VALUE, f"there is no subgraph {index}"))
+
+    def _parse(self, model: Model) -> bool:
+        if self._network.num_layers:
+            self._log.error("The network already has layers: parse each model into a new network.")
+            return False
+        return self._attempt(lambda: self._import(model))
+
+    def _import(self, model: Model) -> None:
+        flags = frozenset(name for name, flag in self._trt.OnnxParserFlag.__members__.items() if self.get_flag(flag))
+        if "REPORT_CAPABILITY_DLA" in flags and self._builder_config is None:
+            raise ModelError(ErrorCode.INVALID_VALUE, "REPORT_CAPABILITY_DLA needs set_builder_config")
+        ctx = Context(
+            self._network, self._log, model, Options(self._int64, self._converters, flags, self._initializers)
+        )
+        self._node_outputs = ctx.node_outputs
+        try:
+            import_model(ctx)
+        except ModelError as error:
+            if error.place:
+                self._subgraphs = _runs_around(error.place.index, [node.index for node in model.graph.nodes])
+            raise
+        finally:
+            ctx.close()
+            record_of(self._network).mapped_files += model.files.stamps
+            for warning in model.files.warnings:
+                self._log.warning(warning)
+        self._subgraphs = [([node.index for node in model.graph.nodes], True)]
+
+
+def _runs_around(failed: int, order: list[int]) -> list[tuple[list[int], bool]]:
+    position = order.index(failed)
+    return [(run, False) for run in (order[:position], order[position + 1 :]) if run]
+
+
+@contextmanager
+def replace_stock_parser(*modules: TensorRT, **options: Any) -> Iterator[None]:
+    """Within the block, `trt.OnnxParser` is this package's parser, for tools such as Polygraphy.
+
+    It applies to the given modules, or else to each TensorRT package that is installed. `options` go to `OnnxParser`.
+    """
+    installed = (name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name))
+    methods = {"__init__": functools.partialmethod(OnnxParser.__init__, **options)}
+    replacement = type("OnnxParser", (OnnxParser,), methods) if options else OnnxParser
+    with ExitStack() as stack:
+        for module in modules or [importlib.import_module(name) for name in installed]:
+            stack.callback(setattr, module, "OnnxParser", module.OnnxParser)
+            module.OnnxParser = replacement
+        yield

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnx2trt_py.compat import Network
+from onnx2trt_py.model.files import FileStamp
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class NetworkRecord:
     inputs: dict[str, Binding] = field(default_factory=dict)
     """By the network's name for the tensor."""
     outputs: dict[str, Binding] = field(default_factory=dict)
+    mapped_files: list[FileStamp] = field(default_factory=list)
+    """Files that must not change until the build ends."""
     plugin_libraries: list[str] = field(default_factory=list)
     """Paths, sorted and unique."""
 

@@ -1,0 +1,1 @@
+"""From bytes to a sorted graph whose weights stay where they are. Never imports TensorRT."""

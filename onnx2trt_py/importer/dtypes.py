@@ -1,0 +1,89 @@
+"""Data types, and the wider ones in which those that TensorRT lacks travel."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, unsupported
+from onnx2trt_py.model.tensors import Array, DType, bit_width
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+
+
+def _named(names: str) -> list[DType]:
+    return [np.dtype(getattr(ml_dtypes, name, name)) for name in names.split()]
+
+
+_NATIVE = [BOOL, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32]
+_SMALL_INTEGERS = _named("int2 uint2 int4 uint4 int8 uint8 int16 uint16")
+SMALL_FLOATS = frozenset(
+    _named(
+        "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn"
+    )
+)
+_CARRIERS: dict[DType, DType] = {
+    **{dtype: dtype for dtype in _NATIVE},
+    **dict.fromkeys(_SMALL_INTEGERS, INT32),
+    **dict.fromkeys(_named("uint32 uint64"), INT64),
+    **dict.fromkeys([FLOAT64, *SMALL_FLOATS], FLOAT32),
+}
+_INTEGERS = frozenset(dtype for dtype, wide in _CARRIERS.items() if wide in (INT32, INT64))
+_FLOATS = frozenset(_CARRIERS) - _INTEGERS - {BOOL}
+
+
+def carrier(dtype: DType) -> DType:
+    """The type in which layers compute values of this type."""
+    try:
+        return _CARRIERS[dtype]
+    except KeyError:
+        name = "string" if dtype.kind in "OSU" else dtype.name
+        raise unsupported(f"TensorRT has no {name} tensors", ErrorCode.UNSUPPORTED_NODE_DATATYPE) from None
+
+
+def binding_type(dtype: DType) -> DType:
+    """The type of a network input or output that holds this type."""
+    return dtype if dtype in (INT8, UINT8) else carrier(dtype)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype in _FLOATS
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype in _INTEGERS
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest value that arithmetic on this type can give: infinities, for floats."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    if dtype == BOOL:
+        return False, True
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def fits_int32(array: Array) -> bool:
+    return array.size == 0 or bool(array.min() >= INT32_MIN and array.max() <= INT32_MAX)
+
+
+def to_bytes(array: Array) -> Array:
+    """The array as TensorRT reads it: in C order, with 4-bit values two to a byte. Copies only if it must."""
+    if bit_width(array.dtype) != 4:
+        return np.asarray(array, order="C")
+    nibbles = array.reshape(-1).view(np.uint8) & 0xF
+    packed: Array = nibbles[::2].copy()
+    packed[: nibbles.size // 2] |= nibbles[1::2] << 4
+    return packed

@@ -1,0 +1,121 @@
+"""Imports a model's main graph: its inputs and outputs become the network's."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx2trt_py.compat import Tensor
+from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
+from onnx2trt_py.importer import dtypes, walk
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.record import Binding
+from onnx2trt_py.importer.shape import MAX_RANK, Dim
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.graph import Port
+
+_OLDEST_OPSET = 7
+
+
+def import_model(ctx: Context) -> None:
+    graph = ctx.model.graph
+    if ctx.model.opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
+        ctx.log.warning(f"Opset {ctx.model.opsets['']} is older than {_OLDEST_OPSET}: some nodes may be refused.")
+    outputs = {port.name: port for port in graph.outputs}
+    if not outputs:
+        raise invalid_graph("the graph has no outputs")
+    ctx.layers.tensor_names.reserve([*outputs, *(port.name for port in graph.inputs)])
+    ctx.layers.layer_names.reserve(initializer.name for initializer in graph.initializers)
+
+    with np.errstate(all="ignore"):  # Folding overflows and divides by zero as the engine would.
+        _add_inputs(ctx, graph.inputs, outputs)
+        _add_initializers(ctx)
+        walk.import_nodes(ctx, graph.nodes)
+        for port in outputs.values():
+            _mark_output(ctx, port)
+    if ctx.clamped:
+        ctx.log.warning(f"Values beyond INT32 were clamped in: {', '.join(ctx.clamped)}")
+
+
+def _add_inputs(ctx: Context, ports: list[Port], outputs: dict[str, Port]) -> None:
+    named_sizes: dict[str, Dim] = {}
+    for port in ports:
+        try:
+            walk.define(ctx, port.name, _add_input(ctx, port, port.name in outputs, named_sizes))
+        except ModelError as error:
+            code = ErrorCode.INVALID_GRAPH if error.code == ErrorCode.INVALID_GRAPH else ErrorCode.UNSUPPORTED_GRAPH
+            raise ModelError(code, f"input '{port.name}': {error}", input_name=port.name) from None
+
+
+def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str, Dim]) -> Value:
+    declared, dimensions = port.dtype, port.dimensions
+    if declared is None:
+        kind = (port.type.WhichOneof("value") or "tensor_type").removesuffix("_type")
+        raise unsupported("it has no element type" if kind == "tensor" else f"TensorRT binds tensors, and no {kind}")
+    if dimensions is None:
+        raise unsupported("it has no shape, and TensorRT needs at least its rank")
+    if len(dimensions) > MAX_RANK:
+        raise unsupported(f"it has rank {len(dimensions)}, and TensorRT allows {MAX_RANK}")
+    dtype = ctx.graph_type(declared)
+    # Two bindings cannot share a name, and as in the stock parser the output keeps it.
+    name = ctx.layers.tensor_names.claim(f"__{port.name}" if is_output else port.name, owner=not is_output)
+    sizes = tuple(dim if isinstance(dim, int) else -1 for dim in dimensions)
+    tensor = ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype)], sizes)
+    ctx.layers.keep_name(tensor, name, port.name)
+    ctx.layers.record.inputs[name] = Binding(port.name, declared)
+
+    shape = list(ctx.wrap(tensor).shape)
+    for axis, dim in enumerate(dimensions):
+        # Some exporters write "-1" or "?" for any unknown size, which does not make them equal.
+        if isinstance(dim, str) and dim != "?" and not dim.startswith("-"):
+            tensor.set_dimension_name(axis, dim)
+            shape[axis] = named_sizes.setdefault(dim, shape[axis])
+    return ctx.wrap(tensor, dtype, shape)
+
+
+def _add_initializers(ctx: Context) -> None:
+    given = ctx.options.initializers
+    for initializer in ctx.model.graph.initializers:
+        name = initializer.name
+        value = walk.define(ctx, name, ctx.constant(given[name] if name in given else initializer.read()))
+        assert isinstance(value, Value)
+        value.is_initializer = True
+        if ctx.log.is_verbose:
+            ctx.log.verbose(f"Registering initializer: {name} {value!r}")
+
+
+def _mark_output(ctx: Context, port: Port) -> None:
+    ctx.node = ctx.node._replace(name=f"output_{port.name}")
+    value = ctx.scopes.lookup(port.name)
+    if not isinstance(value, Value):
+        raise unsupported(
+            f"output '{port.name}' is no tensor, and TensorRT binds only those", ErrorCode.UNSUPPORTED_GRAPH
+        )
+    declared = port.dtype
+    if declared is None:
+        declared = value.dtype
+    elif declared != value.dtype:
+        value = _as_declared(ctx, port, value)
+    tensor = _own_tensor(ctx, value)
+    ctx.layers.name_tensor(tensor, port.name, owner=True)
+    ctx.layers.name_new_layers(ctx.node.name)
+    ctx.network.mark_output(tensor)
+    ctx.layers.record.outputs[tensor.name] = Binding(port.name, declared)
+    ctx.layers.check()
+
+
+def _as_declared(ctx: Context, port: Port, value: Value) -> Value:
+    """The caller allocates what the file declares, so the binding must have that type."""
+    assert port.dtype is not None
+    dtype = ctx.graph_type(port.dtype)
+    if dtype != value.dtype:
+        ctx.log.warning(f"Output '{port.name}' is declared as {dtype} and computed as {value.dtype}, so it is cast.")
+    return value.astype(dtype)
+
+
+def _own_tensor(ctx: Context, value: Value) -> Tensor:
+    if value.dtype == dtypes.FLOAT64:
+        ctx.warn_of_double()
+    tensor = value.tensor(dtypes.binding_type(value.dtype))
+    if value.known is None and not tensor.is_network_input and not tensor.is_network_output:
+        return tensor
+    return ctx.network.add_identity(tensor).get_output(0)

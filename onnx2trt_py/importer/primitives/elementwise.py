@@ -1,0 +1,228 @@
+"""Element-wise operations, with broadcasting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import dtypes, folding, shape
+from onnx2trt_py.importer.dtypes import BOOL, INT64, UINT64
+from onnx2trt_py.importer.primitives.casting import retype, wrap_around
+from onnx2trt_py.importer.primitives.movement import with_rank
+from onnx2trt_py.importer.shape import Dim, Size
+from onnx2trt_py.model.tensors import Array, DType
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+    from onnx2trt_py.importer.value import Operand, Value
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b if dtypes.is_integer(a.dtype) else a / b
+
+
+def _floor_divide(a: Array, b: Array) -> Any:
+    return a // b if dtypes.is_integer(a.dtype) else np.floor(a / b)
+
+
+def _divide_sizes(a: Dim, b: Dim) -> Dim | None:
+    return a // b if shape.is_nonnegative(a) and shape.is_nonnegative(b) else None
+
+
+def _if_known(comparison: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
+    return lambda a, b: None if isinstance(result := comparison(a, b), Size) else result
+
+
+# By TensorRT's name: the fold for constants, and the fold for sizes, which gives None where it cannot tell.
+_BINARY: dict[str, tuple[Callable[..., Any], Callable[[Dim, Dim], Dim | None] | None]] = {
+    "SUM": (np.add, lambda a, b: a + b),
+    "SUB": (np.subtract, lambda a, b: a - b),
+    "PROD": (np.multiply, lambda a, b: a * b),
+    "DIV": (_divide, _divide_sizes),
+    "FLOOR_DIV": (_floor_divide, lambda a, b: a // b),
+    "POW": (np.power, None),
+    "MAX": (np.maximum, shape.maximum),
+    "MIN": (np.minimum, shape.minimum),
+    "EQUAL": (np.equal, _if_known(shape.equal)),
+    "LESS": (np.less, _if_known(shape.less)),
+    "GREATER": (np.greater, _if_known(lambda a, b: shape.less(b, a))),
+    "AND": (np.logical_and, None),
+    "OR": (np.logical_or, None),
+    "XOR": (np.logical_xor, None),
+}
+_UNARY: dict[str, Callable[..., Any]] = {
+    "EXP": np.exp, "LOG": np.log, "SQRT": np.sqrt, "RECIP": np.reciprocal, "ABS": np.abs, "NEG": np.negative,
+    "SIN": np.sin, "COS": np.cos, "TAN": np.tan, "SINH": np.sinh, "COSH": np.cosh,
+    "ASIN": np.arcsin, "ACOS": np.arccos, "ATAN": np.arctan, "ASINH": np.arcsinh, "ACOSH": np.arccosh,
+    "ATANH": np.arctanh, "CEIL": np.ceil, "FLOOR": np.floor, "ROUND": np.rint, "SIGN": np.sign,
+    "ERF": np.vectorize(math.erf, otypes=[float]), "NOT": np.logical_not, "ISINF": np.isinf, "ISNAN": np.isnan,
+}  # fmt: skip
+_COMPARISONS = frozenset(["EQUAL", "LESS", "GREATER"])
+_LOGICAL = frozenset(["AND", "OR", "XOR"])
+_CAN_OVERFLOW = frozenset(["SUM", "SUB", "PROD", "POW", "DIV", "FLOOR_DIV"])
+_NEUTRAL = {"SUM": 0, "SUB": 0, "PROD": 1, "DIV": 1, "POW": 1}
+
+
+def _context(operands: tuple[Any, ...]) -> Context:
+    for operand in operands:
+        ctx: Context | None = getattr(operand, "ctx", None)
+        if ctx is not None:
+            return ctx
+    raise TypeError("at least one operand must be a value")
+
+
+def unify(*operands: Operand) -> list[Value]:
+    """Values of one type and rank. Python numbers and sizes take the type of the others, which must agree."""
+    ctx = _context(operands)
+    values = [ctx.value(operand) for operand in operands]
+    typed = [
+        value
+        for value, operand in zip(values, operands, strict=True)
+        if value.number is None and not isinstance(operand, Size)
+    ]
+    dtype = typed[0].dtype if typed else max((value.dtype for value in values), key=dtypes.is_float)
+    for value in typed:
+        if value.dtype != dtype:
+            raise invalid(f"the operands must have one type, and are {typed[0]!r} and {value!r}")
+    rank = max(len(value.shape) for value in values)
+    return [
+        with_rank(value.astype(dtype), rank) if value.number is None else _literal(ctx, value.number, dtype, rank)
+        for value in values
+    ]
+
+
+def _literal(ctx: Context, number: float, dtype: DType, rank: int) -> Value:
+    if not dtypes.is_float(dtype):
+        low, high = dtypes.limits(dtype)
+        if not low <= number <= high or number != int(number):
+            raise invalid(f"{number} is no {dtype}; cast the other operand first")
+    return ctx.literal(number, dtype, rank)
+
+
+def binary(operation: str, left: Operand, right: Operand) -> Value:
+    """`operation` is a name from `trt.ElementWiseOperation`."""
+    neutral = _NEUTRAL.get(operation)
+    if type(right) in (int, float) and right == neutral:
+        return _context((left,)).value(left)
+    if type(left) in (int, float) and left == neutral and operation in ("SUM", "PROD"):
+        return _context((right,)).value(right)
+    a, b = unify(left, right)
+    ctx, dtype = a.ctx, a.dtype
+    result_type = BOOL if operation in _COMPARISONS else dtype
+    result_shape = shape.broadcast_shapes(a.shape, b.shape)
+    if (dtype == BOOL) != (operation in _LOGICAL):
+        return _on_booleans(operation, a, b)
+    if a.known is not None and b.known is not None and folding.is_small(result_shape):
+        folded = _fold(operation, a.known, b.known)
+        if folded is not None:
+            return ctx.folded(folded, result_type)
+    if dtype == UINT64 and operation not in ("SUM", "SUB", "PROD", "EQUAL"):
+        return _on_uint64(operation, a, b)
+    layer = ctx.network.add_elementwise(a, b, getattr(ctx.trt.ElementWiseOperation, operation))
+    if operation in _CAN_OVERFLOW and dtypes.carrier(dtype) != dtype:
+        return wrap_around(ctx.result(layer, None, result_shape), dtype)
+    return ctx.result(layer, result_type, result_shape)
+
+
+def _fold(operation: str, a: Array, b: Array) -> Array | None:
+    on_constants, on_sizes = _BINARY[operation]
+    if not a.dtype.hasobject and not b.dtype.hasobject:
+        return np.asarray(on_constants(a, b))
+    if on_sizes is None:
+        return None
+    result = np.asarray(np.frompyfunc(on_sizes, 2, 1)(a, b), dtype=object)
+    return None if any(item is None for item in result.flat) else result
+
+
+def _on_booleans(operation: str, a: Value, b: Value) -> Value:
+    if a.dtype == BOOL and operation == "EQUAL":
+        return ~(a ^ b)
+    if a.dtype == BOOL and operation in ("MAX", "MIN"):
+        return a | b if operation == "MAX" else a & b
+    raise invalid(f"{operation.lower()} does not apply to {a.dtype}")
+
+
+def _on_uint64(operation: str, a: Value, b: Value) -> Value:
+    if operation in ("LESS", "GREATER"):
+        x, y = retype(a, INT64), retype(b, INT64)
+        return binary(operation, x, y) ^ (x < 0) ^ (y < 0)
+    if operation in ("MAX", "MIN"):
+        return where(binary("GREATER" if operation == "MAX" else "LESS", a, b), a, b)
+    raise unsupported(f"{operation.lower()} of uint64 is not supported", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return binary("MAX", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return binary("MIN", a, b)
+
+
+def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def less_or_equal(left: Operand, right: Operand) -> Value:
+    a, b = unify(left, right)
+    return (a < b) | (a == b) if dtypes.is_float(a.dtype) else ~(a > b)  # NaN is neither.
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    ctx = condition.ctx
+    if condition.dtype != BOOL:
+        raise invalid(f"a condition must be bool, and is {condition!r}")
+    a, b = unify(ctx.value(if_true) if type(if_true) in (bool, int, float) else if_true, if_false)
+    result_shape = shape.broadcast_shapes(condition.shape, a.shape, b.shape)
+    if (
+        condition.constant is not None
+        and a.known is not None
+        and b.known is not None
+        and folding.is_small(result_shape)
+    ):
+        return ctx.folded(np.where(condition.constant, a.known, b.known), a.dtype)
+    operands = (with_rank(value, len(result_shape)) for value in (condition, a, b))
+    return ctx.result(ctx.network.add_select(*operands), a.dtype, result_shape)
+
+
+def unary(operation: str, x: Value) -> Value:
+    """`operation` is a name from `trt.UnaryOperation`."""
+    ctx = x.ctx
+    if dtypes.is_integer(x.dtype) and operation != "NOT":
+        return _unary_on_integers(operation, x)
+    if (x.dtype == BOOL) != (operation == "NOT"):
+        raise invalid(f"{operation.lower()} does not apply to {x.dtype}")
+    dtype = BOOL if operation in ("ISINF", "ISNAN") else x.dtype
+    if x.constant is not None and folding.is_small(x.shape):
+        return ctx.folded(_UNARY[operation](x.constant), dtype)
+    return ctx.result(ctx.network.add_unary(x, getattr(ctx.trt.UnaryOperation, operation)), dtype, x.shape)
+
+
+def _unary_on_integers(operation: str, x: Value) -> Value:
+    signed = dtypes.limits(x.dtype)[0] < 0
+    if operation == "NEG":
+        return 0 - x
+    if operation == "ABS":
+        return maximum(x, -x) if signed else x
+    if operation == "SIGN":
+        return clip(x, -1 if signed else None, 1)
+    if operation in ("CEIL", "FLOOR", "ROUND"):
+        return x
+    return unary(operation, x.astype(dtypes.FLOAT32)).astype(BOOL if operation in ("ISINF", "ISNAN") else x.dtype)
+
+
+def activation(kind: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
+    """`kind` is a name from `trt.ActivationType`."""
+    if not dtypes.is_float(x.dtype):
+        raise invalid(f"{kind.lower()} needs floats, and got {x!r}")
+    layer = x.ctx.network.add_activation(x, getattr(x.ctx.trt.ActivationType, kind))
+    if alpha is not None:
+        layer.alpha = alpha
+    if beta is not None:
+        layer.beta = beta
+    return x.ctx.result(layer, x.dtype, x.shape)

@@ -1,0 +1,194 @@
+"""Operations that move elements without looking at them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import folding
+from onnx2trt_py.importer.shape import (
+    MAX_RANK,
+    Dim,
+    Shape,
+    Size,
+    broadcast_shapes,
+    clamp,
+    fixed,
+    is_static,
+    normalize_axes,
+    normalize_axis,
+    volume,
+)
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.value import Operand, Value
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise unsupported(f"a tensor has rank {rank}, and TensorRT allows {MAX_RANK}", ErrorCode.UNSUPPORTED_NODE_SHAPE)
+
+
+def reshape(x: Value, shape: Sequence[Dim]) -> Value:
+    """One entry may be -1. A zero is a zero, and run-time sizes must not be negative."""
+    ctx, target = x.ctx, _resolved(x, tuple(dim if isinstance(dim, Size) else int(dim) for dim in shape))
+    if target == x.shape:
+        return x
+    if x.known is not None and is_static(target):
+        view = ctx.folded(x.known.reshape(fixed(target)), x.dtype)
+        if x.constant is not None:
+            view.base = x.root()
+        return view
+    check_rank(len(target))
+    setting = _without_run_time_sizes(x.shape, target)
+    sizes = ctx.shape_tensors.vector(target) if setting is None else None
+    layer = ctx.network.add_shuffle(x)
+    layer.zero_is_placeholder = setting is not None and 0 not in target
+    if setting is None:
+        layer.set_input(1, sizes)
+    else:
+        layer.reshape_dims = setting
+    return ctx.result(layer, x.dtype, target)
+
+
+def _resolved(x: Value, shape: Shape) -> Shape:
+    negative = [dim for dim in shape if type(dim) is int and dim < 0]
+    rest = volume(dim for dim in shape if dim != -1)
+    if negative not in ([], [-1]) or (negative and rest == 0):
+        raise invalid(f"cannot reshape {x!r} to {list(shape)}")
+    resolved = tuple(x.size // rest if dim == -1 else dim for dim in shape) if negative else shape
+    if is_static(x.shape) and is_static(resolved) and volume(resolved) != x.size:
+        raise invalid(f"cannot reshape {x!r} to {list(shape)}")
+    return resolved
+
+
+def _without_run_time_sizes(source: Shape, target: Shape) -> tuple[int, ...] | None:
+    """The target in the shuffle layer's own notation, where 0 copies a dimension and -1 takes what is left."""
+    dynamic = [axis for axis, dim in enumerate(target) if isinstance(dim, Size)]
+    if dynamic and 0 in target:
+        return None
+    copied = all(axis < len(source) and source[axis] == target[axis] for axis in dynamic)
+    # Beside another run-time size, which could be zero, -1 would be ambiguous.
+    if not copied and len(dynamic) > 1:
+        return None
+    return tuple((0 if copied else -1) if isinstance(dim, Size) else dim for dim in target)
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """Adds leading axes of size 1."""
+    return x if len(x.shape) >= rank else reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    rank = x.rank + len(axes)
+    new, old = normalize_axes(axes, rank), iter(x.shape)
+    return reshape(x, [1 if axis in new else next(old) for axis in range(rank)])
+
+
+def squeeze(x: Value, axes: Iterable[int]) -> Value:
+    gone = normalize_axes(axes, x.rank)
+    if any(type(x.shape[axis]) is int and x.shape[axis] != 1 for axis in gone):
+        raise invalid(f"cannot squeeze axes {gone} of {x!r}")
+    return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
+
+
+def transpose(x: Value, permutation: Sequence[int]) -> Value:
+    order = normalize_axes(permutation, x.rank)
+    if len(order) != x.rank:
+        raise invalid(f"{list(permutation)} is no permutation of the axes of {x!r}")
+    if order == sorted(order):
+        return x
+    if x.known is not None and folding.is_small(x.shape):
+        return x.ctx.folded(x.known.transpose(order).copy(), x.dtype)
+    layer = x.ctx.network.add_shuffle(x)
+    layer.first_transpose = order
+    return x.ctx.result(layer, x.dtype, tuple(x.shape[axis] for axis in order))
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(normalize_axis(destination, x.rank), order.pop(normalize_axis(source, x.rank)))
+    return transpose(x, order)
+
+
+def concat(values: Sequence[Value], axis: int) -> Value:
+    first = values[0]
+    if any(value.dtype != first.dtype or value.rank != first.rank for value in values):
+        raise invalid(f"cannot concatenate {list(values)}: their types or ranks differ")
+    ctx, axis = first.ctx, normalize_axis(axis, first.rank)
+    values = [value for value in values if value.shape[axis] != 0] or [first]
+    if len(values) == 1:
+        return values[0]
+    shape = tuple(
+        sum(dims) if position == axis else min(dims, key=lambda dim: isinstance(dim, Size))
+        for position, dims in enumerate(zip(*(value.shape for value in values), strict=True))
+    )
+    known = [value.known for value in values if value.known is not None]
+    if len(known) == len(values) and folding.is_small(shape):
+        return ctx.folded(np.concatenate(known, axis), first.dtype)
+    layer = ctx.network.add_concatenation(list(values))
+    layer.axis = axis
+    return ctx.result(layer, first.dtype, shape)
+
+
+def stack(values: Sequence[Value], axis: int) -> Value:
+    return concat([unsqueeze(value, [axis]) for value in values], axis)
+
+
+def strided(
+    x: Value,
+    starts: Sequence[Dim],
+    shape: Sequence[Dim],
+    steps: Sequence[Dim],
+    mode: str = "STRICT_BOUNDS",
+    fill: Value | None = None,
+) -> Value:
+    """TensorRT's slice: element i is `x[starts + i * steps]`. `mode` is a name from `trt.SampleMode`."""
+    ctx, settings = x.ctx, (starts, shape, steps)
+    if tuple(shape) == x.shape and all(start == 0 for start in starts) and all(step == 1 for step in steps):
+        return x
+    if any(type(dim) is int and dim < 0 for dim in shape):
+        raise invalid(f"a shape has a negative dimension: {list(shape)}")
+    if 0 in shape and is_static(shape):
+        return ctx.constant(np.zeros(fixed(shape), x.dtype))
+    if (
+        x.known is not None
+        and mode == "STRICT_BOUNDS"
+        and all(map(is_static, settings))
+        and folding.is_small(tuple(shape))
+    ):
+        positions = (start + step * np.arange(size) for start, size, step in zip(*map(fixed, settings), strict=True))
+        return ctx.folded(x.known[np.ix_(*positions)], x.dtype)
+    tensors = [None if is_static(dims) else ctx.shape_tensors.vector(dims) for dims in settings]
+    layer = ctx.network.add_slice(x, *(fixed(dims) if is_static(dims) else (0,) * x.rank for dims in settings))
+    for index, tensor in enumerate(tensors, start=1):
+        if tensor is not None:
+            layer.set_input(index, tensor)
+    if mode != "STRICT_BOUNDS":
+        layer.mode = getattr(ctx.trt.SampleMode, mode)
+    if fill is not None:
+        layer.set_input(4, fill.tensor())
+    return ctx.result(layer, x.dtype, tuple(shape))
+
+
+def expand(x: Value, shape: Sequence[Dim]) -> Value:
+    """Broadcasts both ways, as ONNX's Expand does."""
+    target = broadcast_shapes(x.shape, tuple(shape))
+    check_rank(len(target))
+    x = with_rank(x, len(target))
+    steps = [1 if dim == wanted else clamp(dim - 1, 0, 1) for dim, wanted in zip(x.shape, target, strict=True)]
+    return strided(x, [0] * x.rank, target, steps)
+
+
+def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "FILL", fill: Operand = 0) -> Value:
+    """One amount for each axis; negative ones crop. `mode` is a name from `trt.SampleMode`."""
+    shape = [dim + first + last for dim, first, last in zip(x.shape, before, after, strict=True)]
+    value = x.ctx.literal(fill, x.dtype) if isinstance(fill, int | float) else x.ctx.value(fill).astype(x.dtype)
+    if 0 in x.shape and mode == "FILL":
+        return expand(value.reshape(()), shape)
+    return strided(
+        x, [-first for first in before], shape, [1] * x.rank, mode, value.reshape(()) if mode == "FILL" else None
+    )

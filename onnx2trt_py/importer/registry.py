@@ -1,0 +1,159 @@
+"""Converters by domain, operator and opset. A converter's signature is its schema."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.model.graph import Graph, canonical_domain
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TAG = "_onnx2trt_py_converters"
+_BUILT_IN_PACKAGE = "onnx2trt_py.ops."
+_ATTRIBUTE_TYPES: dict[str, type | tuple[type, ...]] = {
+    "int": int,
+    "float": (float, int),
+    "str": str,
+    "Array": np.ndarray,
+    "Graph": Graph,
+}
+_ANNOTATION = re.compile(r"(?:[\w.]*(Sequence|list)\[)?(\w+)\]?(?: \| None)?")
+
+
+def _fits(item: Any, expected: str, is_list: bool) -> bool:
+    if is_list:
+        return isinstance(item, list | tuple) and all(isinstance(one, _ATTRIBUTE_TYPES[expected]) for one in item)
+    return isinstance(item, _ATTRIBUTE_TYPES[expected])
+
+
+class _Schema:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        _, *parameters = inspect.signature(function).parameters.values()
+        inputs = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+        attributes = [one for one in parameters if one.kind is one.KEYWORD_ONLY]
+        self.input_names = [one.name for one in inputs]
+        self.required_inputs = sum(one.default is one.empty for one in inputs)
+        self.any_inputs = any(one.kind is one.VAR_POSITIONAL for one in parameters)
+        self.any_attributes = any(one.kind is one.VAR_KEYWORD for one in parameters)
+        self.required_attributes = [one.name for one in attributes if one.default is one.empty]
+        self.attribute_types = {one.name: self._expected_type(one.annotation) for one in attributes}
+
+    @staticmethod
+    def _expected_type(annotation: Any) -> tuple[str, bool] | None:
+        """Read as text, since annotations may be strings that cannot be evaluated."""
+        match = _ANNOTATION.fullmatch(annotation.__name__ if type(annotation) is type else str(annotation))
+        return (match[2], bool(match[1])) if match and match[2] in _ATTRIBUTE_TYPES else None
+
+
+@dataclass(frozen=True)
+class Converter:
+    domain: str
+    op_type: str
+    since: int
+    function: Callable[..., Any]
+
+    @property
+    def is_built_in(self) -> bool:
+        return getattr(self.function, "__module__", "").startswith(_BUILT_IN_PACKAGE)
+
+    @cached_property
+    def _schema(self) -> _Schema:
+        return _Schema(self.function)
+
+    def __call__(self, ctx: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        self._check_inputs(inputs)
+        if attributes or self._schema.required_attributes:
+            attributes = self._checked_attributes(attributes)
+        return self.function(ctx, *inputs, **attributes)
+
+    def _check_inputs(self, inputs: Sequence[Any]) -> None:
+        schema = self._schema
+        if len(inputs) > len(schema.input_names) and not schema.any_inputs:
+            raise invalid(f"{self.op_type} takes at most {len(schema.input_names)} input(s), and has {len(inputs)}")
+        for index in range(schema.required_inputs):
+            if index >= len(inputs) or inputs[index] is None:
+                raise invalid(f"{self.op_type} lacks its input {index} ('{schema.input_names[index]}')")
+
+    def _checked_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        schema, taken = self._schema, {}
+        for name, item in attributes.items():
+            if name in schema.attribute_types:
+                expected = schema.attribute_types[name]
+                if expected and item is not None and not _fits(item, *expected):
+                    kind = f"a list of {expected[0]}" if expected[1] else expected[0]
+                    raise invalid(f"attribute '{name}' must be {kind}, and is {item!r:.80}")
+            elif name.startswith("plugin_"):
+                continue
+            elif not schema.any_attributes:
+                raise unsupported(
+                    f"the converter for {self.op_type} does not take attribute '{name}'; "
+                    f"it takes {', '.join(schema.attribute_types) or 'none'}",
+                    ErrorCode.UNSUPPORTED_NODE_ATTR,
+                )
+            taken[name] = item
+        for name in schema.required_attributes:
+            if name not in taken:
+                raise invalid(f"{self.op_type} lacks its attribute '{name}'")
+        return taken
+
+
+class Registry:
+    def __init__(self, converters: Iterable[Converter] = ()) -> None:
+        self._table: dict[tuple[str, str], dict[int, Converter]] = {}
+        for one in converters:
+            self.add(one)
+
+    def add(self, added: Converter) -> None:
+        """Replaces one for the same first opset."""
+        self._table.setdefault((added.domain, added.op_type), {})[added.since] = added
+
+    def find(self, domain: str, op_type: str, opset: int) -> Converter | None:
+        versions = self._table.get((domain, op_type), {})
+        since = max((since for since in versions if since <= opset), default=None)
+        return None if since is None else versions[since]
+
+    def __iter__(self) -> Iterator[Converter]:
+        return iter([one for versions in self._table.values() for one in versions.values()])
+
+
+BUILT_IN = Registry()
+USER = Registry()
+
+
+def converter(op_type: str, *, domain: str = "", since: int = 1, register: bool = True) -> Callable[[F], F]:
+    """Declares a function as the converter of an operator, from opset `since` on.
+
+    It applies to every parser in the process; with `register=False`, only to those given it in `converters=`.
+    """
+    if not isinstance(op_type, str):
+        raise TypeError('converter needs the operator\'s name: write @converter("Name")')
+
+    def declare(function: F) -> F:
+        declared = Converter(canonical_domain(domain), op_type, since, function)
+        setattr(function, _TAG, (*getattr(function, _TAG, ()), declared))
+        if register:
+            (BUILT_IN if declared.is_built_in else USER).add(declared)
+        return function
+
+    return declare
+
+
+def registry_of(functions: Iterable[Callable[..., Any]]) -> Registry:
+    """For one parser's `converters=`."""
+    registry = Registry()
+    for function in functions:
+        if not hasattr(function, _TAG):
+            raise TypeError(f"{function!r} is not a converter: decorate it with @converter(..., register=False)")
+        for one in getattr(function, _TAG):
+            registry.add(one)
+    return registry

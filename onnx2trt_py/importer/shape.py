@@ -1,0 +1,294 @@
+"""Shapes whose dimensions are integers or expressions in run-time sizes.
+
+Arithmetic on dimensions folds what is known and emits nothing; `shape_tensors.py` turns what is left into layers.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+
+
+class Symbol:
+    """An integer known only at run time: a tensor's dimension or element, or an operation on dimensions."""
+
+    __slots__ = ("kind", "nonnegative", "operands", "serial", "table")
+
+    def __init__(self, table: SymbolTable, kind: str, operands: tuple[Any, ...], nonnegative: bool) -> None:
+        self.table, self.kind, self.operands, self.nonnegative = table, kind, operands, nonnegative
+        self.serial = len(table)
+
+
+class SymbolTable(dict[tuple[Any, ...], "Size"]):
+    """Makes each symbol once, so that equal expressions are recognized and computed once."""
+
+    def size(self, kind: str, *operands: Any, nonnegative: bool = True) -> Size:
+        key = (kind, *operands)
+        size = self.get(key)
+        if size is None:
+            size = self[key] = Size((((Symbol(self, kind, operands, nonnegative),), 1),))
+        return size
+
+
+Factors: TypeAlias = tuple[Symbol, ...]
+Terms: TypeAlias = tuple[tuple[Factors, int], ...]
+
+
+class Size:
+    """A dimension known only at run time, as a sum of products of symbols.
+
+    `==` tells whether two are known to be equal. Using one where Python needs a number refuses the node.
+    """
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Size) and self.terms == other.terms)
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect(self.terms + _terms(other)) if isinstance(other, _DIM_TYPES) else NotImplemented
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, _DIM_TYPES):
+            return NotImplemented
+        if len(self.terms) > 1 and len(_terms(other)) > 1:  # Multiplying out would grow exponentially.
+            return _operation("PROD", self, other, is_nonnegative(self) and is_nonnegative(other))
+        return _collect(
+            (tuple(sorted(mine + theirs, key=_serial)), left * right)
+            for mine, left in self.terms
+            for theirs, right in _terms(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other if isinstance(other, _DIM_TYPES) else NotImplemented
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other if isinstance(other, _DIM_TYPES) else NotImplemented
+
+    def __rmod__(self, other: int) -> Dim:
+        return other - other // self * self
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise unsupported(
+            "this operator needs a size that is known only at run time; give that dimension a fixed size in the model",
+            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+        )
+
+    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+
+Dim: TypeAlias = int | Size
+_DIM_TYPES = (int, Size, np.integer)
+_serial: Callable[[Symbol], int] = operator.attrgetter("serial")
+
+
+def _terms(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Size) else (((), int(dim)),)
+
+
+def _collect(terms: Iterable[tuple[Factors, int]]) -> Dim:
+    sums: dict[Factors, int] = {}
+    for factors, coefficient in terms:
+        sums[factors] = sums.get(factors, 0) + coefficient
+    kept = [term for term in sums.items() if term[1]]
+    if not any(factors for factors, _ in kept):
+        return sums.get((), 0)
+    if len(kept) > 1:
+        kept.sort(key=lambda term: [symbol.serial for symbol in term[0]], reverse=True)
+    return Size(tuple(kept))
+
+
+def _table(*dims: Dim) -> SymbolTable:
+    return next(dim for dim in dims if isinstance(dim, Size)).terms[0][0][0].table
+
+
+def _operation(kind: str, a: Dim, b: Dim, nonnegative: bool) -> Size:
+    a, b = (dim if isinstance(dim, Size) else int(dim) for dim in (a, b))
+    return _table(a, b).size(kind, a, b, nonnegative=nonnegative)
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        raise invalid("a size is divided by zero")
+    quotient = _divide_exactly(a, b)
+    if quotient is not None:
+        return quotient
+    return _operation("FLOOR_DIV", a, b, is_nonnegative(a) and is_nonnegative(b))
+
+
+def _divide_exactly(a: Dim, b: Dim) -> Dim | None:
+    if a == b:
+        return 1
+    (divisors, scale), *other_terms = _terms(b)
+    if other_terms:
+        return None
+    quotient = []
+    for factors, coefficient in _terms(a):
+        left = list(factors)
+        for symbol in divisors:
+            if symbol not in left:
+                return None
+            left.remove(symbol)
+        # A constant remainder of a division by a number just rounds down.
+        if coefficient % scale and (factors or divisors):
+            return None
+        quotient.append((tuple(left), coefficient // scale))
+    return _collect(quotient)
+
+
+def as_symbol(dim: Dim) -> Symbol | None:
+    """The symbol, if the dimension is nothing but one."""
+    (factors, coefficient), *other_terms = _terms(dim)
+    return factors[0] if not other_terms and coefficient == 1 and len(factors) == 1 else None
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    """Whether that is certain."""
+    return all(
+        coefficient >= 0 and all(symbol.nonnegative for symbol in factors) for factors, coefficient in _terms(dim)
+    )
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(a - b):
+        return a
+    return b if is_nonnegative(b - a) else _operation("MAX", a, b, is_nonnegative(a) or is_nonnegative(b))
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(b - a):
+        return a
+    return b if is_nonnegative(a - b) else _operation("MIN", a, b, is_nonnegative(a) and is_nonnegative(b))
+
+
+def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
+    return minimum(maximum(dim, low), high)
+
+
+def ceil_divide(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b if is_nonnegative(b) else -(-a // b)
+
+
+def less(a: Dim, b: Dim) -> Dim:
+    """1 or 0."""
+    return 0 if is_nonnegative(a - b) else clamp(b - a, 0, 1)
+
+
+def equal(a: Dim, b: Dim) -> Dim:
+    """1 or 0."""
+    if is_nonnegative(a - b - 1) or is_nonnegative(b - a - 1):
+        return 0
+    return 1 if a == b else _operation("EQUAL", a, b, True)
+
+
+def choose(flag: Dim, if_one: Dim, if_zero: Dim) -> Dim:
+    return if_zero + flag * (if_one - if_zero)
+
+
+def broadcast_dims(a: Dim, b: Dim) -> Dim:
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, Size) and isinstance(b, Size):
+        # Flattened and ordered, so that broadcasting against the same sizes again gives the same symbol.
+        members = {*_broadcast_members(a), *_broadcast_members(b)}
+        return _table(a).size("BROADCAST", *sorted(members, key=_ordering))
+    if isinstance(a, Size) or isinstance(b, Size):
+        return b if isinstance(a, Size) else a
+    raise invalid(f"dimensions {a} and {b} do not broadcast")
+
+
+def _broadcast_members(size: Size) -> tuple[Size, ...]:
+    symbol = as_symbol(size)
+    return symbol.operands if symbol and symbol.kind == "BROADCAST" else (size,)
+
+
+def _ordering(size: Size) -> list[tuple[list[int], int]]:
+    return [([symbol.serial for symbol in factors], coefficient) for factors, coefficient in size.terms]
+
+
+def volume(dims: Iterable[Dim]) -> Dim:
+    product: Dim = math.prod(dims)  # type: ignore[arg-type]
+    return product
+
+
+def is_static(dims: Iterable[Dim]) -> bool:
+    return Size not in map(type, dims)
+
+
+def fixed(dims: Iterable[Dim]) -> tuple[int, ...]:
+    """Plain integers, or a refusal of the node."""
+    return tuple(map(operator.index, dims))
+
+
+Shape: TypeAlias = tuple[Dim, ...]
+MAX_RANK = 8
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = max(shapes, key=len)
+    for shape in shapes:
+        if shape and shape != result:
+            extra = len(result) - len(shape)
+            result = result[:extra] + tuple(map(broadcast_dims, result[extra:], shape))
+    return result
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise invalid(f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
+
+
+def normalize_axes(axes: Iterable[Dim], rank: int) -> list[int]:
+    normalized = [normalize_axis(axis, rank) for axis in fixed(axes)]
+    if len(set(normalized)) < len(normalized):
+        raise invalid(f"axes {normalized} name an axis twice")
+    return normalized
+
+
+def spread(axes: Sequence[Dim], values: Sequence[Dim], defaults: Sequence[Dim]) -> list[Dim]:
+    """`defaults`, with `values` placed at `axes`, which may be known only at run time."""
+    if len(axes) != len(values):
+        raise invalid(f"{len(values)} values are given for {len(axes)} axes")
+    rank, result = len(defaults), list(defaults)
+    if is_static(axes):
+        for position, value in zip(normalize_axes(axes, rank), values, strict=True):
+            result[position] = value
+        return result
+    for axis, value in zip(axes, values, strict=True):
+        wrapped = axis % rank
+        result = [result[k] + equal(wrapped, k) * (value - defaults[k]) for k in range(rank)]
+    return result

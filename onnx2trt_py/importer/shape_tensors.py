@@ -1,0 +1,115 @@
+"""Emits the layers that compute run-time sizes, each once."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnx2trt_py.compat import Layer, Tensor, numpy_type
+from onnx2trt_py.importer.dtypes import INT32, INT64
+from onnx2trt_py.importer.shape import Dim, Factors, Size, Symbol, as_symbol, is_static
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+
+
+class ShapeTensors:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._network = ctx.network
+        self._cache: dict[Any, Tensor] = {}
+
+    def vector(self, dims: Sequence[Dim]) -> Tensor:
+        """A one-dimensional INT64 tensor."""
+        key = tuple(dims)
+        if key not in self._cache:
+            with self._ctx.layers.helpers():
+                self._cache[key] = self._emit_vector(key)
+        return self._cache[key]
+
+    def _emit_vector(self, dims: tuple[Dim, ...]) -> Tensor:
+        if is_static(dims):
+            return self._ctx.literal(dims, INT64).tensor()
+        read = self._read_directly(dims)
+        if read is not None:
+            return read
+        if len(dims) == 1:
+            assert isinstance(dims[0], Size)
+            return self._emit_size(dims[0])
+        pieces: list[Tensor] = []
+        for source, run in itertools.groupby(dims, _source):
+            pieces += [self.vector([dim]) for dim in run] if source is Size else [self.vector(list(run))]
+        layer = self._network.add_concatenation(pieces)
+        layer.axis = 0
+        return self._output(layer)
+
+    def _read_directly(self, dims: tuple[Dim, ...]) -> Tensor | None:
+        """For dimensions or elements of a single tensor."""
+        source, *other_sources = {_source(dim) for dim in dims}
+        if other_sources or not isinstance(source, tuple):
+            return None
+        whole = self._whole(*source)
+        positions = [symbol.operands[1] for symbol in map(as_symbol, dims) if symbol]
+        if positions == list(range(whole.shape[0])):
+            return whole
+        return self._output(self._network.add_gather(whole, self._ctx.literal(tuple(positions), INT32), 0))
+
+    def _whole(self, kind: str, tensor: Tensor) -> Tensor:
+        """The tensor's shape, or its elements, as a vector."""
+        key = ("whole", kind, tensor)
+        if key not in self._cache:
+            if kind == "DIMENSION":
+                tensor = self._output(self._network.add_shape(tensor))
+            if len(tensor.shape) != 1:
+                layer = self._network.add_shuffle(tensor)
+                layer.reshape_dims = (int(np.prod(tensor.shape[:])),)
+                tensor = self._output(layer)
+            if numpy_type(tensor.dtype) != INT64:
+                tensor = self._output(self._network.add_cast(tensor, self._ctx.trt.int64))
+            self._cache[key] = tensor
+        return self._cache[key]
+
+    def _emit_size(self, size: Size) -> Tensor:
+        *earlier, (factors, coefficient) = size.terms
+        if earlier:
+            return self._combine("SUM", Size(tuple(earlier)), _term(factors, coefficient))
+        if coefficient != 1:
+            return self._combine("PROD", _term(factors, 1), coefficient)
+        if len(factors) > 1:
+            return self._combine("PROD", _term(factors[:-1], 1), _term(factors[-1:], 1))
+        return self._emit_operation(factors[0])
+
+    def _emit_operation(self, symbol: Symbol) -> Tensor:
+        if symbol.kind == "BROADCAST":
+            return functools.reduce(self._broadcast, (self.vector([size]) for size in symbol.operands))
+        result = self._combine(symbol.kind, *symbol.operands)
+        return self._output(self._network.add_cast(result, self._ctx.trt.int64)) if symbol.kind == "EQUAL" else result
+
+    def _broadcast(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._output(self._network.add_select(self._apply("EQUAL", a, self.vector([1])), b, a))
+
+    def _combine(self, operation: str, a: Dim, b: Dim) -> Tensor:
+        return self._apply(operation, self.vector([a]), self.vector([b]))
+
+    def _apply(self, operation: str, a: Tensor, b: Tensor) -> Tensor:
+        return self._output(self._network.add_elementwise(a, b, getattr(self._ctx.trt.ElementWiseOperation, operation)))
+
+    @staticmethod
+    def _output(layer: Layer) -> Tensor:
+        return layer.get_output(0)
+
+
+def _term(factors: Factors, coefficient: int) -> Dim:
+    return Size(((factors, coefficient),)) if factors else coefficient
+
+
+def _source(dim: Dim) -> Any:
+    """Where a dimension comes from: `int`, a tensor's shape or elements, or `Size` for a computation."""
+    if not isinstance(dim, Size):
+        return int
+    symbol = as_symbol(dim)
+    return (symbol.kind, symbol.operands[0]) if symbol and symbol.kind in ("DIMENSION", "ELEMENT") else Size

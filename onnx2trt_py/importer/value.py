@@ -1,0 +1,233 @@
+"""The one type that converters compute with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from onnx2trt_py.compat import Tensor
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import dtypes, folding
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.shape import Dim, Shape, Size, volume
+from onnx2trt_py.model.tensors import Array, DType
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+
+Operand: TypeAlias = "Value | float | Size | Array"
+
+
+class Composite:
+    """What a name in a graph can stand for besides a tensor, such as a sequence."""
+
+
+class Value:
+    """A constant, a small array of run-time sizes, or a tensor. The first two become layers only when used in one.
+
+    Operators broadcast and follow numpy, except that `/` keeps integers and truncates, as ONNX's Div does.
+    """
+
+    __slots__ = (
+        "_tensors",
+        "base",
+        "constant",
+        "ctx",
+        "dtype",
+        "is_initializer",
+        "known",
+        "name",
+        "number",
+        "recipe",
+        "shape",
+    )
+    __array_ufunc__ = None  # So that `array * value` comes here.
+    __iter__ = None
+
+    def __init__(self, ctx: Context, dtype: DType, shape: Shape) -> None:
+        self.ctx = ctx
+        self.dtype = dtype  # ONNX's type; see `dtypes.carrier` for the tensor's.
+        self.shape = shape
+        self.constant: Array | None = None
+        self.known: Array | None = None  # The constant, or an object array of integers and sizes.
+        self.name: str | None = None  # Of the weight.
+        self.base: Value | None = None  # The constant that this one is a reshaped view of.
+        self.recipe: folding.Recipe | None = None  # How to compute it on the host after all.
+        self.is_initializer = False  # Of the main graph, and so the owner of its name.
+        self.number: float | None = None  # The Python number that it stands for, which takes the other operand's type.
+        self._tensors: dict[DType, Tensor] = {}
+
+    def __repr__(self) -> str:
+        return f"{'constant ' if self.constant is not None else ''}{self.dtype}{list(self.shape)}"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return volume(self.shape)
+
+    def root(self) -> Value:
+        return self if self.base is None else self.base
+
+    def adopt(self, tensor: Tensor, dtype: DType) -> None:
+        """Records a tensor that holds these values in the given type."""
+        self._tensors[dtype] = tensor
+
+    def emitted(self) -> Tensor | None:
+        """The first tensor that holds this value, if there is one yet."""
+        return next(iter(self._tensors.values()), None)
+
+    def tensor(self, dtype: DType | None = None) -> Tensor:
+        """These values in the given TensorRT type, which must hold them exactly; by default in their carrier."""
+        if dtype is None:
+            dtype = dtypes.carrier(self.dtype)
+        tensor = self._tensors.get(dtype)
+        if tensor is None:
+            tensor = self._tensors[dtype] = self._emit(dtype)
+        return tensor
+
+    def _emit(self, dtype: DType) -> Tensor:
+        ctx = self.ctx
+        if self.constant is not None:
+            return ctx.weights.tensor(self, dtype)
+        if not self._tensors:
+            assert self.known is not None
+            vector = ctx.shape_tensors.vector(self.known.reshape(-1).tolist())
+            with ctx.layers.helpers():
+                self._tensors[dtypes.INT64] = ctx.value(vector).reshape(self.shape).tensor()
+        source, tensor = next(iter(self._tensors.items()))
+        return p.convert_tensor(ctx, tensor, source, dtype)
+
+    def try_constant(self) -> Array | None:
+        """Like `.constant`, but also computes what depends on constants alone and was not worth folding."""
+        return self.constant if self.recipe is None else folding.compute(self.recipe)
+
+    def require_constant(self, what: str) -> Array:
+        constant = self.try_constant()
+        if constant is None:
+            raise unsupported(
+                f"{what} must be known when the model is imported; make it an initializer",
+                ErrorCode.UNSUPPORTED_NODE_INPUT,
+            )
+        return constant
+
+    def dims(self) -> list[Dim]:
+        """The elements of a small integer tensor, such as a shape or axes, whether known now or only at run time."""
+        if not dtypes.is_integer(self.dtype):
+            raise invalid(f"expected integers, and got {self!r}")
+        count = self.size
+        if isinstance(count, Size):
+            raise unsupported(
+                "a list of sizes or axes has a length that is known only at run time, and TensorRT needs fixed ranks",
+                ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+            )
+        if count > folding.MAX_SIZES_AS_SETTINGS:
+            raise invalid(f"expected a short list of sizes or axes, and got {self!r}")
+        known = self.try_constant() if self.known is None else self.known
+        if known is not None:
+            dims: list[Dim] = known.reshape(-1).tolist()
+            return dims
+        return [self.ctx.symbols.size("ELEMENT", self.tensor(), index, nonnegative=False) for index in range(count)]
+
+    def dim(self) -> Dim:
+        """The only element of an integer tensor."""
+        if self.size != 1:
+            raise invalid(f"expected one integer, and got {self!r}")
+        return self.dims()[0]
+
+    def astype(self, dtype: Any) -> Value:
+        return p.cast(self, np.dtype(dtype))
+
+    def reshape(self, shape: Sequence[Dim]) -> Value:
+        return p.reshape(self, shape)
+
+    def transpose(self, permutation: Sequence[int]) -> Value:
+        return p.transpose(self, permutation)
+
+    def __getitem__(self, index: Any) -> Value:
+        return p.subscript(self, index)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a value has no truth while the network is built; test `value is None` or `value.constant`")
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __neg__(self) -> Value:
+        return p.unary("NEG", self)
+
+    def __abs__(self) -> Value:
+        return p.unary("ABS", self)
+
+    def __invert__(self) -> Value:
+        return p.unary("NOT", self)
+
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return NotImplemented if other is None else p.binary("EQUAL", self, other)
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return NotImplemented if other is None else ~(self == other)
+
+    def __le__(self, other: Operand) -> Value:
+        return p.less_or_equal(self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return p.less_or_equal(other, self)
+
+    def __mod__(self, other: Operand) -> Value:
+        return self - self // other * other
+
+    def __lt__(self, other: Operand) -> Value:
+        return p.binary("LESS", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return p.binary("GREATER", self, other)
+
+    def __add__(self, other: Operand) -> Value:
+        return p.binary("SUM", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return p.binary("SUM", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return p.binary("SUB", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return p.binary("SUB", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return p.binary("PROD", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return p.binary("PROD", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return p.binary("DIV", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return p.binary("DIV", other, self)
+
+    def __floordiv__(self, other: Operand) -> Value:
+        return p.binary("FLOOR_DIV", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Value:
+        return p.binary("FLOOR_DIV", other, self)
+
+    def __pow__(self, other: Operand) -> Value:
+        return p.binary("POW", self, other)
+
+    def __rpow__(self, other: Operand) -> Value:
+        return p.binary("POW", other, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return p.binary("AND", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return p.binary("OR", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return p.binary("XOR", self, other)

@@ -1,0 +1,206 @@
+"""Walks graphs, subgraphs and functions, and converts each node in its scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, ModelError, Place, invalid, invalid_graph, unsupported
+from onnx2trt_py.importer import dtypes, folding, schemas
+from onnx2trt_py.importer.context import Context, Frame, NodeInfo
+from onnx2trt_py.importer.registry import BUILT_IN, USER
+from onnx2trt_py.importer.value import Composite, Value
+from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
+
+MAX_NESTING = 24
+
+Item: TypeAlias = Value | Composite
+
+
+def import_nodes(ctx: Context, nodes: Sequence[Node]) -> None:
+    caller = ctx.node
+    try:
+        for node in nodes:
+            try:
+                _import_node(ctx, node)
+            except Exception as error:
+                raise _placed(ctx, node, error)  # noqa: B904 - `_placed` sets the cause.
+    finally:
+        ctx.node = caller
+
+
+def import_subgraph(ctx: Context, graph: Graph, inputs: Sequence[Item]) -> list[Item]:
+    if len(inputs) != len(graph.inputs):
+        raise invalid(f"subgraph '{graph.name}' takes {len(graph.inputs)} input(s), and is given {len(inputs)}")
+    with _nested(ctx, ctx.frame):
+        for port, item in zip(graph.inputs, inputs, strict=True):
+            define(ctx, port.name, item)
+        for initializer in graph.initializers:
+            define(ctx, initializer.name, ctx.constant(initializer.read()))
+        import_nodes(ctx, graph.nodes)
+        return [ctx.scopes.lookup(port.name) for port in graph.outputs]
+
+
+def call_function(
+    ctx: Context, function: Function, inputs: Sequence[Item | None], attributes: dict[str, Any]
+) -> list[Item | None]:
+    outer, node = ctx.frame, ctx.node
+    if len(inputs) > len(function.inputs):
+        raise invalid(f"function '{function.name}' takes {len(function.inputs)} input(s), and is given {len(inputs)}")
+    if any(isinstance(item, Graph) and item.captures for item in attributes.values()):
+        raise unsupported("a graph that is passed to a function cannot use the caller's values")
+    frame = Frame(
+        outer.opsets | function.opsets,
+        function.defaults | attributes,
+        (*outer.functions, function.name),
+        f" | {node.name} ({function.name}){outer.calls}",
+    )
+    with _nested(ctx, frame):
+        for index, name in enumerate(function.inputs):
+            item = inputs[index] if index < len(inputs) else None
+            ctx.scopes.define(name, _OMITTED if item is None else item)
+        import_nodes(ctx, function.nodes)
+        return [_lookup(ctx, name) if node.wants(index) else None for index, name in enumerate(function.outputs)]
+
+
+def call_schema_function(ctx: Context, inputs: Sequence[Item | None], attributes: dict[str, Any]) -> list[Item | None]:
+    """Converts the current node as the body that ONNX's schema gives its operator."""
+    found = schemas.function_body(ctx.node, inputs, attributes, ctx.model.tensors)
+    if found is None:
+        node = ctx.node
+        domain = f', domain="{node.domain}"' if node.domain else ""
+        raise unsupported(
+            f"no converter, function or plugin for {node.op_type} (domain '{node.domain}', opset {node.opset}); "
+            f'write one with @onnx2trt_py.converter("{node.op_type}"{domain})'
+        )
+    function, defaults = found
+    return call_function(ctx, function, inputs, defaults | attributes)
+
+
+def define(ctx: Context, name: str, item: Item) -> Item:
+    """Binds an ONNX name, and passes it on to the weight or tensor."""
+    if isinstance(item, Value):
+        if ctx.options.int64 == "narrow" and item.dtype == dtypes.INT64:
+            item = _narrowed(ctx, name, item)
+        if item.constant is not None:
+            root = item.root()
+            root.name = root.name or name
+            item.number = None
+        elif item.known is None:
+            ctx.layers.name_tensor(item.emitted(), name)
+    ctx.scopes.define(name, item)
+    return item
+
+
+def _narrowed(ctx: Context, name: str, value: Value) -> Value:
+    narrow = ctx.graph_type(value.dtype)
+    if value.constant is None:
+        return value.astype(narrow)
+    if not dtypes.fits_int32(value.constant):
+        ctx.clamped.append(name)
+    return ctx.folded(np.clip(value.constant, dtypes.INT32_MIN, dtypes.INT32_MAX), narrow)
+
+
+_OMITTED = Composite()  # A function's input that the caller left out.
+
+
+def _lookup(ctx: Context, name: str) -> Item | None:
+    item = ctx.scopes.lookup(name) if name else None
+    return None if item is _OMITTED else item
+
+
+@contextmanager
+def _nested(ctx: Context, frame: Frame) -> Iterator[None]:
+    if ctx.scopes.depth >= MAX_NESTING:
+        raise unsupported(f"subgraphs and functions nest more than {MAX_NESTING} deep", ErrorCode.UNSUPPORTED_GRAPH)
+    outer = ctx.frame
+    ctx.layers.name_new_layers(ctx.node.name, outer.calls)
+    ctx.frame = frame
+    try:
+        with ctx.scopes.nested(isolated=frame is not outer):
+            yield
+    finally:
+        ctx.frame = outer
+
+
+def _import_node(ctx: Context, node: Node) -> None:
+    ctx.node = NodeInfo(node.name, node.op_type, node.domain, _opset(ctx, node.domain), node.outputs)
+    if ctx.log.is_verbose:
+        ctx.log.verbose(f"Importing node: {node.name} [{node.op_type}]")
+    inputs = [_lookup(ctx, name) for name in node.inputs]
+    attributes = node.attributes()
+    if ctx.frame.functions:
+        attributes = _resolve_references(attributes, ctx.frame.attributes)
+    returned = _dispatch(ctx, node, inputs, attributes)
+
+    results = returned if isinstance(returned, tuple | list) else (returned,)
+    tensors = []
+    for index, name in enumerate(node.outputs):
+        if not name:
+            continue
+        result = results[index] if index < len(results) else None
+        if result is None:
+            raise unsupported(f"the converter for {node.op_type} gives nothing for output {index} ('{name}')")
+        item = define(ctx, name, result if isinstance(result, Value | Composite) else ctx.value(result))
+        if isinstance(item, Value) and item.known is None:
+            tensors.append(item.emitted())
+    ctx.node_outputs.setdefault(node.name, tensors)
+    ctx.layers.name_new_layers(node.name, ctx.frame.calls)
+    ctx.layers.check()
+
+
+def _opset(ctx: Context, domain: str) -> int:
+    opset = ctx.frame.opsets.get(domain, 1 if domain else None)
+    if opset is None:
+        raise invalid_graph("the model imports no opset for the default domain")
+    return opset
+
+
+def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: given[item.name] if isinstance(item, AttributeReference) else item
+        for name, item in attributes.items()
+        if not isinstance(item, AttributeReference) or item.name in given
+    }
+
+
+def _dispatch(ctx: Context, node: Node, inputs: list[Item | None], attributes: dict[str, Any]) -> Any:
+    key = (node.domain, node.op_type, ctx.node.opset)
+    if users := ctx.options.converters.find(*key) or USER.find(*key):
+        return users(ctx, inputs, attributes)
+    if built_in := BUILT_IN.find(*key):
+        returned = built_in(ctx, inputs, attributes)
+        _leave_recipes(ctx.node, inputs, attributes, returned)
+        return returned
+    if function := ctx.model.functions.get((node.domain, node.op_type, node.proto.overload)):
+        return call_function(ctx, function, inputs, attributes)
+    return call_schema_function(ctx, inputs, attributes)
+
+
+def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any], returned: Any) -> None:
+    """Marks results that came from constants alone and still were not folded."""
+    for item in inputs:
+        if item is not None and not (isinstance(item, Value) and (item.constant is not None or item.recipe)):
+            return
+    for index, result in enumerate(returned if isinstance(returned, tuple | list) else (returned,)):
+        if (
+            isinstance(result, Value)
+            and result.known is None
+            and result.recipe is None
+            and not node.domain
+            and folding.is_small(result.shape, folding.MAX_ELEMENTS_ON_DEMAND)
+            and folding.can_compute(node.op_type, attributes)
+        ):
+            result.recipe = folding.Recipe(node.op_type, node.opset, inputs, attributes, len(node.outputs), index)
+
+
+def _placed(ctx: Context, node: Node, error: Exception) -> ModelError:
+    if not isinstance(error, ModelError):
+        cause, error = error, invalid(f"{type(error).__name__}: {error}")
+        error.__cause__ = cause
+    inner = error.place or Place(node.index, node.name, node.op_type, ctx.frame.functions)
+    error.place = Place(node.index, inner.name, inner.operator, inner.functions)
+    return error

@@ -1,0 +1,184 @@
+"""Plain Python views of ONNX's graphs, nodes and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import onnx
+from onnx import AttributeProto
+
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.model.order import sort_nodes
+from onnx2trt_py.model.tensors import Array, DType, TensorReader, dtype_from_onnx
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opset_table(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {canonical_domain(entry.domain): entry.version for entry in imports}
+
+
+@dataclass(frozen=True)
+class AttributeReference:
+    """Inside a function: the attribute of this name on the calling node."""
+
+    name: str
+
+
+def _text(data: bytes) -> str:
+    # Plugins pass binary data as strings; this encoding gives it back unchanged.
+    return data.decode(errors="surrogateescape")
+
+
+_DECODERS: dict[int, Callable[[AttributeProto, TensorReader], Any]] = {
+    AttributeProto.FLOAT: lambda attribute, _: attribute.f,
+    AttributeProto.INT: lambda attribute, _: attribute.i,
+    AttributeProto.STRING: lambda attribute, _: _text(attribute.s),
+    AttributeProto.TENSOR: lambda attribute, reader: reader.read(attribute.t),
+    AttributeProto.SPARSE_TENSOR: lambda attribute, reader: reader.read(attribute.sparse_tensor),
+    AttributeProto.GRAPH: lambda attribute, reader: Graph(attribute.g, reader),
+    AttributeProto.TYPE_PROTO: lambda attribute, _: attribute.tp,
+    AttributeProto.FLOATS: lambda attribute, _: attribute.floats[:],
+    AttributeProto.INTS: lambda attribute, _: attribute.ints[:],
+    AttributeProto.STRINGS: lambda attribute, _: [_text(item) for item in attribute.strings],
+    AttributeProto.TENSORS: lambda attribute, reader: [reader.read(item) for item in attribute.tensors],
+    AttributeProto.SPARSE_TENSORS: lambda attribute, reader: [reader.read(item) for item in attribute.sparse_tensors],
+    AttributeProto.GRAPHS: lambda attribute, reader: [Graph(item, reader) for item in attribute.graphs],
+    AttributeProto.TYPE_PROTOS: lambda attribute, _: attribute.type_protos[:],
+}
+
+
+def _decode(attribute: AttributeProto, reader: TensorReader) -> Any:
+    if attribute.ref_attr_name:
+        return AttributeReference(attribute.ref_attr_name)
+    if attribute.type not in _DECODERS:
+        raise invalid(f"attribute '{attribute.name}' has no type")
+    return _DECODERS[attribute.type](attribute, reader)
+
+
+class Node:
+    __slots__ = ("_reader", "domain", "index", "inputs", "name", "op_type", "outputs", "proto")
+
+    def __init__(self, proto: onnx.NodeProto, index: int, reader: TensorReader) -> None:
+        self.proto = proto
+        self.index = index  # In the file, before sorting.
+        self.op_type = proto.op_type
+        self.domain = canonical_domain(proto.domain)
+        self.inputs: list[str] = proto.input[:]
+        self.outputs: list[str] = proto.output[:]
+        self.name: str = proto.name or f"node_of_{next(filter(None, self.outputs), '')}"
+        self._reader = reader
+
+    def attributes(self) -> dict[str, Any]:
+        """Numbers, strings, arrays and graphs, or lists of them, in a new dictionary."""
+        return {attribute.name: _decode(attribute, self._reader) for attribute in self.proto.attribute}
+
+    def subgraphs(self) -> list[Graph]:
+        graphs: list[onnx.GraphProto] = []
+        for attribute in self.proto.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                graphs.append(attribute.g)
+            elif attribute.type == AttributeProto.GRAPHS:
+                graphs += attribute.graphs
+        return [Graph(graph, self._reader) for graph in graphs]
+
+    def needs(self) -> list[str]:
+        """Its inputs, and the outer values that its subgraphs use."""
+        return self.inputs + [name for graph in self.subgraphs() for name in graph.captures]
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph's input or output. Dimensions are sizes, names, or None; so is what the file leaves out."""
+
+    name: str
+    type: onnx.TypeProto
+
+    @property
+    def dtype(self) -> DType | None:
+        code = self.type.tensor_type.elem_type
+        return dtype_from_onnx(code) if code else None
+
+    @property
+    def dimensions(self) -> list[int | str | None] | None:
+        if not self.type.tensor_type.HasField("shape"):
+            return None
+        return [
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+            for dim in self.type.tensor_type.shape.dim
+        ]
+
+
+@dataclass(frozen=True)
+class Initializer:
+    name: str
+    proto: onnx.TensorProto | onnx.SparseTensorProto
+    reader: TensorReader
+
+    @property
+    def dtype(self) -> DType:
+        tensor = self.proto.values if isinstance(self.proto, onnx.SparseTensorProto) else self.proto
+        return dtype_from_onnx(tensor.data_type)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.proto.dims)
+
+    def read(self) -> Array:
+        return self.reader.read(self.proto)
+
+
+def _sorted_nodes(protos: Sequence[onnx.NodeProto], reader: TensorReader, given: set[str]) -> list[Node]:
+    return sort_nodes([Node(proto, index, reader) for index, proto in enumerate(protos)], given)
+
+
+class Graph:
+    """A graph or subgraph. Large tensors in `proto` are placeholders: read them through this class."""
+
+    def __init__(self, proto: onnx.GraphProto, reader: TensorReader) -> None:
+        self.proto = proto
+        self.name = proto.name
+        self.initializers = [Initializer(tensor.name, tensor, reader) for tensor in proto.initializer]
+        self.initializers += [Initializer(sparse.values.name, sparse, reader) for sparse in proto.sparse_initializer]
+        constants = {initializer.name for initializer in self.initializers}
+        self.inputs = [Port(port.name, port.type) for port in proto.input if port.name not in constants]
+        self.outputs = [Port(port.name, port.type) for port in proto.output]
+        self._given = constants | {port.name for port in self.inputs}
+        self._reader = reader
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Each after those that it depends on."""
+        return _sorted_nodes(self.proto.node, self._reader, self._given)
+
+    @cached_property
+    def captures(self) -> list[str]:
+        """The names that it takes from enclosing graphs."""
+        defined = self._given.union([""], *(node.outputs for node in self.nodes))
+        used = [name for node in self.nodes for name in node.needs()] + [port.name for port in self.outputs]
+        return [name for name in dict.fromkeys(used) if name not in defined]
+
+
+class Function:
+    """A model-local function, or an operator's body from its schema."""
+
+    def __init__(self, proto: onnx.FunctionProto, reader: TensorReader) -> None:
+        self.proto = proto
+        self.name = proto.name
+        self.inputs: list[str] = proto.input[:]
+        self.outputs: list[str] = proto.output[:]
+        self.opsets = opset_table(proto.opset_import)
+        self._reader = reader
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return _sorted_nodes(self.proto.node, self._reader, set(self.inputs))
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {attribute.name: _decode(attribute, self._reader) for attribute in self.proto.attribute_proto}

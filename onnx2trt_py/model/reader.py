@@ -1,0 +1,70 @@
+"""Loads a model from a file, bytes, a `ModelProto` or an onnx-graphsurgeon graph."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnx2trt_py.errors import unreadable
+from onnx2trt_py.model.files import ModelFiles
+from onnx2trt_py.model.graph import Function, Graph, Initializer, canonical_domain, opset_table
+from onnx2trt_py.model.tensors import TensorReader
+from onnx2trt_py.model.wire import SplitModel
+
+
+class Model:
+    """Large tensors in `proto` are placeholders: read them through `graph` or `tensors`."""
+
+    def __init__(self, proto: onnx.ModelProto, files: ModelFiles, split: SplitModel | None = None) -> None:
+        if not proto.HasField("graph"):
+            raise unreadable("the model has no graph: it is empty or is not ONNX")
+        self.proto = proto
+        self.files = files
+        self.tensors = TensorReader(files, split)
+        self.opsets = opset_table(proto.opset_import)
+        self.graph = Graph(proto.graph, self.tensors)
+        self.functions = {
+            (canonical_domain(function.domain), function.name, function.overload): Function(function, self.tensors)
+            for function in proto.functions
+        }
+
+    @cached_property
+    def initializers_by_name(self) -> dict[str, Initializer]:
+        return {initializer.name: initializer for initializer in self.graph.initializers}
+
+
+def load_model(source: Any, path: str | os.PathLike[str] | None = None, *, copy_weights: bool = False) -> Model:
+    """`path` is the model's file, beside which external data lies; a `source` that is a path needs none."""
+    if isinstance(source, str | os.PathLike):
+        files = ModelFiles(Path(source), copy=copy_weights)
+        return _from_wire(files.read(Path(source), "the model file"), files)
+    files = ModelFiles(Path(path) if path else None, copy=copy_weights)
+    graphsurgeon = sys.modules.get("onnx_graphsurgeon")  # Whoever has such a graph has imported it.
+    if graphsurgeon and isinstance(source, graphsurgeon.Graph):
+        source = graphsurgeon.export_onnx(source, do_type_check=False)
+    if isinstance(source, onnx.ModelProto):
+        return Model(source, files)
+    try:
+        view = memoryview(source)
+    except TypeError:
+        raise TypeError(
+            f"a model is a path, a buffer, a ModelProto or a graphsurgeon graph, not a {type(source).__name__}"
+        ) from None
+    # Only bytes are sure to stay as they are until the build.
+    immutable = isinstance(view.obj, bytes) and view.c_contiguous and view.nbytes
+    return _from_wire(view.cast("B") if immutable else memoryview(view.tobytes()), files)
+
+
+def _from_wire(data: memoryview, files: ModelFiles) -> Model:
+    split = SplitModel(data)
+    try:
+        proto = onnx.ModelProto.FromString(split.skeleton)
+    except DecodeError as error:
+        raise unreadable(f"the model is damaged or is not ONNX: {error}") from None
+    return Model(proto, files, split)

@@ -1,0 +1,114 @@
+"""Turns tensor protos into arrays that view the model's own bytes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unreadable
+from onnx2trt_py.model.files import ModelFiles
+from onnx2trt_py.model.wire import SplitModel
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+_DTYPES: dict[int, DType] = {
+    code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in onnx.helper.get_all_tensor_dtypes()
+}
+# Files hold several of these to a byte; arrays hold one.
+_PACKED_BITS = {
+    np.dtype(getattr(ml_dtypes, name)): bits
+    for bits, names in {2: "int2 uint2", 4: "int4 uint4 float4_e2m1fn", 6: "float6_e2m3fn float6_e3m2fn"}.items()
+    for name in names.split()
+}
+
+
+def dtype_from_onnx(code: int) -> DType:
+    if code not in _DTYPES:
+        raise ModelError(ErrorCode.INVALID_VALUE, f"{code} is not an ONNX data type")
+    return _DTYPES[code]
+
+
+def bit_width(dtype: DType) -> int:
+    return _PACKED_BITS.get(dtype) or 8 * dtype.itemsize
+
+
+def byte_size(dtype: DType, shape: tuple[int, ...]) -> int:
+    """As stored in a file."""
+    return -(-math.prod(shape) * bit_width(dtype) // 8)
+
+
+def from_bytes(data: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
+    """A view of the bytes, or for packed types an unpacked copy."""
+    if dtype not in _PACKED_BITS:
+        return np.frombuffer(data, dtype).reshape(shape)
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return onnx.numpy_helper.to_array(onnx.TensorProto(data_type=code, dims=shape, raw_data=bytes(data)))
+
+
+class TensorReader:
+    """Reads the tensors of one model, wherever their bytes are."""
+
+    def __init__(self, files: ModelFiles, split: SplitModel | None) -> None:
+        self._files = files
+        self._split = split
+
+    def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        if isinstance(tensor, onnx.SparseTensorProto):
+            return self._densify(tensor)
+        dtype, shape = dtype_from_onnx(tensor.data_type), tuple(tensor.dims)
+        if shape and min(shape) < 0:
+            raise invalid_graph(f"tensor '{tensor.name}' has a negative dimension: {list(shape)}")
+        size = byte_size(dtype, shape)
+        data: bytes | memoryview
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = self._external_bytes(tensor, size)
+        elif tensor.HasField("raw_data") and not dtype.hasobject:
+            data = self._split.redeem(tensor.raw_data) if self._split else tensor.raw_data
+        else:
+            return self._from_typed_fields(tensor)
+        if len(data) != size:
+            raise invalid_graph(
+                f"tensor '{tensor.name}' of type {dtype} and shape {list(shape)} needs {size} bytes, and has {len(data)}"
+            )
+        return from_bytes(data, dtype, shape)
+
+    @staticmethod
+    def _from_typed_fields(tensor: onnx.TensorProto) -> Array:
+        try:
+            return onnx.numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise invalid_graph(
+                f"the values of tensor '{tensor.name}' do not fit its shape {list(tensor.dims)}: {error}"
+            ) from None
+
+    def _external_bytes(self, tensor: onnx.TensorProto, size: int) -> memoryview:
+        keys = {entry.key: entry.value for entry in tensor.external_data}
+        if unknown := keys.keys() - {"location", "offset", "length", "checksum", "basepath"}:
+            raise unreadable(f"tensor '{tensor.name}' has unknown external data keys: {sorted(unknown)}")
+        try:
+            location, offset, length = keys["location"], int(keys.get("offset", 0)), int(keys.get("length", 0)) or size
+        except (KeyError, ValueError):
+            raise unreadable(f"tensor '{tensor.name}' has a malformed external data entry: {keys}") from None
+        file = self._files.external(location)
+        if offset < 0 or length < 0 or offset + length > len(file):
+            raise unreadable(
+                f"the external data file {location!r} has {len(file)} bytes, "
+                f"and tensor '{tensor.name}' needs bytes {offset} to {offset + length}"
+            )
+        return file[offset : offset + length]
+
+    def _densify(self, sparse: onnx.SparseTensorProto) -> Array:
+        values, indices, shape = self.read(sparse.values), self.read(sparse.indices), tuple(sparse.dims)
+        try:
+            dense = np.zeros(shape, values.dtype)
+            positions = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+            dense.reshape(-1)[np.ravel_multi_index(positions, shape)] = values
+        except (ValueError, TypeError) as error:
+            raise invalid_graph(f"sparse tensor '{sparse.values.name}' is malformed: {error}") from None
+        return dense

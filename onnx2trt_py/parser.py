@@ -234,10 +234,11 @@ def replace_stock_parser(*modules: TensorRT, **options: Any) -> Iterator[None]:
     It applies to the given modules, or else to each TensorRT package that is installed. `options` go to `OnnxParser`.
     """
     installed = (name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name))
+    modules = modules or tuple(map(importlib.import_module, installed))
     methods = {"__init__": functools.partialmethod(OnnxParser.__init__, **options)}
     replacement = type("OnnxParser", (OnnxParser,), methods) if options else OnnxParser
     with ExitStack() as stack:
-        for module in modules or [importlib.import_module(name) for name in installed]:
+        for module in modules:
             stack.callback(setattr, module, "OnnxParser", module.OnnxParser)
             module.OnnxParser = replacement
         yield

@@ -64,7 +64,7 @@ class Frame:
 
 class _Operator(Protocol):
     @overload
-    def __call__(self, *inputs: Any, outputs: int, **attributes: Any) -> tuple[Value, ...]: ...  # type: ignore[overload-overlap]
+    def __call__(self, *inputs: Any, outputs: int, **attributes: Any) -> tuple[Value, ...]: ...
     @overload
     def __call__(self, *inputs: Any, **attributes: Any) -> Value: ...
 

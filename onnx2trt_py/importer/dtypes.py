@@ -30,7 +30,8 @@ _NATIVE = [BOOL, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32]
 _SMALL_INTEGERS = _named("int2 uint2 int4 uint4 int8 uint8 int16 uint16")
 SMALL_FLOATS = frozenset(
     _named(
-        "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn"
+        "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu "
+        "float6_e2m3fn float6_e3m2fn float4_e2m1fn"
     )
 )
 _CARRIERS: dict[DType, DType] = {

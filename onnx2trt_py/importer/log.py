@@ -12,8 +12,8 @@ class Log:
         self._logger = logger
         self._severity = trt.ILogger.Severity
         self._warned: set[str] = set()
-        # Only the stock logger is known to drop lines, which then need not be written.
-        self.is_verbose = type(logger) is not trt.Logger or logger.min_severity == self._severity.VERBOSE
+        # Lines that the logger says it would drop need not be written.
+        self.is_verbose = getattr(logger, "min_severity", self._severity.VERBOSE) == self._severity.VERBOSE
 
     def verbose(self, message: str) -> None:
         self._write(self._severity.VERBOSE, message)

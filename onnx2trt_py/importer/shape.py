@@ -240,8 +240,7 @@ def _ordering(size: Size) -> list[tuple[list[int], int]]:
 
 
 def volume(dims: Iterable[Dim]) -> Dim:
-    product: Dim = math.prod(dims)  # type: ignore[arg-type]
-    return product
+    return math.prod(dims)
 
 
 def is_static(dims: Iterable[Dim]) -> bool:

@@ -41,8 +41,9 @@ class ShapeTensors:
             assert isinstance(dims[0], Size)
             return self._emit_size(dims[0])
         pieces: list[Tensor] = []
-        for source, run in itertools.groupby(dims, _source):
-            pieces += [self.vector([dim]) for dim in run] if source is Size else [self.vector(list(run))]
+        for source, group in itertools.groupby(dims, _source):
+            run = list(group)
+            pieces += [self.vector([dim]) for dim in run] if source is Size else [self.vector(run)]
         layer = self._network.add_concatenation(pieces)
         layer.axis = 0
         return self._output(layer)

@@ -172,19 +172,19 @@ class Value:
     def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
         return NotImplemented if other is None else ~(self == other)
 
-    def __le__(self, other: Operand) -> Value:
+    def __le__(self, other: Operand) -> Value:  # type: ignore[misc]
         return p.less_or_equal(self, other)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: Operand) -> Value:  # type: ignore[misc]
         return p.less_or_equal(other, self)
 
     def __mod__(self, other: Operand) -> Value:
         return self - self // other * other
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: Operand) -> Value:  # type: ignore[misc]
         return p.binary("LESS", self, other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: Operand) -> Value:  # type: ignore[misc]
         return p.binary("GREATER", self, other)
 
     def __add__(self, other: Operand) -> Value:

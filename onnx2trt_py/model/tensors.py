@@ -74,7 +74,8 @@ class TensorReader:
             return self._from_typed_fields(tensor)
         if len(data) != size:
             raise invalid_graph(
-                f"tensor '{tensor.name}' of type {dtype} and shape {list(shape)} needs {size} bytes, and has {len(data)}"
+                f"tensor '{tensor.name}' of type {dtype} and shape {list(shape)} "
+                f"needs {size} bytes, and has {len(data)}"
             )
         return from_bytes(data, dtype, shape)
 

@@ -16,3 +16,8 @@ def cast(ctx: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str 
     if dtype in dtypes.SMALL_FLOATS:
         raise unsupported(f"cannot cast to {dtype}", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
     return x.astype(dtype if x.constant is not None else ctx.graph_type(dtype))
+
+
+@converter("CastLike", since=15)
+def cast_like(ctx: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return x.astype(like.dtype)

@@ -1,0 +1,22 @@
+"""The command line: one command a file, each only arguments and printing."""
+
+import typer
+
+from onnx2trt_py.cli.build import build
+from onnx2trt_py.cli.run import run
+from onnx2trt_py.cli.verify import verify
+
+app = typer.Typer(
+    help="Turn ONNX models into TensorRT engines. Exit status: 0 success, 1 a fault of the model, 2 wrong usage.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for command in (build, verify, run):
+    app.command(no_args_is_help=True)(command)
+
+
+def main() -> None:
+    app(prog_name="onnx2trt-py")

@@ -126,7 +126,7 @@ def by_value(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[An
     if array.dtype.kind in "OSUcmM" or (array.dtype.kind == "V" and array.dtype.name.startswith("void")):
         raise Onnx2TrtError(f"input {name!r} takes {dtype.name}, not {array.dtype.name}")
     if not is_float(dtype) and array.size:
-        wide = _widen(array)
+        wide = widen(array)
         low, high = (0, 1) if dtype == np.bool_ else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
         if is_float(wide.dtype) and (wide != np.floor(wide)).any():
             raise Onnx2TrtError(f"input {name!r} takes {dtype.name}, but the values are not whole numbers")
@@ -136,7 +136,7 @@ def by_value(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[An
     return _cast(array, dtype)
 
 
-def _widen(array: NDArray[Any]) -> NDArray[Any]:
+def widen(array: NDArray[Any]) -> NDArray[Any]:
     """In a type of numpy's own: ml_dtypes has no casts between some of its types."""
     if array.dtype.type.__module__ == "numpy":
         return array
@@ -147,4 +147,4 @@ def _cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if array.dtype == dtype:
         return array
     with np.errstate(over="ignore", invalid="ignore"):
-        return _widen(array).astype(dtype)
+        return widen(array).astype(dtype)

@@ -13,7 +13,7 @@ from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.log import log
 from onnx2trt_py.engine.network import inputs_of, outputs_of
-from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.importer.record import record_of
 
 # trtexec's names, where they are not TensorRT's.
@@ -49,7 +49,7 @@ def make_config(network: Network, options: BuildOptions) -> Any:
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     if options.exclude_lean_runtime and not options.version_compatible:
-        raise Onnx2TrtError("only a version-compatible engine has a lean runtime to exclude")
+        raise UsageError("only a version-compatible engine has a lean runtime to exclude")
     switches = {
         "VERSION_COMPATIBLE": options.version_compatible,
         "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime,
@@ -81,7 +81,7 @@ def attach_timing_cache(trt: TensorRT, config: Any, path: Path) -> Any:
     try:
         content = path.read_bytes() if path.exists() else b""
     except OSError as error:
-        raise Onnx2TrtError(f"cannot read the timing cache {path}: {error.strerror}") from error
+        raise UsageError(f"cannot read the timing cache {path}: {error.strerror}") from error
     for attempt in dict.fromkeys([content, b""]):
         cache = config.create_timing_cache(attempt)
         if cache is not None and config.set_timing_cache(cache, False):
@@ -91,8 +91,8 @@ def attach_timing_cache(trt: TensorRT, config: Any, path: Path) -> Any:
     raise _lacks(trt, "a timing cache on this machine")
 
 
-def _lacks(trt: TensorRT, feature: str) -> Onnx2TrtError:
-    return Onnx2TrtError(f"{describe_backend(trt)} does not offer {feature}")
+def _lacks(trt: TensorRT, feature: str) -> UsageError:
+    return UsageError(f"{describe_backend(trt)} does not offer {feature}")
 
 
 def _member(trt: TensorRT, enumeration: str, name: str, kind: str) -> Any:
@@ -114,11 +114,11 @@ def _set_formats(trt: TensorRT, tensors: list[Tensor], formats: Sequence[str], k
     if not formats:
         return
     if len(formats) not in (1, len(tensors)):
-        raise Onnx2TrtError(f"give one {kind} format, or one for each of the {len(tensors)}, not {len(formats)}")
+        raise UsageError(f"give one {kind} format, or one for each of the {len(tensors)}, not {len(formats)}")
     for index, tensor in enumerate(tensors):
         type_name, _, layouts = formats[index % len(formats)].strip().upper().rpartition(":")
         if type_name and _member(trt, "DataType", _TYPE_NAMES.get(type_name, type_name), "type") != tensor.dtype:
-            raise Onnx2TrtError(
+            raise UsageError(
                 f"{kind} {tensor.name!r} is {tensor.dtype.name.lower()}, not {type_name.lower()}: "
                 "the network is strongly typed, so a format cannot change a type"
             )

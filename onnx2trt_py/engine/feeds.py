@@ -17,9 +17,9 @@ from numpy.typing import ArrayLike, NDArray
 from onnx2trt_py.compat import Network
 from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, is_float, quoted
 from onnx2trt_py.engine.layout import Layout
-from onnx2trt_py.engine.names import look_up, matches, unquote
 from onnx2trt_py.engine.network import inputs_of
 from onnx2trt_py.engine.profiles import Shape, Shapes, dimension_names, make_profile
+from onnx2trt_py.engine.usage import look_up, matches, unquote
 from onnx2trt_py.errors import Onnx2TrtError
 
 

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from onnx2trt_py.compat import Network, Tensor
 from onnx2trt_py.engine.bindings import Bindings, fits, quoted
 from onnx2trt_py.engine.log import log
-from onnx2trt_py.engine.names import look_up, unmatched, unquote
 from onnx2trt_py.engine.network import inputs_of
-from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.engine.usage import UsageError, look_up, unmatched, unquote
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -46,15 +45,19 @@ class Shapes:
             elif match := re.fullmatch(r"(.+)=(\d{1,18})", item):
                 shapes.dimensions[unquote(match[1])] = int(match[2])
             else:
-                raise ValueError(f"{item!r} is neither INPUT:1x3x224x224 nor DIMENSION=8")
+                raise UsageError(f"{item!r} is neither INPUT:1x3x224x224 nor DIMENSION=8")
         return shapes
 
     def require_known(self, inputs: list[str], dimensions: list[str]) -> None:
         if unknown := unmatched(self.inputs, inputs):
-            raise Onnx2TrtError(f"no input is named {quoted(unknown)}; the inputs are {quoted(dict.fromkeys(inputs))}")
+            raise UsageError(f"no input is named {quoted(unknown)}; the inputs are {quoted(dict.fromkeys(inputs))}")
         if unknown := unmatched(self.dimensions, dimensions):
             known = quoted(dict.fromkeys(filter(None, dimensions)))
-            raise Onnx2TrtError(f"no dynamic dimension is named {quoted(unknown)}; the named ones are {known}")
+            raise UsageError(f"no dynamic dimension is named {quoted(unknown)}; the named ones are {known}")
+
+
+Bounds: TypeAlias = tuple[Shapes | None, Shapes | None, Shapes | None]
+"""The minimum, optimum and maximum of one profile."""
 
 
 def make_profile(
@@ -112,10 +115,10 @@ def _sizes(shapes: Shapes, given: Mapping[str, Shape | None], tensors: list[Tens
         if shape is None:
             continue
         if not fits(shape, declared) or any(size < 0 for size in shape):
-            raise Onnx2TrtError(f"input {tensor.name!r} has shape {list(declared)}, which {list(shape)} does not fit")
+            raise UsageError(f"input {tensor.name!r} has shape {list(declared)}, which {list(shape)} does not fit")
         for axis, key in _dimension_keys(tensor).items():
             if sizes.setdefault(key, shape[axis]) != shape[axis]:
-                raise Onnx2TrtError(f"dimension {key!r} is given as both {sizes[key]} and {shape[axis]}")
+                raise UsageError(f"dimension {key!r} is given as both {sizes[key]} and {shape[axis]}")
     for tensor in tensors:
         for axis, key in _dimension_keys(tensor).items():
             if (size := look_up(shapes.dimensions, dimension_names(tensor)[axis])) is not None:
@@ -125,7 +128,7 @@ def _sizes(shapes: Shapes, given: Mapping[str, Shape | None], tensors: list[Tens
 
 def _value_range(tensor: Tensor, given: list[Shape | None]) -> Range:
     if given == [None] * 3:
-        raise Onnx2TrtError(
+        raise UsageError(
             f"the values of input {tensor.name!r} decide a shape, so the profile must bound them: "
             f"give them as a shape is given, such as {tensor.name}:2x8 for the values 2 and 8"
         )
@@ -155,16 +158,16 @@ def profile_around(network: Network, arrays: Mapping[str, NDArray[Any]], *, grow
 def add_profile(network: Network, config: Any, profile: Profile) -> None:
     tensors = {tensor.name: tensor for tensor in inputs_of(network)}
     if unknown := [name for name in profile if name not in tensors]:
-        raise Onnx2TrtError(f"no input is named {quoted(unknown)}; the inputs are {quoted(tensors)}")
+        raise UsageError(f"no input is named {quoted(unknown)}; the inputs are {quoted(tensors)}")
     target = network.builder.create_optimization_profile()
     for name, bounds in profile.items():
         ordered = len(set(map(len, bounds))) == 1 and all(a <= b <= c for a, b, c in zip(*bounds, strict=True))
         if not ordered:
             sizes = ", ".join(str(list(bound)) for bound in bounds)
-            raise Onnx2TrtError(f"the profile of input {name!r} must run from min through opt to max, not {sizes}")
+            raise UsageError(f"the profile of input {name!r} must run from min through opt to max, not {sizes}")
         setter = target.set_shape_input if tensors[name].is_shape_tensor else target.set_shape
         try:
             setter(name, *bounds)
         except (RuntimeError, ValueError, TypeError) as error:
-            raise Onnx2TrtError(f"TensorRT rejects the profile of input {name!r}: {error}") from error
+            raise UsageError(f"TensorRT rejects the profile of input {name!r}: {error}") from error
     config.add_optimization_profile(target)

@@ -45,9 +45,10 @@ class Runner:
     def __del__(self) -> None:
         self._context = self._engine = None  # In this order, and before the memory that they use.
 
-    def run(self, feeds: Mapping[str, ArrayLike]) -> Arrays:
-        """Uses the first optimization profile that takes the inputs."""
-        self._bind(self.bindings.to_network(feeds))
+    def run(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> Arrays:
+        """By default, uses the first optimization profile that takes the inputs."""
+        arrays = self.bindings.to_network(feeds)
+        self._bind(arrays, self._choose_profile(arrays, profile))
         self._enqueue()
         self._stream.synchronize()
         return self.bindings.from_network({port.name: self._read(port) for port in self.bindings.outputs})
@@ -84,10 +85,10 @@ class Runner:
                 profile[port.name] = Range(*map(tuple, bounds))
         return profile
 
-    def _choose_profile(self, arrays: Arrays) -> int:
+    def _choose_profile(self, arrays: Arrays, wanted: int | None) -> int:
         objections = []
-        for index, profile in enumerate(self.profiles):
-            for name, (low, _, high) in profile.items():
+        for index in range(len(self.profiles)) if wanted is None else [wanted]:
+            for name, (low, _, high) in self.profiles[index].items():
                 array, by_values = arrays[name], self.is_shape_input(name)
                 actual = array.ravel().tolist() if by_values else list(array.shape)
                 if not all(a <= b <= c for a, b, c in zip(low, actual, high, strict=False)):
@@ -98,8 +99,8 @@ class Runner:
                 return index
         raise RunFailed("; ".join(objections))
 
-    def _bind(self, arrays: Arrays) -> None:
-        context, profile = self._context, self._choose_profile(arrays)
+    def _bind(self, arrays: Arrays, profile: int) -> None:
+        context = self._context
         with captured_errors() as errors:
 
             def require(success: bool, action: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from onnx2trt_py.compat import Network, module_of
 from onnx2trt_py.engine.bindings import Arrays, Bindings
 from onnx2trt_py.engine.build import BuildFailed, build_plan
 from onnx2trt_py.engine.config import BuildOptions
+from onnx2trt_py.engine.log import log
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import profile_around
 from onnx2trt_py.engine.progress import Progress
@@ -19,6 +21,7 @@ from onnx2trt_py.testing.evaluator import evaluate
 
 # TF32 keeps 10 bits of each factor, which would hide real faults.
 _EXACT = BuildOptions(tf32=False)
+_SMALL_INPUTS = 1 << 20
 
 
 def run_on_cpu(network: Network, feeds: Mapping[str, ArrayLike], plugins: Any = None) -> Arrays:
@@ -29,17 +32,25 @@ def run_on_cpu(network: Network, feeds: Mapping[str, ArrayLike], plugins: Any = 
 def build_for(network: Network, feeds: Mapping[str, ArrayLike], progress: Progress | None = None) -> memoryview:
     """An engine that takes these inputs.
 
-    Dynamic sizes get a range, or TensorRT would treat them as static. Where the network allows no larger inputs
-    than these, the range is one size.
+    Dynamic sizes get a range, or TensorRT would treat them as static. The range is one size where the inputs are
+    large, or where the network allows no larger ones.
     """
     arrays = Bindings.of_network(network).to_network(feeds)
-    wide, exact = profile_around(network, arrays, growth=2), profile_around(network, arrays)
+    is_small = sum(array.size for array in arrays.values()) <= _SMALL_INPUTS
+    wide, exact = profile_around(network, arrays, growth=2 if is_small else 1), profile_around(network, arrays)
+    log.addFilter(_is_not_about_the_range)
     try:
         return build_plan(network, [wide], _EXACT, progress)
     except BuildFailed as failure:
         if wide == exact or "profile" not in failure.reason.lower():
             raise
+    finally:
+        log.removeFilter(_is_not_about_the_range)
     return build_plan(network, [exact], _EXACT, progress)
+
+
+def _is_not_about_the_range(record: logging.LogRecord) -> bool:
+    return "kMAX" not in record.getMessage()
 
 
 def run_on_gpu(network: Network, plan: memoryview, feeds: Mapping[str, ArrayLike]) -> Arrays:

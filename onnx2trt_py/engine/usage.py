@@ -1,4 +1,4 @@
-"""Names in options, where `*` stands for any text."""
+"""What options share: their error, and names in which `*` stands for any text."""
 
 from __future__ import annotations
 
@@ -6,7 +6,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from onnx2trt_py.errors import Onnx2TrtError
+
 T = TypeVar("T")
+
+
+class UsageError(Onnx2TrtError):
+    """An option is at fault, and not the model."""
 
 
 def matches(pattern: str, name: str) -> bool:

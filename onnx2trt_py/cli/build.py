@@ -1,0 +1,145 @@
+"""`build`: a model to an engine file."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from onnx2trt_py.cli import options
+from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
+from onnx2trt_py.engine.config import BuildOptions
+from onnx2trt_py.engine.convert import Conversion, convert_file
+from onnx2trt_py.engine.profiles import Bounds, Shapes
+from onnx2trt_py.engine.usage import UsageError
+
+_UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+def _shapes(*names: str, help: str) -> Any:
+    return Option(*names, metavar="SHAPES", help=help)
+
+
+def _formats(*names: str, kind: str) -> Any:
+    return Option(*names, metavar="FORMAT,...", help=f"One for all {kind}, or one each: chw, fp16:hwc8, chw+chw4.")
+
+
+def build(
+    model: options.Model,
+    output: Annotated[Path, Option("--output", "-o", "--saveEngine", metavar="ENGINE", help="The file to write.")],
+    min_shapes: Annotated[
+        list[str] | None, _shapes("--min-shapes", "--minShapes", help="Such as image:1x3x224x224,batch=1.")
+    ] = None,
+    opt_shapes: Annotated[
+        list[str] | None, _shapes("--opt-shapes", "--optShapes", "--shapes", help="The shapes to be fastest at.")
+    ] = None,
+    max_shapes: Annotated[
+        list[str] | None, _shapes("--max-shapes", "--maxShapes", help="Repeat the three for each further profile.")
+    ] = None,
+    profile: Annotated[list[int] | None, Option(hidden=True)] = None,
+    workspace: Annotated[
+        str | None, Option("--workspace", "--memPoolSize", metavar="SIZE", help="In MiB, or with B, K, M or G.")
+    ] = None,
+    optimization_level: Annotated[
+        int | None, Option("--optimization-level", "--builderOptimizationLevel", min=0, max=5, help="Default: 3.")
+    ] = None,
+    no_tf32: Annotated[bool, Option("--no-tf32", "--noTF32", help="Keep float32 products at full precision.")] = False,
+    timing_cache: Annotated[
+        Path | None, Option("--timing-cache", "--timingCacheFile", help="Read if it exists, then written.")
+    ] = None,
+    profiling_verbosity: options.ProfilingVerbosity = None,
+    input_formats: Annotated[str | None, _formats("--input-formats", "--inputIOFormats", kind="inputs")] = None,
+    output_formats: Annotated[str | None, _formats("--output-formats", "--outputIOFormats", kind="outputs")] = None,
+    version_compatible: Annotated[
+        bool,
+        Option("--version-compatible", "--versionCompatible", "--vc", help="Run on later releases; embed plugins."),
+    ] = False,
+    exclude_lean_runtime: Annotated[
+        bool, Option("--exclude-lean-runtime", "--excludeLeanRuntime", help="Leave the runtime out of such an engine.")
+    ] = False,
+    lean_runtime: options.LeanRuntime = None,
+    tempdir: options.Tempdir = None,
+    tempfile_controls: options.TempfileControls = None,
+    dla_core: options.DlaCore = None,
+    allow_gpu_fallback: Annotated[
+        bool, Option("--allow-gpu-fallback", "--allowGPUFallback", help="Put layers that DLA lacks on the GPU.")
+    ] = False,
+    compute_capabilities: Annotated[
+        str | None,
+        Option("--compute-capabilities", "--computeCapabilities", metavar="CC,...", help="For RTX: 86,120 or current."),
+    ] = None,
+    int64: options.Int64 = options.Int64Mode.safe,
+    backend: options.Backend = options.BackendName.auto,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Build an engine from an ONNX model."""
+    with reporting(as_json, verbose):
+        building = BuildOptions(
+            tf32=not no_tf32,
+            workspace=None if workspace is None else _bytes(workspace),
+            optimization_level=optimization_level,
+            timing_cache=timing_cache,
+            profiling_verbosity=profiling_verbosity,
+            input_formats=options.items(input_formats),
+            output_formats=options.items(output_formats),
+            version_compatible=version_compatible,
+            exclude_lean_runtime=exclude_lean_runtime,
+            dla_core=dla_core,
+            allow_gpu_fallback=allow_gpu_fallback,
+            compute_capabilities=options.items(compute_capabilities),
+        )
+        loading = None
+        if lean_runtime or tempdir or tempfile_controls:
+            loading = options.load_options(
+                host_code=version_compatible,
+                lean_runtime=lean_runtime,
+                dla_core=dla_core,
+                tempdir=tempdir,
+                controls=tempfile_controls,
+            )
+        bounds = _bounds([min_shapes or [], opt_shapes or [], max_shapes or []], profile or [])
+        importing = options.import_options(backend, int64)
+        with progress_bars() as bars:
+            conversion = convert_file(model, output, importing, bounds, building, loading=loading, progress=bars)
+    if as_json:
+        profiles = [{name: each._asdict() for name, each in ranges.items()} for ranges in conversion.profiles]
+        print_json({"ok": True} | fields_of(conversion) | {"profiles": profiles})
+    else:
+        _print(conversion)
+
+
+def _bytes(size: str) -> int:
+    match = re.fullmatch(r"(?:WORKSPACE:)?(\d{1,12}(?:\.\d+)?) ?(?:([KMG])(?:I?B)?|(B))?", size.upper())
+    if not match:
+        raise UsageError(f"--workspace takes a size such as 512, 512M or 2G, not {size!r}")
+    return min(int(float(match[1]) * _UNITS[match[2] or match[3] or "M"]), 1 << 62)
+
+
+def _bounds(columns: list[list[str]], numbers: list[int]) -> list[Bounds]:
+    """The n-th of each option makes the n-th profile, so trtexec's --profile says nothing new."""
+    count = max(map(len, columns))
+    if any(len(column) not in (0, count) for column in columns):
+        raise UsageError("for several profiles, give --min-shapes, --opt-shapes and --max-shapes equally often")
+    if numbers and numbers != list(range(count)):
+        raise UsageError("give each profile's shapes after its --profile, counting up from 0")
+    low, best, high = ([Shapes.parse(text) for text in column] or [Shapes()] * count for column in columns)
+    return list(zip(low, best, high, strict=True))
+
+
+def _print(conversion: Conversion) -> None:
+    say(f"Wrote {conversion.engine} ({conversion.size / 2**20:.1f} MiB) with {conversion.backend}.")
+    times = f"{conversion.import_seconds:.2f} s, built in {conversion.build_seconds:.1f} s"
+    say(f"Imported {conversion.layers} layers in {times}.")
+    rows = []
+    for kind, ports in (("input", conversion.bindings.inputs), ("output", conversion.bindings.outputs)):
+        for port in ports:
+            notes = [" / ".join(map(shape_text, each[port.name])) for each in conversion.profiles if port.name in each]
+            if port.onnx_dtype != port.dtype:
+                notes.append(f"{port.onnx_dtype.name} in the model")
+            if port.onnx_name != port.name:
+                notes.append(f"named {port.onnx_name} in the model")
+            rows.append((kind, port.name, port.dtype.name, shape_text(port.shape), "; ".join(notes)))
+    print_table(rows)

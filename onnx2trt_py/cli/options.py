@@ -1,0 +1,93 @@
+"""Arguments that several commands share. A second spelling is trtexec's."""
+
+from __future__ import annotations
+
+import enum
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from onnx2trt_py.engine.network import ImportOptions
+from onnx2trt_py.engine.plan import LoadOptions
+from onnx2trt_py.engine.usage import UsageError
+
+
+class BackendName(enum.StrEnum):
+    auto = "auto"
+    tensorrt = "tensorrt"
+    rtx = "rtx"
+
+
+class Int64Mode(enum.StrEnum):
+    safe = "safe"
+    narrow = "narrow"
+    keep = "keep"
+
+
+class Verbosity(enum.StrEnum):
+    layer_names_only = "layer_names_only"
+    detailed = "detailed"
+    none = "none"
+
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Print TensorRT's whole log.")]
+Backend = Annotated[BackendName, Option(help="auto is classic TensorRT if it is installed and has a GPU, else RTX.")]
+Int64 = Annotated[
+    Int64Mode, Option("--int64", help="Make INT64 into INT32 where no result can change, everywhere, or nowhere.")
+]
+Seed = Annotated[int, Option(min=0, help="For the inputs that are drawn at random.")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--inputs", "--loadInputs", metavar="NAME:FILE,...", help=".npy, .npz, .pb or raw. The rest are random."),
+]
+ProfilingVerbosity = Annotated[
+    Verbosity | None,
+    Option("--profiling-verbosity", "--profilingVerbosity", help="How much the engine keeps about its layers."),
+]
+DlaCore = Annotated[int | None, Option("--dla-core", "--useDLACore", metavar="N", help="Use this DLA core.")]
+LeanRuntime = Annotated[
+    Path | None, Option("--lean-runtime", "--leanDLLPath", help="Load the engine with this lean runtime library.")
+]
+Tempdir = Annotated[Path | None, Option("--tempdir", help="Where loading the engine may put temporary files.")]
+TempfileControls = Annotated[
+    str | None,
+    Option(
+        "--tempfile-controls",
+        "--tempfileControls",
+        metavar="KIND:allow|deny,...",
+        help="Whether loading the engine may make in_memory and temporary files.",
+    ),
+]
+
+
+def items(values: list[str] | str | None) -> list[str]:
+    """Of an option that may be repeated, or given a list with commas."""
+    texts = [values] if isinstance(values, str) else values or []
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+def import_options(backend: BackendName, int64: Int64Mode) -> ImportOptions:
+    return ImportOptions(backend=backend.value, int64=int64.value)
+
+
+def load_options(
+    *, host_code: bool, lean_runtime: Path | None, dla_core: int | None, tempdir: Path | None, controls: str | None
+) -> LoadOptions:
+    allowed = {"in_memory": True, "temporary": True}
+    for item in items(controls):
+        match = re.fullmatch(r"(in_memory|temporary):(allow|deny)", item)
+        if not match:
+            raise UsageError(f"--tempfile-controls takes in_memory or temporary, then :allow or :deny, not {item!r}")
+        allowed[match[1]] = match[2] == "allow"
+    return LoadOptions(
+        allow_host_code=host_code,
+        lean_runtime=lean_runtime,
+        dla_core=dla_core,
+        temporary_directory=tempdir,
+        allow_in_memory_files=allowed["in_memory"],
+        allow_temporary_files=allowed["temporary"],
+    )

@@ -1,0 +1,113 @@
+"""`run`: an engine file's outputs and latency."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Option
+
+from onnx2trt_py.cli import options
+from onnx2trt_py.cli.output import print_json, print_table, reporting, say, shape_text
+from onnx2trt_py.engine.backend import load_backend
+from onnx2trt_py.engine.bindings import widen
+from onnx2trt_py.engine.files import require_writable
+from onnx2trt_py.engine.inference import OUTPUT_SUFFIXES, Inference, as_json, infer, save_arrays
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.profiles import Shapes
+from onnx2trt_py.engine.usage import UsageError
+
+
+def run(
+    engine: Annotated[Path, Argument(metavar="ENGINE", help="An engine file.", show_default=False)],
+    inputs: options.Inputs = None,
+    shapes: Annotated[
+        str, Option("--shapes", metavar="SHAPES", help="Of random and raw inputs. Default: the profile's optimum.")
+    ] = "",
+    profile: Annotated[
+        int | None, Option("--profile", "--useProfile", min=0, help="Default: the first that takes the inputs.")
+    ] = None,
+    seed: options.Seed = 0,
+    output: Annotated[
+        Path | None, Option("--output", "-o", "--exportOutput", help="Save the outputs as .npz, .npy or .json.")
+    ] = None,
+    print_outputs: Annotated[bool, Option("--print", "--dumpOutput", help="Print every output value.")] = False,
+    iterations: Annotated[int, Option(min=0, help="Timed runs.")] = 100,
+    warm_up: Annotated[float, Option("--warm-up", "--warmUp", min=0, help="Milliseconds of untimed runs.")] = 200,
+    percentile: Annotated[str, Option(metavar="P,...", help="The latency percentiles to report.")] = "50,90,95,99",
+    version_compatible: Annotated[
+        bool,
+        Option("--version-compatible", "--versionCompatible", "--vc", help="Trust the native code in the engine."),
+    ] = False,
+    lean_runtime: options.LeanRuntime = None,
+    tempdir: options.Tempdir = None,
+    tempfile_controls: options.TempfileControls = None,
+    dla_core: options.DlaCore = None,
+    backend: options.Backend = options.BackendName.auto,
+    json_report: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Run an engine on the GPU, and time it."""
+    with reporting(json_report, verbose):
+        sizes, percentiles = Shapes.parse(shapes), _percentiles(percentile)
+        if output is not None:
+            if output.suffix.lower() not in OUTPUT_SUFFIXES:
+                raise UsageError(f"--output takes a {', '.join(OUTPUT_SUFFIXES)} file, not {output}")
+            require_writable(output)
+        loading = options.load_options(
+            host_code=version_compatible,
+            lean_runtime=lean_runtime,
+            dla_core=dla_core,
+            tempdir=tempdir,
+            controls=tempfile_controls,
+        )
+        result = infer(
+            Engine.from_file(load_backend(backend.value), engine, loading),
+            options.items(inputs),
+            sizes,
+            profile=profile,
+            seed=seed,
+            warm_up=warm_up,
+            iterations=iterations,
+        )
+        if output is not None:
+            save_arrays(output, result.outputs)
+    (_print_json if json_report else _print)(result, percentiles, print_outputs)
+
+
+def _percentiles(text: str) -> list[float]:
+    try:
+        values = [float(item) for item in options.items(text)]
+        if all(0 <= value <= 100 for value in values):
+            return values
+    except ValueError:
+        pass
+    raise UsageError(f"--percentile takes numbers from 0 to 100, not {text!r}")
+
+
+def _print_json(result: Inference, percentiles: list[float], with_values: bool) -> None:
+    inputs, outputs = (
+        {name: {"dtype": array.dtype, "shape": array.shape} for name, array in arrays.items()}
+        for arrays in (result.inputs, result.outputs)
+    )
+    if with_values:
+        outputs = {name: as_json(array) for name, array in result.outputs.items()}
+    timing = {"iterations": len(result.milliseconds), "latency_ms": result.latency(percentiles)}
+    print_json({"ok": True, "device": result.device, "inputs": inputs, "outputs": outputs} | timing)
+
+
+def _print(result: Inference, percentiles: list[float], with_values: bool) -> None:
+    say(f"Ran on the {result.device}.")
+    print_table(
+        (kind, name, array.dtype.name, shape_text(array.shape))
+        for kind, arrays in (("input", result.inputs), ("output", result.outputs))
+        for name, array in arrays.items()
+    )
+    if with_values:
+        for name, array in result.outputs.items():
+            say(f"{name} =\n{np.array2string(widen(array), threshold=sys.maxsize, max_line_width=120)}")
+    if latency := result.latency(percentiles):
+        figures = ", ".join(f"{name} {value:.3f}" for name, value in latency.items())
+        say(f"GPU time of {len(result.milliseconds)} runs, in ms: {figures}")

@@ -1,0 +1,65 @@
+"""`verify`: a model's results beside onnxruntime's."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from onnx2trt_py.cli import options
+from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
+from onnx2trt_py.engine.profiles import Shapes
+from onnx2trt_py.testing.verification import Verification, verify_with
+
+
+def verify(
+    model: options.Model,
+    shapes: Annotated[
+        str, Option("--shapes", metavar="SHAPES", help="Such as image:1x3x224x224,batch=4.", show_default=False)
+    ] = "",
+    inputs: options.Inputs = None,
+    tolerance: Annotated[
+        float | None, Option(min=0, help="On each output's relative error. Default: 1e-3; more for 16-bit floats.")
+    ] = None,
+    seed: options.Seed = 0,
+    cpu: Annotated[bool, Option("--cpu", help="Use the CPU evaluator even if there is a GPU.")] = False,
+    int64: options.Int64 = options.Int64Mode.safe,
+    backend: options.Backend = options.BackendName.auto,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Import, build and run a model, and compare with onnxruntime."""
+    with reporting(as_json, verbose), progress_bars() as bars:
+        result = verify_with(
+            model,
+            options.import_options(backend, int64),
+            Shapes.parse(shapes),
+            feed_files=options.items(inputs),
+            tolerance=tolerance,
+            seed=seed,
+            use_gpu=not cpu,
+            progress=bars,
+        )
+    if as_json:
+        print_json({"ok": bool(result)} | fields_of(result))
+    else:
+        _print(result)
+    if not result:
+        raise Exit(1)
+
+
+def _print(result: Verification) -> None:
+    because = f", because {result.why_not_gpu}" if result.why_not_gpu else ""
+    say(f"Built an engine with {result.backend}. Ran on the {result.device}{because}.")
+    rows = [("input", name, shape_text(shape), "") for name, shape in result.input_shapes.items()]
+    for output in result.outputs:
+        error = "" if output.error is None else f"relative error {output.error:.1e}"
+        outcome = "; ".join(filter(None, [error, output.problem]))
+        rows.append(("WRONG" if output.problem else "output", output.name, shape_text(output.shape), outcome))
+    print_table(rows)
+    say(f"The outputs {'match' if result else 'do not match'} {result.oracle}.")
+    if first := result.divergence:
+        say(f"The first node to differ is {first.node!r} ({first.operator}), in {first.output.name!r}:")
+        say(f"  {first.output.problem}")
+    elif not result:
+        say("No single node was found to be at fault.")

@@ -15,6 +15,7 @@ from onnx2trt_py.engine.log import captured_errors, log, reasons
 from onnx2trt_py.engine.profiles import Profile, add_profile
 from onnx2trt_py.engine.progress import Progress, monitoring
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.importer.record import record_of
 
 _NAME_LIMIT = 4095  # TensorRT's, in bytes.
 
@@ -43,13 +44,22 @@ def build_plan(
         for profile in filter(None, profiles):
             add_profile(network, config, profile)
         cache = None if options.timing_cache is None else attach_timing_cache(trt, config, options.timing_cache)
+        _require_unchanged_files(network)
         with _bindings_noted(network), monitoring(trt, config, progress):
             plan: Any = network.builder.build_serialized_network(network, config)
+    _require_unchanged_files(network)
     if plan is None:
         raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
     if options.timing_cache is not None and cache is not None:
         write_whole(options.timing_cache, memoryview(cache.serialize()))
     return memoryview(plan)
+
+
+def _require_unchanged_files(network: Network) -> None:
+    """The builder reads the weights straight from the model's files."""
+    for stamp in record_of(network).mapped_files:
+        if stamp.changed():
+            raise Onnx2TrtError(f"{stamp.path} changed after it was imported, so the weights may be wrong: build again")
 
 
 @contextlib.contextmanager

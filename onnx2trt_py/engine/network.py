@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_py import parser as parsing
 from onnx2trt_py.compat import Network, Tensor, TensorRT, create_network
 from onnx2trt_py.engine.backend import load_backend
 from onnx2trt_py.engine.log import captured_errors, logger_of
 from onnx2trt_py.errors import Onnx2TrtError, ParserError
+from onnx2trt_py.parser import OnnxParser
 
 
 class ImportFailed(Onnx2TrtError):
@@ -32,11 +32,11 @@ def _describe(error: ParserError) -> str:
 @dataclass(frozen=True)
 class ImportOptions:
     backend: str = "auto"
-    int64: str = "safe"
-    converters: Any = None
+    int64: Any = "safe"
+    converters: Sequence[Any] = ()
 
 
-def import_model(model: object, options: ImportOptions | None = None, path: Path | None = None) -> Network:
+def import_model(model: Any, options: ImportOptions | None = None, path: Path | None = None) -> Network:
     """A strongly typed network, from a path or from anything that `OnnxParser.parse` takes.
 
     `path` is the file of a model that is given in memory, beside which its external data lie.
@@ -44,12 +44,12 @@ def import_model(model: object, options: ImportOptions | None = None, path: Path
     options = options or ImportOptions()
     trt = load_backend(options.backend)
     network = new_network(trt)
-    parser = parsing.OnnxParser(network, logger_of(trt), int64=options.int64, converters=options.converters)
+    parser = OnnxParser(network, logger_of(trt), int64=options.int64, converters=options.converters)
     with captured_errors():  # The parser both logs and records them.
         is_path = isinstance(model, str | os.PathLike)
         parsed = parser.parse_from_file(model) if is_path else parser.parse(model, path and str(path))
     if not parsed:
-        raise ImportFailed([parser.get_error(index) for index in range(parser.num_errors)])
+        raise ImportFailed(list(filter(None, map(parser.get_error, range(parser.num_errors)))))
     return network
 
 

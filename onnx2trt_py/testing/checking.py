@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -38,7 +38,7 @@ def check(
     static: bool = True,
     dynamic: Dynamic = True,
     build: bool = True,
-    converters: Any = None,
+    converters: Iterable[Any] = (),
     plugins: Any = None,
     int64: str = "safe",
 ) -> Arrays:
@@ -59,7 +59,7 @@ def check(
     """
     __tracebackhide__ = True
     proto, path = as_model(model)
-    options = ImportOptions(int64=int64, converters=converters)
+    options = ImportOptions(int64=int64, converters=tuple(converters))
     arrays = _all_feeds(proto, path, feeds or {}, options)
     variants = _variants(proto, arrays, static, dynamic)
     wanted = None if expected is None else _in_output_types(proto, expected)
@@ -97,7 +97,7 @@ def check_node(
     static: bool = True,
     dynamic: bool | Sequence[int] | Mapping[int, Sequence[int]] = True,
     build: bool = True,
-    converters: Any = None,
+    converters: Iterable[Any] = (),
     plugins: Any = None,
     int64: str = "safe",
     **attributes: Any,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ def verify(
     shapes: str = "",
     tolerance: float | None = None,
     seed: int = 0,
-    converters: Any = None,
+    converters: Iterable[Any] = (),
     int64: str = "safe",
     backend: str = "auto",
 ) -> Verification:
@@ -80,7 +80,7 @@ def verify(
     output's relative error: by default 1e-3, or 1e-2 for float16 and 5e-2 for bfloat16. Integers must be equal.
     A model that does not import or build raises `Onnx2TrtError`.
     """
-    options = ImportOptions(backend=backend, int64=int64, converters=converters)
+    options = ImportOptions(backend=backend, int64=int64, converters=tuple(converters))
     return verify_with(model, options, Shapes.parse(shapes), feeds=feeds, tolerance=tolerance, seed=seed)
 
 

@@ -31,8 +31,8 @@ def tokens(*names):
     return feeds
 
 
-def floats(name, *shapes):
-    return lambda rng: ({name: rng.standard_normal(shape, np.float32)} for shape in shapes)
+def floats(name, *shapes, dtype=np.float32):
+    return lambda rng: ({name: rng.standard_normal(shape).astype(dtype)} for shape in shapes)
 
 
 def download(repository, file):
@@ -44,7 +44,7 @@ def download(repository, file):
     return fetch
 
 
-def export(class_name, repository, axes, *, dynamo, part=None, opset=None, config=None):
+def export(class_name, repository, axes, *, dynamo, part=None, opset=None, config=None, half=False):
     """Exports a transformers model. `config` names the class and settings that stand in for the download."""
 
     def fetch(path, random_weights, example):
@@ -59,6 +59,7 @@ def export(class_name, repository, axes, *, dynamo, part=None, opset=None, confi
         else:
             model = model_class.from_pretrained(repository, dtype=torch.float32)
         model.config.use_cache = False
+        model = model.half() if half else model
         model = getattr(model, part) if part else model
 
         class FirstOutput(torch.nn.Module):
@@ -105,8 +106,7 @@ class Model:
 TEXT_AXES = {0: "batch", 1: "sequence"}
 TEXT = tokens("input_ids", "attention_mask")
 BERT_TEXT = tokens("input_ids", "attention_mask", "token_type_ids")
-GPT2 = {"config": ("GPT2Config", {"n_layer": 6})}
-LLAMA = {
+SMOLLM2 = {
     "hidden_size": 576,
     "intermediate_size": 1536,
     "num_hidden_layers": 30,
@@ -116,73 +116,63 @@ LLAMA = {
     "tie_word_embeddings": True,
 }
 
-MODELS = {
-    model.name: model
-    for model in (
-        Model("minilm", download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), BERT_TEXT),
-        Model(
-            "resnet50",
-            export(
-                "ResNetForImageClassification",
-                "microsoft/resnet-50",
-                {0: "batch", 2: "height", 3: "width"},
-                dynamo=False,
-                config=("ResNetConfig", {"num_labels": 1000}),
-            ),
-            floats("pixel_values", (1, 3, 224, 224), (2, 3, 160, 192)),
-        ),
-        Model("distilgpt2", export("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES, dynamo=False, **GPT2), TEXT),
-        Model(
-            "distilgpt2-dynamo",
-            export("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES, dynamo=True, **GPT2),
-            TEXT,
-        ),
-        Model(
-            "vit",
-            export(
-                "ViTForImageClassification",
-                "google/vit-base-patch16-224",
-                {0: "batch"},
-                dynamo=True,
-                config=("ViTConfig", {"num_labels": 1000}),
-            ),
-            floats("pixel_values", (1, 3, 224, 224), (2, 3, 224, 224)),
-        ),
-        Model(
-            "whisper-encoder",
-            export(
-                "WhisperModel",
-                "openai/whisper-tiny",
-                {0: "batch"},
-                dynamo=True,
-                part="encoder",
-                config=("WhisperConfig", {}),
-            ),
-            floats("input_features", (1, 80, 3000), (2, 80, 3000)),
-        ),
-        Model(
-            "smollm2",
-            export(
-                "LlamaForCausalLM",
-                "HuggingFaceTB/SmolLM2-135M-Instruct",
-                TEXT_AXES,
-                dynamo=True,
-                config=("LlamaConfig", LLAMA),
-            ),
-            TEXT,
-        ),
-        Model(
-            "bert",
-            export("BertModel", "google-bert/bert-base-uncased", TEXT_AXES, dynamo=True, config=("BertConfig", {})),
-            BERT_TEXT,
-        ),
+
+def exported(half):
+    suffix, dtype = ("-fp16", np.float16) if half else ("", np.float32)
+
+    def model(name, feeds, *source, dynamo=True, **options):
+        return Model(name + suffix, export(*source, dynamo=dynamo, half=half, **options), feeds)
+
+    gpt2 = ("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES)
+    yield model(
+        "resnet50",
+        floats("pixel_values", (1, 3, 224, 224), (2, 3, 160, 192), dtype=dtype),
+        *("ResNetForImageClassification", "microsoft/resnet-50", {0: "batch", 2: "height", 3: "width"}),
+        dynamo=False,
+        config=("ResNetConfig", {"num_labels": 1000}),
     )
-}
+    yield model("distilgpt2", TEXT, *gpt2, dynamo=False, config=("GPT2Config", {"n_layer": 6}))
+    yield model("distilgpt2-dynamo", TEXT, *gpt2, config=("GPT2Config", {"n_layer": 6}))
+    yield model(
+        "vit",
+        floats("pixel_values", (1, 3, 224, 224), (2, 3, 224, 224), dtype=dtype),
+        *("ViTForImageClassification", "google/vit-base-patch16-224", {0: "batch"}),
+        config=("ViTConfig", {"num_labels": 1000}),
+    )
+    yield model(
+        "whisper-encoder",
+        floats("input_features", (1, 80, 3000), (2, 80, 3000), dtype=dtype),
+        *("WhisperModel", "openai/whisper-tiny", {0: "batch"}),
+        part="encoder",
+        config=("WhisperConfig", {}),
+    )
+    smollm2 = ("LlamaForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct", TEXT_AXES)
+    yield model("smollm2", TEXT, *smollm2, config=("LlamaConfig", SMOLLM2))
+    yield model("bert", BERT_TEXT, "BertModel", "google-bert/bert-base-uncased", TEXT_AXES, config=("BertConfig", {}))
+
+
+MINILM = Model("minilm", download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), BERT_TEXT)
+MODELS = {model.name: model for model in (MINILM, *exported(half=False), *exported(half=True))}
+STANDARD = ["minilm", "resnet50", "distilgpt2", "distilgpt2-dynamo", "vit", "whisper-encoder", "smollm2"]
+
+
+def command_line(description, default=STANDARD):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("names", nargs="*", default=default, metavar="MODEL", help=", ".join(MODELS))
+    arguments.add_argument("--random-weights", action="store_true", help="export without downloading")
+    return arguments
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print("|" + "---|" * len(cells))
+
 
 if __name__ == "__main__":
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("names", nargs="*", default=list(MODELS))
-    arguments.add_argument("--random-weights", action="store_true", help="export without downloading")
-    options = arguments.parse_args()
+    options = command_line(__doc__).parse_args()
     for name in options.names:
         print(name, MODELS[name].path(options.random_weights), flush=True)

@@ -1,0 +1,63 @@
+"""Engine latency on the GPU, beside the stock parser's engine, with TensorRT's default settings.
+
+The two engines take turns, timed with CUDA events after a warm-up. Figures are medians.
+"""
+
+import statistics
+
+import numpy as np
+from accuracy import profile_for
+from zoo import MODELS, command_line, print_header, print_row
+
+from onnx2trt_py.engine.backend import load_backend
+from onnx2trt_py.engine.build import build_plan
+from onnx2trt_py.engine.log import logger_of
+from onnx2trt_py.engine.network import import_model, new_network
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.runner import Runner
+from onnx2trt_py.testing.compare import relative_error
+
+BATCH, TOKENS = 8, 256
+WARM_UP, ROUNDS, RUNS_A_ROUND = 10, 5, 10
+DEFAULT = [
+    name + suffix for name in ("resnet50", "vit", "bert", "distilgpt2-dynamo", "smollm2") for suffix in ("", "-fp16")
+]
+
+
+def enlarged(feed):
+    return {
+        name: np.resize(array, (BATCH, TOKENS) if array.ndim == 2 else (BATCH, *array.shape[1:]))
+        for name, array in feed.items()
+    }
+
+
+def stock_network(trt, path):
+    network = new_network(trt)
+    assert trt.OnnxParser(network, logger_of(trt)).parse_from_file(str(path))
+    return network
+
+
+def prepare(trt, path, small):
+    feed = enlarged(small)
+    networks = import_model(path), stock_network(trt, path)
+    runners = [Runner(Engine(trt, build_plan(one, [profile_for([small, feed])])), specialize=True) for one in networks]
+    ours, stock = (runner.run(feed) for runner in runners)
+    return runners, max(relative_error(ours[name], stock[name]) for name in stock)
+
+
+def time_in_turns(runners):
+    times = [[] for _ in runners]
+    for _ in range(ROUNDS):
+        for runner, own in zip(runners, times, strict=True):
+            own += [runner.time_again() for _ in range(WARM_UP + RUNS_A_ROUND)][WARM_UP:]
+    return list(map(statistics.median, times))
+
+
+if __name__ == "__main__":
+    options = command_line(__doc__, DEFAULT).parse_args()
+    print_header("Model", "Ours, ms", "Stock, ms", "Ratio", "Relative difference")
+    for name in options.names:
+        model = MODELS[name]
+        runners, difference = prepare(load_backend("auto"), model.path(options.random_weights), model.feeds()[0])
+        ours, stock = time_in_turns(runners)
+        print_row(name, f"{ours:.2f}", f"{stock:.2f}", f"{ours / stock:.2f}", f"{difference:.0e}")

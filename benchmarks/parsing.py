@@ -1,0 +1,88 @@
+"""Time and peak memory of parsing, and with --build of building too, beside the stock parser.
+
+Each run is the first parse in a fresh process; the two parsers take turns to go first. Figures are medians.
+Memory is the growth of the peak resident size (Linux), mapped files included.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from zoo import MODELS, command_line, print_header, print_row
+
+
+def resident_mib(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def run_once(which, path, profile):
+    import onnx  # noqa: F401
+    import tensorrt_rtx as trt
+
+    start = time.perf_counter()
+    import onnx2trt_py
+
+    figures = {"import": time.perf_counter() - start}
+    logger = trt.Logger(trt.Logger.ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before, start = resident_mib("VmRSS"), time.perf_counter()
+    parser = (onnx2trt_py if which == "ours" else trt).OnnxParser(network, logger)
+    assert parser.parse_from_file(path), parser.get_error(0)
+    figures |= {"time": time.perf_counter() - start, "memory": resident_mib("VmHWM") - before}
+    if profile:
+        config, shapes = builder.create_builder_config(), builder.create_optimization_profile()
+        for name, bounds in profile.items():
+            shapes.set_shape(name, *bounds)
+        config.add_optimization_profile(shapes)
+        engine = builder.build_serialized_network(network, config)
+        figures |= {"time": time.perf_counter() - start, "memory": resident_mib("VmHWM") - before}
+        figures["engine"] = engine.nbytes / 1e6
+    return figures | {"layers": network.num_layers}
+
+
+def compare(path, runs, profile=None):
+    results = {"ours": [], "stock": []}
+    for run in range(runs):
+        for which in ("ours", "stock")[:: -1 if run % 2 else 1]:
+            command = [sys.executable, __file__, "--child", json.dumps([which, str(path), profile])]
+            output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+            results[which].append(json.loads(output.splitlines()[-1]))
+    return [{key: statistics.median(one[key] for one in side) for key in side[0]} for side in results.values()]
+
+
+def pair(ours, stock, key, scale=1):
+    return f"{ours[key] * scale:,.0f} / {stock[key] * scale:,.0f} = {ours[key] / stock[key]:.2f}"
+
+
+def main():
+    from accuracy import profile_for
+
+    arguments = command_line(__doc__)
+    arguments.add_argument("--runs", type=int, default=5)
+    arguments.add_argument("--build", action="store_true")
+    options = arguments.parse_args()
+    last = ("engine", "Engine, MB") if options.build else ("layers", "Layers")
+    print_header("Model, ours / stock", "Time, ms", "Peak memory, MiB", last[1])
+    ratios, imports = [], []
+    for name in options.names:
+        model = MODELS[name]
+        profile = profile_for(model.feeds()) if options.build else None
+        ours, stock = compare(model.path(options.random_weights), options.runs, profile)
+        print_row(name, pair(ours, stock, "time", 1000), pair(ours, stock, "memory"), pair(ours, stock, last[0]))
+        ratios.append(ours["time"] / stock["time"])
+        imports.append(ours["import"])
+    print(f"\nGeometric mean of the time ratios: {statistics.geometric_mean(ratios):.2f}")
+    print(f"import onnx2trt_py, after onnx and TensorRT: {statistics.median(imports) * 1000:.0f} ms")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--child"]:
+        print(json.dumps(run_once(*json.loads(sys.argv[2]))))
+    else:
+        main()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
@@ -33,6 +35,105 @@ def gelu(ctx: Context, x: Value, *, approximate: str = "none") -> Value:
     return p.activation("GELU_TANH" if approximate == "tanh" else "GELU_ERF", x)
 
 
+@converter("LeakyRelu")
+def leaky_relu(ctx: Context, x: Value, *, alpha: float = 0.01) -> Value:
+    return p.activation("LEAKY_RELU", x, alpha)
+
+
+@converter("PRelu")
+def parametric_relu(ctx: Context, x: Value, slope: Value) -> Value:
+    x, slope = p.unify(x, slope)
+    if not dtypes.is_float(x.dtype):
+        return p.where(x < 0, x * slope, x)
+    return ctx.result(ctx.network.add_parametric_relu(x, slope), x.dtype, x.shape)
+
+
+@converter("ThresholdedRelu")
+def thresholded_relu(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return p.activation("THRESHOLDED_RELU", x, alpha)
+
+
+@converter("Elu")
+def elu(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return p.activation("ELU", x, alpha)
+
+
+@converter("Selu")
+def selu(ctx: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
+    return p.activation("SELU", x, alpha, gamma)
+
+
+@converter("Celu")
+def celu(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    if alpha == 0:
+        raise invalid("alpha must not be zero")
+    if alpha > 0:
+        return elu(ctx, x / alpha) * alpha
+    return p.where(x > 0, x, (p.unary("EXP", x / alpha) - 1) * alpha)
+
+
+@converter("HardSigmoid")
+def hard_sigmoid(ctx: Context, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return p.activation("HARD_SIGMOID", x, alpha, beta)
+
+
+@converter("HardSwish")
+def hard_swish(ctx: Context, x: Value) -> Value:
+    return x * hard_sigmoid(ctx, x, alpha=1 / 6)
+
+
+@converter("Softsign")
+def softsign(ctx: Context, x: Value) -> Value:
+    return p.activation("SOFTSIGN", x)
+
+
+@converter("Softplus")
+def softplus(ctx: Context, x: Value) -> Value:
+    return parametric_softplus(ctx, x)
+
+
+@converter("ParametricSoftplus")
+def parametric_softplus(ctx: Context, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    return p.activation("SOFTPLUS", x, alpha, beta)
+
+
+@converter("Mish")
+def mish(ctx: Context, x: Value) -> Value:
+    return x * tanh(ctx, softplus(ctx, x))
+
+
+@converter("Swish")
+def swish(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
+    return x * sigmoid(ctx, x * alpha)
+
+
+@converter("SwiGLU")
+def swiglu(ctx: Context, gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
+    return swish(ctx, gate, alpha=alpha) * x
+
+
+@converter("ScaledTanh")
+def scaled_tanh(ctx: Context, x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    return p.activation("SCALED_TANH", x, alpha, beta)
+
+
+@converter("Affine")
+def affine(ctx: Context, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
+    return x * alpha + beta
+
+
+@converter("Shrink")
+def shrink(ctx: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """On integers, a `bias` with a fraction makes the arithmetic float32."""
+    real = x if dtypes.is_float(x.dtype) else x.astype(dtypes.FLOAT32)
+    if dtypes.is_integer(x.dtype) and bias == int(bias):
+        offset = ctx.literal(int(bias), x.dtype)
+        raised, lowered = x + offset, x - offset
+    else:
+        raised, lowered = (real + bias).astype(x.dtype), (real - bias).astype(x.dtype)
+    return p.where(real < -lambd, raised, p.where(real > lambd, lowered, 0))
+
+
 @converter("Softmax")
 def softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Value:
     axis = normalize_axis(axis, x.rank)
@@ -42,3 +143,21 @@ def softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Valu
 @converter("Softmax", since=13)
 def softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
     return p.softmax(x, axis)
+
+
+@converter("LogSoftmax")
+def log_softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Value:
+    return _log_softmax(x, range(normalize_axis(axis, x.rank), x.rank))
+
+
+@converter("LogSoftmax", since=13)
+def log_softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
+    return _log_softmax(x, [axis])
+
+
+def _log_softmax(x: Value, axes: Sequence[int]) -> Value:
+    """Not the logarithm of a softmax, whose small results underflow."""
+    wide = x.astype(dtypes.FLOAT32)
+    shifted = wide - p.reduce("MAX", wide, axes, keepdims=True)
+    total = p.reduce("SUM", p.unary("EXP", shifted), axes, keepdims=True)
+    return (shifted - p.unary("LOG", total)).astype(x.dtype)

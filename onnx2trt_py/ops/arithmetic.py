@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import functools
 
-from onnx2trt_py.errors import ErrorCode, unsupported
-from onnx2trt_py.importer import dtypes
+import numpy as np
+
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, UINT64
+from onnx2trt_py.importer.primitives import integers
 from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import broadcast_shapes
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops import floats
 
 _UNARY = {
     "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP", "Log": "LOG",
@@ -56,11 +62,56 @@ def greater_or_equal(ctx: Context, a: Value, b: Value) -> Value:
     return a >= b
 
 
+@converter("IsInf")
+def is_infinite(ctx: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if not detect_negative and not detect_positive:
+        return p.full(ctx, x.shape, False, BOOL)
+    infinite = p.unary("ISINF", x)
+    if detect_negative and detect_positive:
+        return infinite
+    return infinite & (x.astype(FLOAT32) < 0 if detect_negative else x.astype(FLOAT32) > 0)
+
+
 @converter("Pow")
 def power(ctx: Context, base: Value, exponent: Value) -> Value:
-    if not dtypes.is_float(base.dtype):
-        raise unsupported("the base must be a float", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
-    return base ** exponent.astype(base.dtype)
+    """An integer to a power with a fraction has float32's precision."""
+    if base.dtype == exponent.dtype:
+        return base**exponent
+    if dtypes.is_float(base.dtype):
+        return (base.astype(FLOAT32) ** exponent.astype(FLOAT32)).astype(base.dtype)
+    if dtypes.is_integer(exponent.dtype):
+        return integers.power(base, exponent)
+    real = exponent.astype(FLOAT32)
+    estimate = base.astype(FLOAT32) ** real
+    nearest = p.unary("ROUND", estimate)
+    # A root that is whole may come out a hair too low, and must not truncate to one less.
+    estimate = p.where(abs(estimate - nearest) < abs(nearest) * 2**-21, nearest, estimate)
+    is_whole = p.unary("FLOOR", real) == real
+    return p.where(is_whole, integers.power(base, real.astype(INT32)), estimate.astype(base.dtype))
+
+
+@converter("Mod")
+def modulo(ctx: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if fmod not in (0, 1):
+        raise invalid(f"fmod must be 0 or 1, and is {fmod}")
+    a, b = p.unify(a, b)
+    dtype = a.dtype
+    if dtypes.is_float(dtype):
+        return _float_modulo(a, b, truncates=bool(fmod))
+    if dtype != UINT64:  # A remainder cannot overflow, so nothing needs wrapping on the way.
+        a, b = (p.retype(value, dtypes.carrier(dtype)) for value in (a, b))
+    return p.retype(a - a / b * b if fmod else a % b, dtype)
+
+
+def _float_modulo(a: Value, b: Value, *, truncates: bool) -> Value:
+    dtype = a.dtype
+    if a.constant is not None and b.constant is not None and folding.is_small(broadcast_shapes(a.shape, b.shape)):
+        return a.ctx.folded((np.fmod if truncates else np.mod)(a.constant, b.constant), dtype)
+    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
+    rest = floats.remainder(abs(a), abs(b), dtype)
+    if not truncates:
+        rest = p.where(((a < 0) ^ (b < 0)) & (rest > 0), abs(b) - rest, rest)
+    return p.where(floats.has_sign_bit(a) if truncates else b < 0, -rest, rest).astype(dtype)
 
 
 @converter("Where")

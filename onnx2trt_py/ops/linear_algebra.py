@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from onnx2trt_py.errors import invalid
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import Dim, Size, broadcast_shapes, ceil_divide, is_static, spread
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import DType
+
+_FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
 
 
 @converter("MatMul")
 def matmul(ctx: Context, a: Value, b: Value) -> Value:
-    return p.matmul(a, b)
+    return product(a, b)
 
 
 @converter("Gemm")
@@ -26,7 +32,80 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    """On integers, `alpha` and `beta` must be whole numbers."""
     if a.rank != 2 or b.rank != 2:
         raise invalid(f"Gemm multiplies matrices, and got {a!r} and {b!r}")
-    y = p.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB)) * alpha
-    return y if c is None or beta == 0 else y + c * beta
+    if dtypes.is_float(a.dtype):
+        y = p.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
+    else:
+        y = integer_matmul(a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+    if dtypes.is_integer(y.dtype) and (alpha != int(alpha) or beta != int(beta)):
+        raise unsupported("on integers, alpha and beta must be whole numbers", ErrorCode.UNSUPPORTED_NODE_ATTR)
+    return y * alpha if c is None or beta == 0 else y * alpha + c * beta
+
+
+def product(a: Value, b: Value) -> Value:
+    """numpy's matmul, for any type."""
+    return p.matmul(a, b) if dtypes.is_float(a.dtype) else integer_matmul(a, b)
+
+
+def integer_matmul(a: Value, b: Value) -> Value:
+    """Exact, and wraps as the operands' type does."""
+    if a.dtype != b.dtype or not dtypes.is_integer(a.dtype) or not a.shape or not b.shape:
+        raise invalid(f"cannot multiply {a!r} by {b!r}")
+    if b.rank == 1:
+        return p.squeeze(integer_matmul(a, b[:, None]), [-1])
+    if a.rank == 1:
+        return p.squeeze(integer_matmul(a[None], b), [-2])
+    if is_static((a.shape[-1], b.shape[-2])) and a.shape[-1] != b.shape[-2]:
+        raise invalid(f"cannot multiply {a!r} by {b!r}: the inner dimensions differ")
+    dtype, wide = a.dtype, dtypes.carrier(a.dtype)
+    a, b = p.retype(a, wide), p.retype(b, wide)
+    terms = broadcast_shapes((*a.shape, 1), (*b.shape[:-2], 1, *b.shape[-2:]))
+    if folding.is_small(terms):
+        return p.wrap_around(p.reduce("SUM", a[..., None] * b[..., None, :, :], [-2]), dtype)
+    # Long multiplication in base 256. The pairs of digits that share a place make one product.
+    left, right = (_bytes(value, dtype.itemsize) for value in (a, b))
+    total = None
+    for count in range(dtype.itemsize, 0, -1):
+        place = bounded_matmul(p.concat(left[:count], -1), p.concat(right[:count][::-1], -2), 255 * 255, wide)
+        total = place if total is None else total * 256 + place
+    assert total is not None
+    return p.wrap_around(total, dtype)
+
+
+def _bytes(x: Value, count: int) -> list[Value]:
+    """The lowest first."""
+    digits = []
+    for _ in range(count - 1):
+        higher = x // 256
+        digits.append(x - higher * 256)
+        x = higher
+    return [digit.astype(FLOAT32) for digit in (*digits, x)]
+
+
+def bounded_matmul(a: Value, b: Value, bound: int, dtype: DType = INT32) -> Value:
+    """The exact product of whole numbers, of any type, as int32 or int64.
+
+    No element may exceed 2,048 in magnitude, which TF32 still holds, and no product of two may exceed `bound`.
+    """
+    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
+    if b.rank == 1:
+        return p.squeeze(bounded_matmul(a, b[:, None], bound, dtype), [-1])
+    if a.rank == 1:
+        return p.squeeze(bounded_matmul(a[None], b, bound, dtype), [-2])
+    inner = min(a.shape[-1], b.shape[-2], key=lambda dim: isinstance(dim, Size))
+    longest = _FLOAT32_EXACT // bound
+    if isinstance(inner, int) and inner <= longest:
+        return p.matmul(a, b).astype(dtype)
+    # Longer sums would round, so they are split into runs that are added as integers.
+    runs = ceil_divide(inner, longest)
+    length = ceil_divide(inner, runs) if isinstance(inner, int) else longest
+    a, b = (_in_runs(value, axis, runs, length, inner) for value, axis in ((a, a.rank - 1), (b, b.rank - 2)))
+    return p.reduce("SUM", p.matmul(p.move_axis(a, -2, -3), b).astype(dtype), [-3])
+
+
+def _in_runs(x: Value, axis: int, runs: Dim, length: Dim, inner: Dim) -> Value:
+    zeros = [0] * x.rank
+    padded = p.pad(x, zeros, spread([axis], [runs * length - inner], zeros))
+    return padded.reshape((*x.shape[:axis], runs, length, *x.shape[axis + 1 :]))

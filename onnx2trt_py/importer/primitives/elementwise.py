@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, folding, shape
-from onnx2trt_py.importer.dtypes import BOOL, INT64, UINT64
+from onnx2trt_py.importer.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64
+from onnx2trt_py.importer.primitives import integers
 from onnx2trt_py.importer.primitives.casting import retype, wrap_around
 from onnx2trt_py.importer.primitives.movement import with_rank
 from onnx2trt_py.importer.shape import Dim, Size
@@ -29,6 +30,10 @@ def _floor_divide(a: Array, b: Array) -> Any:
     return a // b if dtypes.is_integer(a.dtype) else np.floor(a / b)
 
 
+def _power(a: Array, b: Array) -> Any:
+    return None if dtypes.is_integer(a.dtype) else a**b
+
+
 def _divide_sizes(a: Dim, b: Dim) -> Dim | None:
     return a // b if shape.is_nonnegative(a) and shape.is_nonnegative(b) else None
 
@@ -44,7 +49,7 @@ _BINARY: dict[str, tuple[Callable[..., Any], Callable[[Dim, Dim], Dim | None] | 
     "PROD": (np.multiply, lambda a, b: a * b),
     "DIV": (_divide, _divide_sizes),
     "FLOOR_DIV": (_floor_divide, lambda a, b: a // b),
-    "POW": (np.power, None),
+    "POW": (_power, None),
     "MAX": (np.maximum, shape.maximum),
     "MIN": (np.minimum, shape.minimum),
     "EQUAL": (np.equal, _if_known(shape.equal)),
@@ -63,7 +68,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 _COMPARISONS = frozenset(["EQUAL", "LESS", "GREATER"])
 _LOGICAL = frozenset(["AND", "OR", "XOR"])
-_CAN_OVERFLOW = frozenset(["SUM", "SUB", "PROD", "POW", "DIV", "FLOOR_DIV"])
+_CAN_OVERFLOW = frozenset(["SUM", "SUB", "PROD", "DIV", "FLOOR_DIV"])
 _NEUTRAL = {"SUM": 0, "SUB": 0, "PROD": 1, "DIV": 1, "POW": 1}
 
 
@@ -103,6 +108,21 @@ def _literal(ctx: Context, number: float, dtype: DType, rank: int) -> Value:
     return ctx.literal(number, dtype, rank)
 
 
+def _too_narrow(left: Any, right: Any) -> Value | None:
+    """The float16 operand, if the other is a number or size that this type's range may not hold."""
+    for value, other in ((left, right), (right, left)):
+        if hasattr(value, "ctx") and value.dtype == FLOAT16:
+            number = getattr(other, "number", other)
+            if isinstance(other, Size) or (type(number) in (int, float) and _is_beyond_float16(abs(number))):
+                half: Value = value
+                return half
+    return None
+
+
+def _is_beyond_float16(magnitude: float) -> bool:
+    return 0 < magnitude < 2**-14 or 65504 < magnitude < math.inf
+
+
 def binary(operation: str, left: Operand, right: Operand) -> Value:
     """`operation` is a name from `trt.ElementWiseOperation`."""
     neutral = _NEUTRAL.get(operation)
@@ -110,6 +130,9 @@ def binary(operation: str, left: Operand, right: Operand) -> Value:
         return _context((left,)).value(left)
     if type(left) in (int, float) and left == neutral and operation in ("SUM", "PROD"):
         return _context((right,)).value(right)
+    if (half := _too_narrow(left, right)) is not None:
+        wide = binary(operation, *(half.astype(FLOAT32) if one is half else one for one in (left, right)))
+        return wide if operation in _COMPARISONS else wide.astype(half.dtype)
     a, b = unify(left, right)
     ctx, dtype = a.ctx, a.dtype
     result_type = BOOL if operation in _COMPARISONS else dtype
@@ -120,6 +143,8 @@ def binary(operation: str, left: Operand, right: Operand) -> Value:
         folded = _fold(operation, a.known, b.known)
         if folded is not None:
             return ctx.folded(folded, result_type)
+    if operation == "POW" and dtypes.is_integer(dtype):
+        return integers.power(a, b)
     if dtype == UINT64 and operation not in ("SUM", "SUB", "PROD", "EQUAL"):
         return _on_uint64(operation, a, b)
     layer = ctx.network.add_elementwise(a, b, getattr(ctx.trt.ElementWiseOperation, operation))
@@ -131,7 +156,8 @@ def binary(operation: str, left: Operand, right: Operand) -> Value:
 def _fold(operation: str, a: Array, b: Array) -> Array | None:
     on_constants, on_sizes = _BINARY[operation]
     if not a.dtype.hasobject and not b.dtype.hasobject:
-        return np.asarray(on_constants(a, b))
+        result = on_constants(a, b)
+        return None if result is None else np.asarray(result)
     if on_sizes is None:
         return None
     result = np.asarray(np.frompyfunc(on_sizes, 2, 1)(a, b), dtype=object)
@@ -152,7 +178,7 @@ def _on_uint64(operation: str, a: Value, b: Value) -> Value:
         return binary(operation, x, y) ^ (x < 0) ^ (y < 0)
     if operation in ("MAX", "MIN"):
         return where(binary("GREATER" if operation == "MAX" else "LESS", a, b), a, b)
-    raise unsupported(f"{operation.lower()} of uint64 is not supported", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
+    return integers.divide_uint64(a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Value:
@@ -213,7 +239,7 @@ def _unary_on_integers(operation: str, x: Value) -> Value:
         return clip(x, -1 if signed else None, 1)
     if operation in ("CEIL", "FLOOR", "ROUND"):
         return x
-    return unary(operation, x.astype(dtypes.FLOAT32)).astype(BOOL if operation in ("ISINF", "ISNAN") else x.dtype)
+    return unary(operation, x.astype(FLOAT32)).astype(BOOL if operation in ("ISINF", "ISNAN") else x.dtype)
 
 
 def activation(kind: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:

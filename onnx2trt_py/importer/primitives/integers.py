@@ -1,0 +1,43 @@
+"""Integer operations that TensorRT lacks, composed exactly from those that it has."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.dtypes import INT32, INT64, UINT64
+from onnx2trt_py.model.tensors import DType
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.value import Value
+
+_POWERS_OF_TWO = (*(1 << bit for bit in range(63)), -(1 << 63), 0)
+
+
+def power_of_two(exponent: Value, dtype: DType) -> Value:
+    """For exponents from 0 to 64, wrapped to `dtype`."""
+    return p.gather(exponent.ctx.literal(_POWERS_OF_TWO, dtype), exponent)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """By repeated squaring. A negative exponent truncates towards zero, and the exponent may be of another type."""
+    signed = dtypes.limits(exponent.dtype)[0] < 0
+    bits = p.retype(exponent, dtypes.carrier(exponent.dtype))
+    # From 64 on, all bases but -1, 0 and 1 overflow, and for those only the parity counts.
+    rest = p.where((bits < 0) | (bits > 63), bits % 2 + 62, bits).astype(INT32)
+    result, square = base.ctx.value(1), base
+    for bit in range(6):
+        square = square * square if bit else square
+        half = rest // 2
+        result = result * p.where(rest == half * 2, 1, square)
+        rest = half
+    return p.where((bits < 0) & ~(abs(base) == 1), 0, result) if signed else result
+
+
+def divide_uint64(a: Value, b: Value) -> Value:
+    """Half the dividend fits a signed division, and doubling that quotient falls short by at most one."""
+    dividend, divisor = p.retype(a, INT64), p.retype(b, INT64)
+    half = p.where(dividend < 0, dividend // 2 + -(1 << 63), dividend // 2)
+    quotient = p.retype(p.where(divisor < 0, 0, half / divisor * 2), UINT64)
+    return p.where(a - quotient * b < b, quotient, quotient + 1)

@@ -13,6 +13,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array, dtype_from_onnx
+from onnx2trt_py.ops.indexing import diagonal_offsets
 
 
 @converter("Constant")
@@ -70,3 +71,11 @@ def range_(ctx: Context, start: Value, limit: Value, delta: Value, *, stash_type
         start, limit, delta = (value.astype(dtype_from_onnx(stash_type)) for value in (start, limit, delta))
     count = p.unary("CEIL", (limit - start) / delta).astype(dtypes.INT64).dim()
     return (p.arange(ctx, shape.maximum(count, 0), start.dtype) * delta + start).astype(dtype)
+
+
+@converter("EyeLike")
+def eye_like(ctx: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    if x.rank != 2:
+        raise invalid(f"expected a matrix, and got {x!r}")
+    on_diagonal = diagonal_offsets(ctx, *x.shape) == shape.clamp(k, dtypes.INT32_MIN, dtypes.INT32_MAX)
+    return on_diagonal.astype(x.dtype if dtype is None else ctx.graph_type(dtype_from_onnx(dtype)))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import DType
 
 
 @converter("Slice")
@@ -51,3 +53,42 @@ def gather_elements(ctx: Context, x: Value, indices: Value, *, axis: int = 0) ->
 @converter("GatherND")
 def gather_nd(ctx: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return p.gather_nd(x, indices, batch_dims)
+
+
+@converter("Trilu")
+def trilu(ctx: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    if x.rank < 2:
+        raise invalid(f"expected matrices, and got {x!r}")
+    offsets = diagonal_offsets(ctx, *x.shape[-2:])
+    limit = 0 if k is None else p.clip(k.reshape(()), dtypes.INT32_MIN, dtypes.INT32_MAX).astype(dtypes.INT32)
+    return p.where(offsets < limit if upper else offsets > limit, ctx.literal(0, x.dtype), x)
+
+
+def diagonal_offsets(ctx: Context, rows: Dim, columns: Dim) -> Value:
+    """How far each element of a matrix lies above the main diagonal."""
+    return p.arange(ctx, columns) - p.unsqueeze(p.arange(ctx, rows), [1])
+
+
+@converter("OneHot")
+def one_hot(ctx: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    if values.rank != 1 or (shape.is_static(values.shape) and values.size != 2):
+        raise invalid(f"values must be an off and an on value, and are {values!r}")
+    count = depth.reshape(()).astype(dtypes.INT64).dim()
+    wanted = p.unsqueeze(indices.astype(dtypes.INT64), [axis])
+    if ctx.node.opset >= 11 and dtypes.limits(indices.dtype)[0] < 0:
+        wanted = p.where(wanted < 0, wanted + count, wanted)
+    return p.where(wanted == positions_along(ctx, count, axis, wanted.rank, dtypes.INT64), values[1], values[0])
+
+
+def positions_along(ctx: Context, count: Dim, axis: int, rank: int, dtype: DType = dtypes.INT32) -> Value:
+    """0 to `count - 1` along one axis, ready to broadcast along the others."""
+    return p.arange(ctx, count, dtype).reshape(shape.spread([axis], [count], [1] * rank))
+
+
+@converter("ReverseSequence")
+def reverse_sequence(ctx: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    if x.rank < 2 or {batch_axis, time_axis} != {0, 1}:
+        raise invalid(f"batch_axis and time_axis must be axes 0 and 1 of {x!r}, and are {batch_axis} and {time_axis}")
+    layer = ctx.network.add_reverse_sequence(x, ctx.indices(lengths))
+    layer.batch_axis, layer.sequence_axis = batch_axis, time_axis
+    return ctx.result(layer, x.dtype, x.shape)

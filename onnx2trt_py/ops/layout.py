@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+import onnx
+
 from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, fixed, normalize_axis
@@ -61,7 +63,7 @@ def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
     """Without `axes`, the shape must be static."""
     if axes is None:
         return x.reshape([dim for dim in fixed(x.shape) if dim != 1])
-    return p.squeeze(x, fixed(axes.dims()))
+    return p.squeeze(x, axes.dims())
 
 
 @converter("Unsqueeze")
@@ -71,7 +73,7 @@ def unsqueeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int]) -> Va
 
 @converter("Unsqueeze", since=13)
 def unsqueeze(ctx: Context, x: Value, axes: Value) -> Value:
-    return p.unsqueeze(x, fixed(axes.dims()))
+    return p.unsqueeze(x, axes.dims())
 
 
 @converter("Expand")
@@ -112,3 +114,89 @@ def split_into(x: Value, lengths: Sequence[Dim], axis: int) -> list[Value]:
         p.strided(x, shape.spread([axis], [offset], zeros), shape.spread([axis], [length], x.shape), ones)
         for offset, length in zip(offsets, lengths, strict=True)
     ]
+
+
+@converter("Tile")
+def tile(ctx: Context, x: Value, repeats: Value) -> Value:
+    counts = repeats.dims()
+    if len(counts) != x.rank:
+        raise invalid(f"{len(counts)} repeats are given for {x!r}")
+    sizes = [dim * count for dim, count in zip(x.shape, counts, strict=True)]
+    if all(1 in pair for pair in zip(x.shape, counts, strict=True)):
+        return p.expand(x, sizes)
+    return p.strided(x, [0] * x.rank, sizes, [1] * x.rank, "WRAP")
+
+
+_PAD_MODES = {"constant": "FILL", "reflect": "REFLECT", "edge": "CLAMP", "wrap": "WRAP"}
+
+
+@converter("Pad")
+def pad_by_attributes(
+    ctx: Context, x: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> Value:
+    return pad(ctx, x, ctx.value(pads), ctx.value(float(value)), mode=mode)
+
+
+@converter("Pad", since=11)
+def pad(
+    ctx: Context, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
+) -> Value:
+    if mode not in _PAD_MODES:
+        raise invalid(f"mode must be one of {', '.join(_PAD_MODES)}, and is {mode!r}")
+    along: Sequence[Dim] = range(x.rank) if axes is None else axes.dims()
+    amounts = pads.dims()
+    before, after = (shape.spread(along, half, [0] * x.rank) for half in (amounts[: len(along)], amounts[len(along) :]))
+    return p.pad(x, before, after, _PAD_MODES[mode], 0 if fill is None or fill.size == 0 else fill)
+
+
+@converter("CenterCropPad")
+def center_crop_pad(ctx: Context, x: Value, sizes: Value, *, axes: Sequence[int] | None = None) -> Value:
+    target = shape.spread(range(x.rank) if axes is None else axes, sizes.dims(), x.shape)
+    growth = [wanted - dim for wanted, dim in zip(target, x.shape, strict=True)]
+    before = [(amount + shape.less(amount, 0)) // 2 for amount in growth]  # Halved towards zero.
+    return p.pad(x, before, [amount - first for amount, first in zip(growth, before, strict=True)])
+
+
+@converter("DepthToSpace")
+def depth_to_space(ctx: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = _image_shape(x, blocksize, mode)
+    block, depth = (blocksize, blocksize), channels // blocksize**2
+    if mode == "DCR":
+        blocks = x.reshape((batch, *block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        blocks = x.reshape((batch, depth, *block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    return blocks.reshape((batch, depth, height * blocksize, width * blocksize))
+
+
+@converter("SpaceToDepth")
+def space_to_depth(ctx: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = _image_shape(x, blocksize, mode)
+    rows, columns = height // blocksize, width // blocksize
+    blocks = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
+    blocks = blocks.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return blocks.reshape((batch, channels * blocksize**2, rows, columns))
+
+
+def _image_shape(x: Value, blocksize: int, mode: str) -> shape.Shape:
+    if x.rank != 4 or blocksize < 1 or mode not in ("DCR", "CRD"):
+        raise invalid(f"expected rank 4, a positive blocksize and DCR or CRD, and got {x!r}, {blocksize} and {mode!r}")
+    return x.shape
+
+
+@converter("Dropout")
+def dropout_by_attribute(ctx: Context, x: Value, *, ratio: float = 0.5) -> tuple[Value, Value | None]:
+    mask_type = x.dtype if ctx.node.opset < 10 else dtypes.BOOL
+    return x, p.full(ctx, x.shape, 1, mask_type) if ctx.node.wants(1) else None
+
+
+@converter("Dropout", since=12)
+def dropout(
+    ctx: Context, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None = None
+) -> tuple[Value, Value | None]:
+    """In training mode the mask comes from TensorRT's generator, as for RandomUniform."""
+    if training is None or (training.constant is not None and not training.constant):
+        return dropout_by_attribute(ctx, x)
+    chance = p.where(training, 0.5 if ratio is None else ratio.astype(dtypes.FLOAT32), 0.0).reshape(())
+    seeding = {} if seed is None else {"seed": float(seed)}
+    mask = ctx.op.RandomUniformLike(x, dtype=onnx.TensorProto.FLOAT, **seeding) >= chance
+    return x * (mask.astype(dtypes.FLOAT32) / (1 - chance)).astype(x.dtype), mask

@@ -18,6 +18,7 @@ from onnx2trt_py.importer.primitives.elementwise import (
 from onnx2trt_py.importer.primitives.generation import arange, full
 from onnx2trt_py.importer.primitives.indexing import gather, gather_elements, gather_nd, slice_axes, subscript
 from onnx2trt_py.importer.primitives.movement import (
+    around_axis,
     concat,
     expand,
     move_axis,
@@ -30,11 +31,13 @@ from onnx2trt_py.importer.primitives.movement import (
     unsqueeze,
     with_rank,
 )
-from onnx2trt_py.importer.primitives.reduction import cumsum, matmul, reduce, softmax
+from onnx2trt_py.importer.primitives.reduction import as_signed, cumsum, matmul, reduce, softmax
 
 __all__ = [
     "activation",
     "arange",
+    "around_axis",
+    "as_signed",
     "binary",
     "cast",
     "clip",

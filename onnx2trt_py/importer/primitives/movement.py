@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,11 +16,17 @@ from onnx2trt_py.importer.shape import (
     Shape,
     Size,
     broadcast_shapes,
+    choose,
     clamp,
+    equal,
     fixed,
     is_static,
+    less,
+    maximum,
+    minimum,
     normalize_axes,
     normalize_axis,
+    spread,
     volume,
 )
 
@@ -82,17 +89,47 @@ def with_rank(x: Value, rank: int) -> Value:
     return x if len(x.shape) >= rank else reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
 
 
-def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
-    rank = x.rank + len(axes)
-    new, old = normalize_axes(axes, rank), iter(x.shape)
-    return reshape(x, [1 if axis in new else next(old) for axis in range(rank)])
+def axis_flags(axes: Sequence[Dim], rank: int) -> list[Dim]:
+    """For each axis, 1 if `axes` names it and 0 if not. They may be known only at run time."""
+    if len(axes) > rank:
+        raise invalid(f"{len(axes)} axes are given for rank {rank}")
+    return spread(axes, [1] * len(axes), [0] * rank)
 
 
-def squeeze(x: Value, axes: Iterable[int]) -> Value:
-    gone = normalize_axes(axes, x.rank)
-    if any(type(x.shape[axis]) is int and x.shape[axis] != 1 for axis in gone):
+def unsqueeze(x: Value, axes: Sequence[Dim]) -> Value:
+    flags = axis_flags(axes, x.rank + len(axes))
+    sources = itertools.accumulate((1 - flag for flag in flags), initial=0)
+    return reshape(x, [flag + _pick(x.shape, source, 1 - flag) for flag, source in zip(flags, sources, strict=False)])
+
+
+def squeeze(x: Value, axes: Iterable[Dim]) -> Value:
+    gone = list(axes)
+    flags = axis_flags(gone, x.rank)
+    if any(flag == 1 and type(dim) is int and dim != 1 for flag, dim in zip(flags, x.shape, strict=True)):
         raise invalid(f"cannot squeeze axes {gone} of {x!r}")
-    return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
+    if is_static(flags):
+        return reshape(x, [dim for flag, dim in zip(flags, x.shape, strict=True) if not flag])
+    kept_so_far = list(itertools.accumulate(1 - flag for flag in flags))
+    sources = (sum(less(kept, axis + 1) for kept in kept_so_far) for axis in range(x.rank - len(gone)))
+    return reshape(x, [_pick(x.shape, source) for source in sources])
+
+
+def _pick(dims: Shape, index: Dim, factor: Dim = 1) -> Dim:
+    if factor == 0:
+        return 0
+    if isinstance(index, Size):
+        return maximum(factor, 0) * sum(equal(index, axis) * dim for axis, dim in enumerate(dims))
+    return dims[index] * maximum(factor, 0) if index < len(dims) else 0
+
+
+def around_axis(x: Value, axis: Dim) -> Value:
+    """A view of rank 3 with `axis` in the middle. It may be known only at run time."""
+    flags = axis_flags([axis], x.rank)
+    before, after = (
+        volume(maximum(choose(sum(others), dim, 1), 0) for dim, others in zip(x.shape, groups, strict=True))
+        for groups in ([flags[k + 1 :] for k in range(x.rank)], [flags[:k] for k in range(x.rank)])
+    )
+    return reshape(x, (before, sum(flag * dim for flag, dim in zip(flags, x.shape, strict=True)), after))
 
 
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
@@ -189,6 +226,10 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "FILL
     value = x.ctx.literal(fill, x.dtype) if isinstance(fill, int | float) else x.ctx.value(fill).astype(x.dtype)
     if 0 in x.shape and mode == "FILL":
         return expand(value.reshape(()), shape)
+    if mode != "FILL":  # What is cropped must not come back as padding.
+        starts = [maximum(-first, 0) for first in before]
+        kept = [dim - start + minimum(last, 0) for dim, start, last in zip(x.shape, starts, after, strict=True)]
+        x, before = strided(x, starts, kept, [1] * x.rank), [maximum(first, 0) for first in before]
     return strided(
         x, [-first for first in before], shape, [1] * x.rank, mode, value.reshape(()) if mode == "FILL" else None
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -9,49 +10,95 @@ import numpy as np
 
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes, folding
-from onnx2trt_py.importer.dtypes import BOOL, INT32, UINT64
-from onnx2trt_py.importer.primitives.casting import wrap_around
+from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64, UINT64
+from onnx2trt_py.importer.primitives.casting import retype, wrap_around
 from onnx2trt_py.importer.primitives.generation import full
-from onnx2trt_py.importer.primitives.movement import squeeze, unsqueeze, with_rank
-from onnx2trt_py.importer.shape import Size, broadcast_shapes, normalize_axes, normalize_axis, volume
+from onnx2trt_py.importer.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
+from onnx2trt_py.importer.shape import (
+    Dim,
+    Size,
+    broadcast_shapes,
+    choose,
+    is_static,
+    maximum,
+    minimum,
+    normalize_axes,
+    normalize_axis,
+    volume,
+)
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
 
+_SIGN_BIT = -(2**63)
 _FOLDS: dict[str, Callable[..., Any]] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
 
 
-def reduce(operation: str, x: Value, axes: Iterable[int] | None = None, *, keepdims: bool = False) -> Value:
+def reduce(operation: str, x: Value, axes: Iterable[Dim] | None = None, *, keepdims: bool = False) -> Value:
     """`operation` is a name from `trt.ReduceOperation`. No `axes` means all, and an empty list none."""
-    ctx, dtype = x.ctx, x.dtype
-    gone = normalize_axes(range(x.rank) if axes is None else axes, x.rank)
-    if not gone:
+    dtype, along = x.dtype, list(range(x.rank) if axes is None else axes)
+    flags = axis_flags(along, x.rank)
+    if not along:
         return x
-    shape = tuple(1 if axis in gone else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in gone)
-    count = volume(x.shape[axis] for axis in gone)
     if dtype == BOOL:
-        return reduce(operation, x.astype(INT32), gone, keepdims=keepdims) > 0
-    if count == 0:
+        return reduce(operation, x.astype(INT32), along, keepdims=keepdims) > 0
+    if 0 in x.shape:
         low, high = dtypes.limits(dtype)
         mean = np.nan if dtypes.is_float(dtype) else 0
-        return full(ctx, shape, {"SUM": 0, "PROD": 1, "MAX": low, "MIN": high, "AVG": mean}[operation], dtype)
+        neutral = {"SUM": 0, "PROD": 1, "MAX": low, "MIN": high, "AVG": mean}[operation]
+        result = full(x.ctx, _reduced_shape(x, flags), neutral, dtype)
+        return result if keepdims else squeeze(result, along)
     if operation == "AVG" and dtypes.is_integer(dtype):
-        return (reduce("SUM", x.astype(dtypes.INT64), gone, keepdims=keepdims) / count).astype(dtype)
-    if x.known is not None and folding.is_small(x.shape) and (x.constant is not None or operation in ("SUM", "PROD")):
-        known = x.known.astype(np.float64) if dtypes.is_float(dtype) else x.known
-        return ctx.folded(_FOLDS[operation](known, tuple(gone), keepdims=keepdims), dtype)
+        count = volume(choose(flag, dim, 1) for flag, dim in zip(flags, x.shape, strict=True))
+        total = reduce("SUM", x if dtype == UINT64 else x.astype(INT64), along, keepdims=keepdims)
+        return (total / maximum(count, 1)).astype(dtype)
     if dtype == UINT64 and operation in ("MAX", "MIN"):
-        raise unsupported(f"{operation.lower()} of uint64 is not supported", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
-    mask = sum(1 << axis for axis in gone)
+        return retype(reduce(operation, as_signed(x), along, keepdims=keepdims) + _SIGN_BIT, dtype)
+    if is_static(along) or len(along) == x.rank:
+        return _reduce_fixed(
+            operation, x, normalize_axes(along if is_static(along) else range(x.rank), x.rank), keepdims
+        )
+    for axis in along:
+        x = _reduce_fixed(operation, around_axis(x, axis), [1], True).reshape(
+            _reduced_shape(x, axis_flags([axis], x.rank))
+        )
+    return x if keepdims else squeeze(x, along)
+
+
+def as_signed(x: Value) -> Value:
+    """Values that layers put in the same order. Only uint64, which travels as int64 bits, has to change."""
+    return retype(x, INT64) + _SIGN_BIT if x.dtype == UINT64 else x
+
+
+def _reduced_shape(x: Value, flags: list[Dim]) -> list[Dim]:
+    return [flag + maximum(1 - flag, 0) * dim for flag, dim in zip(flags, x.shape, strict=True)]
+
+
+def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> Value:
+    ctx, dtype = x.ctx, x.dtype
+    if x.known is not None and folding.is_small(x.shape):
+        known = x.known.astype(np.float64) if dtypes.is_float(dtype) else x.known
+        if x.constant is not None or operation in ("SUM", "PROD"):
+            return ctx.folded(_FOLDS[operation](known, tuple(axes), keepdims=keepdims), dtype)
+        if x.rank == 1:
+            extreme = functools.reduce(maximum if operation == "MAX" else minimum, x.dims())
+            return ctx.folded(np.array([extreme] if keepdims else extreme, object), dtype)
+    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in axes)
+    mask = sum(1 << axis for axis in axes)
     layer = ctx.network.add_reduce(x, getattr(ctx.trt.ReduceOperation, operation), mask, keepdims)
     if operation in ("SUM", "PROD"):
         return wrap_around(ctx.result(layer, None, shape), dtype)
     return ctx.result(layer, dtype, shape)
 
 
-def cumsum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:
     ctx = x.ctx
+    if isinstance(axis, Size):
+        view, middle = (x, 0) if x.rank == 1 else (around_axis(x, axis), 1)
+        return cumsum(view, middle, exclusive=exclusive, reverse=reverse).reshape(x.shape)
     along = ctx.literal(normalize_axis(axis, x.rank), INT32)
+    if 0 in x.shape:
+        return x
     layer = ctx.network.add_cumulative(x, along, ctx.trt.CumulativeOperation.SUM, exclusive, reverse)
     return wrap_around(ctx.result(layer, None, x.shape), x.dtype)
 

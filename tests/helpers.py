@@ -6,6 +6,7 @@ import onnx.parser
 import tensorrt_rtx as trt
 
 from onnx2trt_py import OnnxParser
+from onnx2trt_py.engine.network import new_network
 
 
 class Recorder(trt.ILogger):
@@ -30,9 +31,8 @@ def model_from(text, opset=20, **initializers):
 
 
 def new_parser(logger=None, **options):
-    logger = logger or Recorder()
-    network = trt.Builder(logger).create_network()
-    return network, OnnxParser(network, logger, **options)
+    network = new_network(trt)
+    return network, OnnxParser(network, logger or Recorder(), **options)
 
 
 def imported(model, logger=None, **options):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -64,7 +65,9 @@ def test_an_error_reads_like_the_stock_parsers():
     assert (error.node(), error.node_name(), error.node_operator()) == (1, "odd", "Nonsense")
     assert error.code() == trt.ErrorCode.UNSUPPORTED_NODE
     assert str(error) == repr(error)
-    assert str(error).startswith(f"In node 1 with name: odd and operator: Nonsense ({error.func()}): UNSUPPORTED_NODE: ")
+    assert str(error).startswith(
+        f"In node 1 with name: odd and operator: Nonsense ({error.func()}): UNSUPPORTED_NODE: "
+    )
     assert os.path.isfile(error.file()) and error.line() > 0
     assert (error.local_function_stack(), error.local_function_stack_size()) == ([], 0)
 
@@ -157,7 +160,7 @@ def test_load_initializer_beats_missing_external_data(tmp_path):
 
 def test_replace_stock_parser_passes_options_and_restores():
     stock, logger = trt.OnnxParser, Recorder()
-    network = trt.Builder(logger).create_network()
+    network, _ = new_parser()
     with onnx2trt_py.replace_stock_parser(trt, int64="narrow"):
         assert trt.OnnxParser(network, logger).parse(model_from("g (int64[1] x) => (int64[1] y) { y = Neg(x) }"))
     assert trt.OnnxParser is stock
@@ -189,5 +192,5 @@ def test_polygraphy_works_unchanged(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "sum [Op: LayerType.ELEMENTWISE]" in result.stdout
+    assert re.search(r"sum\s+\[Op: LayerType.ELEMENTWISE\]", result.stdout), result.stdout
     assert "Nonsense" in result.stdout

@@ -65,7 +65,9 @@ def test_a_shape_chain_emits_one_layer():
 
 
 def test_constants_fold():
-    model = model_from("g (float[2] x) => (float[2] y) { a = Sqrt(w)  b = Mul(a, w)  y = Add(x, b) }", w=np.float32([4, 9]))
+    model = model_from(
+        "g (float[2] x) => (float[2] y) { a = Sqrt(w)  b = Mul(a, w)  y = Add(x, b) }", w=np.float32([4, 9])
+    )
     network = imported(model)
     assert [layer.name for layer in layers_of(network)] == ["b", "node_of_y"]
     assert evaluate(network, {"x": np.zeros(2, np.float32)})["y"].tolist() == [8, 27]

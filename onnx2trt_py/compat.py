@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -15,6 +16,8 @@ TensorRT: TypeAlias = Any
 Network: TypeAlias = Any
 Layer: TypeAlias = Any
 Tensor: TypeAlias = Any
+
+PLUGIN_METHODS = ("add_plugin", "add_plugin_v2", "add_plugin_v3")
 
 _NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "FLOAT": np.dtype(np.float32),
@@ -59,3 +62,25 @@ def create_network(builder: Any) -> Network:
     flag = getattr(module_of(builder).NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
     network: Network = builder.create_network(0 if flag is None else 1 << int(flag))
     return network
+
+
+def major_version(trt: TensorRT) -> int:
+    return int(trt.__version__.partition(".")[0])
+
+
+def has_flag(network: Network, name: str) -> bool:
+    """Whether the network was created with this flag, which not every release has."""
+    flag = module_of(network).NetworkDefinitionCreationFlag.__members__.get(name)
+    return flag is not None and bool(network.flags >> int(flag) & 1)
+
+
+def plugin_method(network: Network, name: str) -> Callable[..., Layer] | None:
+    """One of `PLUGIN_METHODS`. TensorRT-RTX has none of them."""
+    method: Callable[..., Layer] | None = getattr(network, name, None)
+    return method
+
+
+def quick_plugin_request(trt: TensorRT, name: str) -> tuple[Any, ...]:
+    """The last argument of a quick creator, in the releases that have ahead-of-time plugins."""
+    requests = getattr(trt, "QuickPluginCreationRequest", None)
+    return () if requests is None else (requests.__members__[name],)

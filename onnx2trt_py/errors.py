@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class ErrorCode(enum.IntEnum):
@@ -42,6 +42,14 @@ class Place:
     functions: tuple[str, ...] = ()
 
 
+class Origin(NamedTuple):
+    """A line of Python."""
+
+    file: str
+    line: int
+    function: str
+
+
 class ModelError(Onnx2TrtError):
     """A model that is invalid or that cannot be imported correctly. The graph walk fills in the place."""
 
@@ -50,6 +58,13 @@ class ModelError(Onnx2TrtError):
         self.code = code
         self.input_name = input_name
         self.place: Place | None = None
+        self.origin: Origin | None = None
+
+    def blame(self, origin: Origin | None) -> None:
+        """Names the line in a user's converter that led here, in place of the line that raised."""
+        if origin is not None:
+            self.origin = origin
+            self.args = (f"{self} (at {origin.file}:{origin.line})",)
 
 
 def invalid(message: str) -> ModelError:
@@ -88,7 +103,7 @@ class ParserError:
         self._code_type = code_type
         self._description = str(error)
         self._place = error.place or Place()
-        self._file, self._line, self._function = _origin(error.__cause__ or error)
+        self._file, self._line, self._function = error.origin or _origin(error.__cause__ or error)
         if error.input_name is not None:
             self._file = error.input_name
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, overload
 
@@ -11,10 +12,11 @@ import numpy as np
 from onnx2trt_py import compat
 from onnx2trt_py.compat import Layer, Network, Tensor
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
-from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer import dtypes, user_converters
 from onnx2trt_py.importer.layers import Layers, NetworkProxy
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.names import Scopes
+from onnx2trt_py.importer.plugin_layers import PluginLayers
 from onnx2trt_py.importer.registry import BUILT_IN, Registry
 from onnx2trt_py.importer.shape import Dim, Size, SymbolTable, is_static
 from onnx2trt_py.importer.shape_tensors import ShapeTensors
@@ -22,6 +24,7 @@ from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.importer.weights import Weights
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, DType
+from onnx2trt_py.plugins.creators import PluginId
 
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
 
@@ -104,8 +107,10 @@ class Context:
         self.log = log
         self.model = model
         self.options = options
+        self.user_registries = user_converters.registries(options.converters, log.warning)
         self.layers = Layers(self.trt, network, log)
         self.network = NetworkProxy(self.layers)
+        self.plugins = PluginLayers(self)
         self.op = Operators(self)
         self.weights = Weights(self)
         self.symbols = SymbolTable()
@@ -127,6 +132,29 @@ class Context:
     def tensor(self, value: Any) -> Tensor:
         """The TensorRT tensor of a value, array or number."""
         return self.value(value).tensor()
+
+    def plugin(
+        self,
+        name: str,
+        inputs: Sequence[Any],
+        fields: Mapping[str, Any] | None = None,
+        *,
+        version: str = "1",
+        namespace: str = "",
+        shape_inputs: Sequence[Any] = (),
+    ) -> Any:
+        """Adds a layer for a registered plugin, and returns its one value or a tuple of them."""
+        results = self.plugins.add(PluginId(name, str(version), namespace), inputs, shape_inputs, fields or {})
+        return results[0] if len(results) == 1 else results
+
+    def require_library(
+        self, name_or_path: str | os.PathLike[str], plugin: str | None = None, major: int | None = None
+    ) -> str:
+        """Records that this node needs a plugin library, and returns its real path.
+
+        A logical name stands for `lib<name>.so.<major>` or `<name>_<major>.dll`, by default with TensorRT's major.
+        """
+        return self.plugins.require_library(name_or_path, plugin, major)
 
     def value(self, item: Any) -> Value:
         """A value for a number, array, size, list of those, TensorRT tensor or layer."""

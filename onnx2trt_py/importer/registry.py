@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -62,7 +64,7 @@ class Converter:
 
     @property
     def is_built_in(self) -> bool:
-        return getattr(self.function, "__module__", "").startswith(_BUILT_IN_PACKAGE)
+        return str(getattr(self.function, "__module__", "")).startswith(_BUILT_IN_PACKAGE)
 
     @cached_property
     def _schema(self) -> _Schema:
@@ -122,12 +124,26 @@ class Registry:
         since = max((since for since in versions if since <= opset), default=None)
         return None if since is None else versions[since]
 
+    def __bool__(self) -> bool:
+        return bool(self._table)
+
     def __iter__(self) -> Iterator[Converter]:
         return iter([one for versions in self._table.values() for one in versions.values()])
 
 
 BUILT_IN = Registry()
 USER = Registry()
+_destination = ContextVar("destination", default=USER)
+
+
+@contextmanager
+def registering_in(registry: Registry) -> Iterator[None]:
+    """Within the block, `@converter` fills this registry in place of the process-wide one."""
+    token = _destination.set(registry)
+    try:
+        yield
+    finally:
+        _destination.reset(token)
 
 
 def converter(op_type: str, *, domain: str = "", since: int = 1, register: bool = True) -> Callable[[F], F]:
@@ -142,10 +158,17 @@ def converter(op_type: str, *, domain: str = "", since: int = 1, register: bool 
         declared = Converter(canonical_domain(domain), op_type, since, function)
         setattr(function, _TAG, (*getattr(function, _TAG, ()), declared))
         if register:
-            (BUILT_IN if declared.is_built_in else USER).add(declared)
+            (BUILT_IN if declared.is_built_in else _destination.get()).add(declared)
         return function
 
     return declare
+
+
+def declared_by(holder: object) -> list[Converter]:
+    """The converters that a function is declared as, or that a module's members are."""
+    members = vars(holder).values() if inspect.ismodule(holder) else [holder]
+    declared = [inspect.getattr_static(member, _TAG, ()) for member in members]
+    return [one for group in declared for one in group if not one.is_built_in]
 
 
 def registry_of(functions: Iterable[Callable[..., Any]]) -> Registry:

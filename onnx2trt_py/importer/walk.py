@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnx2trt_py.errors import ErrorCode, ModelError, Place, invalid, invalid_graph, unsupported
-from onnx2trt_py.importer import dtypes, folding, schemas
+from onnx2trt_py.importer import dtypes, folding, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Frame, NodeInfo
-from onnx2trt_py.importer.registry import BUILT_IN, USER
+from onnx2trt_py.importer.registry import BUILT_IN
 from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
+from onnx2trt_py.plugins.creators import candidates
 
 MAX_NESTING = 24
 
@@ -75,6 +76,7 @@ def call_schema_function(ctx: Context, inputs: Sequence[Item | None], attributes
         raise unsupported(
             f"no converter, function or plugin for {node.op_type} (domain '{node.domain}', opset {node.opset}); "
             f'write one with @onnx2trt_py.converter("{node.op_type}"{domain})'
+            + ctx.plugins.describe_miss(candidates(node.op_type, node.domain, attributes))
         )
     function, defaults = found
     return call_function(ctx, function, inputs, defaults | attributes)
@@ -169,14 +171,20 @@ def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> di
 
 def _dispatch(ctx: Context, node: Node, inputs: list[Item | None], attributes: dict[str, Any]) -> Any:
     key = (node.domain, node.op_type, ctx.node.opset)
-    if users := ctx.options.converters.find(*key) or USER.find(*key):
-        return users(ctx, inputs, attributes)
+    for registry in ctx.user_registries:
+        if users := registry.find(*key):
+            return user_converters.call(ctx, users, inputs, attributes)
+    prefers_plugin = ctx.plugins.overrides or "plugin_namespace" in attributes
+    if prefers_plugin and (plugin := ctx.plugins.find(node.op_type, node.domain, attributes)):
+        return ctx.plugins.convert(plugin, inputs, attributes)
     if built_in := BUILT_IN.find(*key):
         returned = built_in(ctx, inputs, attributes)
         _leave_recipes(ctx.node, inputs, attributes, returned)
         return returned
     if function := ctx.model.functions.get((node.domain, node.op_type, node.proto.overload)):
         return call_function(ctx, function, inputs, attributes)
+    if plugin := ctx.plugins.find(node.op_type, node.domain, attributes):
+        return ctx.plugins.convert(plugin, inputs, attributes)
     return call_schema_function(ctx, inputs, attributes)
 
 

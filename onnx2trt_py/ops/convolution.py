@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from onnx2trt_py.compat import Layer
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import fixed
+from onnx2trt_py.importer.shape import Dim, fixed, maximum
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.windows import Window
 
@@ -27,38 +30,122 @@ def conv(
     strides: Sequence[int] | None = None,
 ) -> Value:
     """At most three spatial axes. The weights' shape must be static."""
-    kernel = fixed(weights.shape[2:])
-    if weights.dtype != x.dtype or weights.rank != x.rank or tuple(kernel_shape or kernel) != kernel:
-        raise invalid(f"the weights {weights!r} do not fit the input {x!r} and kernel_shape {kernel_shape}")
-    if bias is not None and (bias.dtype != x.dtype or bias.rank != 1):
-        raise invalid(f"the bias {bias!r} does not fit the weights {weights!r}")
+    kernel = kernel_of(x, weights, bias, kernel_shape, group)
     return convolve(x, weights, bias, Window.of(x, kernel, strides, dilations, pads, auto_pad), group)
 
 
+@converter("ConvTranspose")
+def conv_transpose(
+    ctx: Context,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Value:
+    """At most three spatial axes. The weights' shape must be static."""
+    window = Window.of(x, kernel_of(x, weights, bias, kernel_shape, group), strides, dilations, pads, auto_pad)
+    count = x.rank - 2
+    extras = output_padding or [0] * count
+    if len(extras) != count or (output_shape and len(output_shape) not in (count, x.rank)):
+        raise invalid(f"output_padding {output_padding} and output_shape {output_shape} do not fit {x!r}")
+    before, after = window.before, window.after
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-count:] if output_shape else map(lambda a, b: a * b, x.shape[2:], window.strides)
+        totals = [full + extra - size for full, extra, size in zip(_spread(x, window), extras, wanted, strict=True)]
+        # An output larger than the kernel reaches grows at its end.
+        before = tuple(maximum(total + (auto_pad != "SAME_UPPER"), 0) // 2 for total in totals)
+        after = tuple(total - first for total, first in zip(totals, before, strict=True))
+    after = tuple(last - extra for last, extra in zip(after, extras, strict=True))
+    return _deconvolve(x, weights, bias, replace(window, before=before, after=after, mode=None), group)
+
+
+def kernel_of(
+    x: Value, weights: Value, bias: Value | None, kernel_shape: Sequence[int] | None, group: int
+) -> tuple[int, ...]:
+    """The kernel's sizes, once the operands are seen to fit each other."""
+    kernel = fixed(weights.shape[2:])
+    if weights.dtype != x.dtype or weights.rank != x.rank or tuple(kernel_shape or kernel) != kernel or not kernel:
+        raise invalid(f"the weights {weights!r} do not fit the input {x!r} and kernel_shape {kernel_shape}")
+    if group < 1 or int(weights.shape[0]) % group:
+        raise invalid(f"the weights {weights!r} do not divide into {group} group(s)")
+    if bias is not None and (bias.dtype != x.dtype or bias.rank != 1):
+        raise invalid(f"the bias {bias!r} does not fit the weights {weights!r}")
+    return kernel
+
+
 def convolve(x: Value, weights: Value, bias: Value | None, window: Window, group: int = 1) -> Value:
-    ctx = x.ctx
     if x.rank == 3:
-        return convolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), group)[..., 0]
-    if x.rank > 5:
-        raise unsupported("TensorRT convolves at most three spatial axes", ErrorCode.UNSUPPORTED_NODE_SHAPE)
-    maps, channels = int(weights.shape[0]), int(weights.shape[1]) * group
-    if isinstance(x.shape[1], int) and x.shape[1] != channels:
-        raise invalid(f"the weights {weights!r} in {group} group(s) need {channels} channels, and the input is {x!r}")
-    x = x.reshape((x.shape[0], channels, *x.shape[2:]))  # TensorRT must know the channels.
+        return _without_unit_axis(convolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), group))
+    x = with_channels(x, int(weights.shape[1]) * group)
     if not window.has_plain_padding:
         x, window = window.padded(x)
-    result_shape = (x.shape[0], maps, *window.output_sizes(x))
+    result_shape = (x.shape[0], int(weights.shape[0]), *window.output_sizes(x))
+    return _add_layer(x.ctx.network.add_convolution_nd, x, weights, bias, window, group, result_shape)
 
-    kernel = None if weights.constant is not None else weights.tensor()
-    own_bias = bias if bias is not None and bias.constant is not None and kernel is None else None
-    layer = ctx.network.add_convolution_nd(x, maps, window.kernel, ctx.trt.Weights(), ctx.trt.Weights())
-    if kernel is None:
-        ctx.weights.attach(layer, kernel=weights)
-    else:
-        layer.set_input(1, kernel)
-    if own_bias is not None:
-        ctx.weights.attach(layer, bias=own_bias.reshape((maps,)))
-    layer.num_groups, layer.stride_nd, layer.dilation_nd = group, window.strides, window.dilations
-    layer.pre_padding, layer.post_padding = window.before, window.after
-    y = ctx.result(layer, x.dtype, result_shape)
-    return y if bias is None or own_bias is not None else y + bias.reshape((1, maps, *[1] * (x.rank - 2)))
+
+def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, group: int) -> Value:
+    """The window's padding is cut off the result, and added where it is negative."""
+    if x.rank == 3:
+        return _without_unit_axis(_deconvolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), group))
+    x = with_channels(x, int(weights.shape[0]))
+    if not window.has_plain_padding:
+        zeros = (0,) * len(window.kernel)
+        y = _deconvolve(x, weights, None, replace(window, before=zeros, after=zeros), group)
+        before, after = ([0, 0, *(-amount for amount in side)] for side in (window.before, window.after))
+        return add_bias(p.pad(y, before, after), bias)
+    sizes = [size - a - b for size, a, b in zip(_spread(x, window), window.before, window.after, strict=True)]
+    result_shape = (x.shape[0], int(weights.shape[1]) * group, *sizes)
+    return _add_layer(x.ctx.network.add_deconvolution_nd, x, weights, bias, window, group, result_shape)
+
+
+def _spread(x: Value, window: Window) -> list[Dim]:
+    """The sizes of a transposed convolution without padding."""
+    geometry = zip(x.shape[2:], window.strides, window.extents, strict=True)
+    return [(size - 1) * stride + extent for size, stride, extent in geometry]
+
+
+def _without_unit_axis(y: Value) -> Value:
+    return y.reshape(y.shape[:-1])
+
+
+def with_channels(x: Value, channels: int) -> Value:
+    """TensorRT must know the channels, even where the model leaves them open."""
+    if isinstance(x.shape[1], int) and x.shape[1] != channels:
+        raise invalid(f"the weights need {channels} channel(s), and the input is {x!r}")
+    return x.reshape((x.shape[0], channels, *x.shape[2:]))
+
+
+def add_bias(y: Value, bias: Value | None) -> Value:
+    return y if bias is None else y + bias.reshape((1, y.shape[1], *[1] * (y.rank - 2)))
+
+
+def _add_layer(
+    add: Callable[..., Layer],
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    window: Window,
+    group: int,
+    result_shape: tuple[Dim, ...],
+) -> Value:
+    """A kernel that is a tensor goes straight in: behind a dequantize layer, TensorRT then computes on integers."""
+    ctx, maps = x.ctx, result_shape[1]
+    if x.rank > 5:
+        raise unsupported("TensorRT convolves at most three spatial axes", ErrorCode.UNSUPPORTED_NODE_SHAPE)
+    operands = {"kernel": weights} if bias is None else {"kernel": weights, "bias": bias.reshape((maps,))}
+    tensors = {index: one.tensor() for index, one in enumerate(operands.values(), start=1) if one.constant is None}
+    layer = add(x, maps, window.kernel, ctx.trt.Weights(), ctx.trt.Weights())
+    ctx.weights.attach(layer, **{name: one for name, one in operands.items() if one.constant is not None})
+    for index, tensor in tensors.items():
+        layer.set_input(index, tensor)
+    layer.num_groups, layer.dilation_nd = group, window.dilations
+    window.configure(layer, ctx.trt)
+    return ctx.result(layer, x.dtype, result_shape)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
+from onnx2trt_py.compat import Layer, TensorRT
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
+
+Combine: TypeAlias = Callable[[list[Value], list[Value]], list[Value]]
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Window:
     dilations: tuple[int, ...]
     before: tuple[Dim, ...]
     after: tuple[Dim, ...]
+    mode: str | None = None  # A name from `trt.PaddingMode` under which a layer works out the same padding.
 
     @classmethod
     def of(
@@ -50,7 +55,9 @@ class Window:
         ]
         smaller, larger = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
         before, after = (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
-        return cls(window.kernel, window.strides, window.dilations, before, after)
+        gapless = all(extent >= stride for extent, stride in zip(window.extents, strides, strict=True))
+        mode = auto_pad if gapless and not shape.is_static(totals) else None
+        return replace(window, before=before, after=after, mode=mode)
 
     @property
     def extents(self) -> list[int]:
@@ -59,7 +66,15 @@ class Window:
     @property
     def has_plain_padding(self) -> bool:
         """Whether a layer's own settings can express it."""
-        return all(isinstance(amount, int) and amount >= 0 for amount in self.before + self.after)
+        return bool(self.mode) or all(isinstance(amount, int) and amount >= 0 for amount in self.before + self.after)
+
+    def configure(self, layer: Layer, trt: TensorRT) -> None:
+        """Sets the strides and the padding, which must be plain."""
+        layer.stride_nd = self.strides
+        if self.mode:
+            layer.padding_mode = getattr(trt.PaddingMode, self.mode)
+        if shape.is_static(self.before + self.after):
+            layer.pre_padding, layer.post_padding = self.before, self.after
 
     def output_sizes(self, x: Value, *, ceil_mode: bool = False) -> list[Dim]:
         sizes = []
@@ -84,4 +99,34 @@ class Window:
 
     def with_unit_axis(self) -> Window:
         """For an input with one more trailing axis of size 1: TensorRT's layers need two spatial axes."""
-        return Window((*self.kernel, 1), (*self.strides, 1), (*self.dilations, 1), (*self.before, 0), (*self.after, 0))
+        kernel, strides, dilations = (*self.kernel, 1), (*self.strides, 1), (*self.dilations, 1)
+        return Window(kernel, strides, dilations, (*self.before, 0), (*self.after, 0), self.mode)
+
+
+def slide(
+    values: list[Value], combine: Combine, *, axis: int, size: int, count: Dim, stride: int = 1, dilation: int = 1
+) -> list[Value]:
+    """Reduces `count` windows along one axis, for what the pooling layer cannot do.
+
+    `combine` merges an earlier and a later part of a window. The parts double in length, so the layer count is
+    logarithmic in `size`, and no tensor is larger than the input.
+    """
+
+    def cut(parts: list[Value], offset: int, length: Dim, step: int) -> list[Value]:
+        def at_axis(own: Dim, others: Sequence[Dim]) -> list[Dim]:
+            return shape.spread([axis], [own], others)
+
+        rank = parts[0].rank
+        starts, steps = at_axis(offset * dilation, [0] * rank), at_axis(step, [1] * rank)
+        return [p.strided(part, starts, at_axis(length, part.shape), steps) for part in parts]
+
+    result: list[Value] = []
+    for bit in range(size.bit_length()):
+        width = 1 << bit  # Each element of `values` now stands for this many taps.
+        if size & width:
+            part = cut(values, size % width, count, stride)
+            result = combine(result, part) if result else part
+        if 2 * width <= size:
+            length = values[0].shape[axis] - width * dilation
+            values = combine(cut(values, 0, length, 1), cut(values, width, length, 1))
+    return result

@@ -1,7 +1,8 @@
-"""The Reduce operators, and running sums."""
+"""The Reduce operators, and running sums and products."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -78,3 +79,14 @@ _declare("ReduceLogSumExp", _log_sum_exp)
 @converter("CumSum")
 def cumulative_sum(ctx: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return p.cumsum(x, axis.dim(), exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@converter("CumProd")
+def cumulative_product(ctx: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    view = p.around_axis(x, axis.dim())
+    if 0 in x.shape:
+        return x
+    view = p.flip(view, 1) if reverse else view
+    view = p.pad(view, (0, 1, 0), (0, -1, 0), fill=1) if exclusive else view
+    products = p.scan(operator.mul, view, 1)
+    return (p.flip(products, 1) if reverse else products).reshape(x.shape)

@@ -4,6 +4,7 @@ Each folds constants and run-time sizes on the host, keeps dynamic dimensions re
 """
 
 from onnx2trt_py.importer.primitives.casting import cast, convert_tensor, retype, wrap_around
+from onnx2trt_py.importer.primitives.compaction import head, partition, true_positions
 from onnx2trt_py.importer.primitives.elementwise import (
     activation,
     binary,
@@ -16,11 +17,23 @@ from onnx2trt_py.importer.primitives.elementwise import (
     where,
 )
 from onnx2trt_py.importer.primitives.generation import arange, full
-from onnx2trt_py.importer.primitives.indexing import gather, gather_elements, gather_nd, slice_axes, subscript
+from onnx2trt_py.importer.primitives.indexing import (
+    check_updates,
+    from_front,
+    gather,
+    gather_elements,
+    gather_nd,
+    index_depth,
+    scatter_elements,
+    scatter_nd,
+    slice_axes,
+    subscript,
+)
 from onnx2trt_py.importer.primitives.movement import (
     around_axis,
     concat,
     expand,
+    flip,
     move_axis,
     pad,
     reshape,
@@ -32,39 +45,55 @@ from onnx2trt_py.importer.primitives.movement import (
     with_rank,
 )
 from onnx2trt_py.importer.primitives.reduction import as_signed, cumsum, matmul, reduce, softmax
+from onnx2trt_py.importer.primitives.scanning import scan
+from onnx2trt_py.importer.primitives.sorting import argsort, argsort_rows, precedes, top_k
 
 __all__ = [
     "activation",
     "arange",
+    "argsort",
+    "argsort_rows",
     "around_axis",
     "as_signed",
     "binary",
     "cast",
+    "check_updates",
     "clip",
     "concat",
     "convert_tensor",
     "cumsum",
     "expand",
+    "flip",
+    "from_front",
     "full",
     "gather",
     "gather_elements",
     "gather_nd",
+    "head",
+    "index_depth",
     "less_or_equal",
     "matmul",
     "maximum",
     "minimum",
     "move_axis",
     "pad",
+    "partition",
+    "precedes",
     "reduce",
     "reshape",
     "retype",
+    "scan",
+    "scatter_elements",
+    "scatter_nd",
     "slice_axes",
     "softmax",
     "squeeze",
     "stack",
     "strided",
     "subscript",
+    "top_k",
     "transpose",
+    "true_positions",
     "unary",
     "unify",
     "unsqueeze",

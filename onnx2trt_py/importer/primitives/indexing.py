@@ -10,8 +10,21 @@ import numpy as np
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer.dtypes import INT32_MAX
+from onnx2trt_py.importer.primitives.elementwise import where
 from onnx2trt_py.importer.primitives.movement import check_rank, reshape, strided
-from onnx2trt_py.importer.shape import Dim, Size, as_symbol, ceil_divide, clamp, less, maximum, minimum, normalize_axis
+from onnx2trt_py.importer.shape import (
+    Dim,
+    Shape,
+    Size,
+    as_symbol,
+    ceil_divide,
+    clamp,
+    is_static,
+    less,
+    maximum,
+    minimum,
+    normalize_axis,
+)
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
@@ -96,17 +109,67 @@ def gather(x: Value, indices: Value, axis: int = 0) -> Value:
     return ctx.result(ctx.network.add_gather(x, ctx.indices(indices), axis), x.dtype, shape)
 
 
+def from_front(indices: Value, dim: Dim) -> Value:
+    """As INT32, with the negative ones counted from the end."""
+    _check_range(indices, dim)
+    indices = indices.astype(dtypes.INT32)
+    return where(indices < 0, indices + dim, indices)
+
+
 def gather_elements(x: Value, indices: Value, axis: int) -> Value:
     ctx, axis = x.ctx, normalize_axis(axis, x.rank)
     _check_range(indices, x.shape[axis])
+    if indices.rank != x.rank:
+        raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
+    if x.rank == 1:
+        return gather(x, indices)
     layer = ctx.network.add_gather_v2(x, ctx.indices(indices), ctx.trt.GatherMode.ELEMENT)
     layer.axis = axis
     return ctx.result(layer, x.dtype, indices.shape)
 
 
+def index_depth(x: Value, indices: Value, batch_dims: int = 0) -> int:
+    """How many axes the index tuples of an ND gather or scatter address."""
+    if not 0 <= batch_dims < indices.rank or batch_dims + int(indices.shape[-1]) > x.rank:
+        raise invalid(f"{indices!r} holds no index tuples for {x!r} with {batch_dims} batch axes")
+    depth = int(indices.shape[-1])
+    if indices.constant is not None:
+        for position, dim in enumerate(x.shape[batch_dims : batch_dims + depth]):
+            _check_range(x.ctx.constant(indices.constant[..., position]), dim)
+    return depth
+
+
 def gather_nd(x: Value, indices: Value, batch_dims: int = 0) -> Value:
     ctx = x.ctx
-    shape = indices.shape[:-1] + x.shape[batch_dims + int(indices.shape[-1]) :]
+    shape = indices.shape[:-1] + x.shape[batch_dims + index_depth(x, indices, batch_dims) :]
     layer = ctx.network.add_gather_v2(x, ctx.indices(indices), ctx.trt.GatherMode.ND)
     layer.num_elementwise_dims = batch_dims
     return ctx.result(layer, x.dtype, shape)
+
+
+def check_updates(x: Value, updates: Value, shape: Shape) -> None:
+    differ = (is_static(pair) and pair[0] != pair[1] for pair in zip(updates.shape, shape, strict=True))
+    if updates.dtype != x.dtype or updates.rank != len(shape) or any(differ):
+        raise invalid(f"the updates must be {x.dtype}{list(shape)}, and are {updates!r}")
+
+
+def scatter_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """Of several updates to one place, any may win."""
+    ctx, axis = x.ctx, normalize_axis(axis, x.rank)
+    _check_range(indices, x.shape[axis])
+    check_updates(x, updates, indices.shape)
+    if updates.size == 0:
+        return x
+    layer = ctx.network.add_scatter(x, ctx.indices(indices), updates, ctx.trt.ScatterMode.ELEMENT)
+    layer.axis = axis
+    return ctx.result(layer, x.dtype, x.shape)
+
+
+def scatter_nd(x: Value, indices: Value, updates: Value) -> Value:
+    """Of several updates to one place, any may win."""
+    ctx = x.ctx
+    check_updates(x, updates, indices.shape[:-1] + x.shape[index_depth(x, indices) :])
+    if updates.size == 0:
+        return x
+    layer = ctx.network.add_scatter(x, ctx.indices(indices), updates, ctx.trt.ScatterMode.ND)
+    return ctx.result(layer, x.dtype, x.shape)

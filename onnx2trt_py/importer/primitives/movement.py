@@ -211,6 +211,11 @@ def strided(
     return ctx.result(layer, x.dtype, tuple(shape))
 
 
+def flip(x: Value, axis: int) -> Value:
+    starts = spread([axis], [maximum(x.shape[axis] - 1, 0)], [0] * x.rank)
+    return strided(x, starts, x.shape, spread([axis], [-1], [1] * x.rank))
+
+
 def expand(x: Value, shape: Sequence[Dim]) -> Value:
     """Broadcasts both ways, as ONNX's Expand does."""
     target = broadcast_shapes(x.shape, tuple(shape))

@@ -1,0 +1,52 @@
+"""Finding the true elements of a mask, whose number only the GPU knows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.primitives.elementwise import where
+from onnx2trt_py.importer.primitives.generation import arange
+from onnx2trt_py.importer.primitives.indexing import scatter_elements
+from onnx2trt_py.importer.primitives.movement import concat, strided
+from onnx2trt_py.importer.primitives.reduction import cumsum
+from onnx2trt_py.importer.shape import maximum
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+    from onnx2trt_py.importer.value import Value
+
+
+def partition(mask: Value) -> tuple[Value, Value]:
+    """All positions of a bool vector, the true ones first and each kind in order, and the number of true ones."""
+    ctx, (length,) = mask.ctx, mask.shape
+    if length == 0:
+        return arange(ctx, 0), ctx.literal(0, INT32)
+    # TensorRT takes a size from data only if it comes out of a cumulative layer, so the total is no reduction.
+    running = cumsum(concat([ctx.literal((0,), INT32), mask.astype(INT32)], 0), 0)
+    earlier, total = strided(running, [0], [length], [1]), strided(running, [length], [1], [1]).reshape(())
+    positions = arange(ctx, length)
+    return scatter_elements(positions, where(mask, earlier, total + positions - earlier), positions, 0), total
+
+
+def head(x: Value, count: Value) -> Value:
+    """The first `count` entries along axis 0, which must exist."""
+    return strided(x, [0] * x.rank, [maximum(count.dim(), 0), *x.shape[1:]], [1] * x.rank)
+
+
+def true_positions(mask: Value) -> Value:
+    """The INT32 positions of a bool vector's true elements, in order."""
+    ctx, constant = mask.ctx, mask.try_constant()
+    if constant is not None:
+        return ctx.folded(np.flatnonzero(constant), INT32)
+    if builds_non_zero(ctx):
+        found = ctx.result(ctx.network.add_non_zero(mask))
+        return found.reshape(found.shape[1:])
+    return head(*partition(mask))
+
+
+def builds_non_zero(ctx: Context) -> bool:
+    """TensorRT-RTX, the build that targets compute capabilities, accepts the layer and has no kernel for it."""
+    return not hasattr(ctx.trt, "ComputeCapability")

@@ -1,0 +1,62 @@
+"""Algorithms that take a number of passes that is logarithmic in a length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from onnx2trt_py.importer.dtypes import INT32, INT64
+from onnx2trt_py.importer.primitives.elementwise import maximum, where
+from onnx2trt_py.importer.primitives.generation import arange
+from onnx2trt_py.importer.primitives.indexing import gather
+from onnx2trt_py.importer.primitives.reduction import reduce
+from onnx2trt_py.importer.shape import Dim, Size, spread
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+    from onnx2trt_py.importer.value import Value
+
+POWERS_OF_TWO = tuple(2**exponent for exponent in range(30))
+_MAX_UNROLLED = 10
+
+
+def doublings(ctx: Context, length: Dim) -> Dim:
+    """How often 1 must double to reach `length`."""
+    if isinstance(length, Size):
+        return reduce("SUM", (ctx.literal(POWERS_OF_TWO, INT64) < length).astype(INT64)).dim()
+    return max(length - 1, 0).bit_length()
+
+
+def repeat(step: Callable[..., Value], state: Value, schedule: Sequence[tuple[int, ...]], count: Dim) -> Value:
+    """`state = step(state, *row)` for the first `count` rows of the schedule. The state keeps its shape."""
+    ctx = state.ctx
+    if not isinstance(count, Size):
+        schedule = schedule[:count]
+        if count <= _MAX_UNROLLED:
+            for row in schedule:
+                state = step(state, *row)
+            return state
+    loop = ctx.network.add_loop()
+    loop.add_trip_limit(ctx.value([count]).reshape(()).astype(INT32).tensor(), ctx.trt.TripLimit.COUNT)
+    columns = (ctx.literal(column, INT32).tensor() for column in zip(*schedule, strict=True))
+    settings = [ctx.result(loop.add_iterator(column), INT32, ()) for column in columns]
+    recurrence = loop.add_recurrence(state.tensor())
+    recurrence.set_input(1, step(ctx.result(recurrence, state.dtype, state.shape), *settings).tensor())
+    last = loop.add_loop_output(recurrence.get_output(0), ctx.trt.LoopOutput.LAST_VALUE)
+    return ctx.result(last, state.dtype, state.shape)
+
+
+def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int, groups: Value | None = None) -> Value:
+    """The running results of an associative function. They start anew wherever the sorted vector `groups` changes."""
+    length = x.shape[axis]
+    positions = arange(x.ctx, length)
+
+    def reach_back(partial: Value, distance: Value | int) -> Value:
+        earlier = maximum(positions - distance, 0)
+        joins = positions >= distance
+        if groups is not None:
+            joins &= gather(groups, earlier) == groups
+        joins = joins.reshape(spread([axis], [length], [1] * x.rank))
+        return where(joins, combine(gather(partial, earlier, axis), partial), partial)
+
+    return repeat(reach_back, x, [(distance,) for distance in POWERS_OF_TWO], doublings(x.ctx, length))

@@ -1,0 +1,113 @@
+"""Sorting, and picking the extremes. Equal elements keep their order, and indices are INT32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.primitives.elementwise import unary, where
+from onnx2trt_py.importer.primitives.generation import arange, full
+from onnx2trt_py.importer.primitives.indexing import gather, gather_elements
+from onnx2trt_py.importer.primitives.movement import expand, move_axis, strided, with_rank
+from onnx2trt_py.importer.primitives.reduction import as_signed, reduce
+from onnx2trt_py.importer.primitives.scanning import POWERS_OF_TWO, doublings, repeat
+from onnx2trt_py.importer.shape import Dim, Size, as_symbol, normalize_axis, spread
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+    from onnx2trt_py.importer.value import Value
+
+MAX_NATIVE_K = 3840
+
+
+def precedes(a: Value, b: Value) -> Value:
+    """`a < b`, in an order that has NaN last and False first."""
+    if a.dtype == dtypes.BOOL:
+        return ~a & b
+    return (a < b) | (unary("ISNAN", b) & ~unary("ISNAN", a)) if dtypes.is_float(a.dtype) else a < b
+
+
+def _sort_by(ctx: Context, shape: Sequence[Dim], compare: Callable[[Value, Value], tuple[Value, Value]]) -> Value:
+    """A bitonic network along the last axis. `compare` takes two tensors of indices, and gives (before, after).
+
+    Every exchange puts the lesser element first, so any length works: partners beyond the end just stay away.
+    """
+    length = shape[-1]
+    positions = arange(ctx, length)
+
+    def exchange(order: Value, half: Value | int, mirrored: Value | int) -> Value:
+        offset = positions % (2 * half)
+        shifted = (offset + half) % (2 * half)
+        partner = positions - offset + shifted + (2 * half - 1 - offset - shifted) * mirrored
+        partner = where(partner < length, partner, positions)
+        other = gather(order, partner, -1)
+        before, after = compare(order, other)
+        goes_first = before | (~after & (order < other))
+        return where(goes_first ^ (positions < partner), other, order)
+
+    schedule = [(half, int(half == top)) for top in POWERS_OF_TWO for half in POWERS_OF_TWO[::-1] if half <= top]
+    levels = doublings(ctx, length)
+    return repeat(exchange, expand(positions, shape), schedule, levels * (levels + 1) // 2)
+
+
+def argsort(x: Value, *, descending: bool = False) -> Value:
+    """Along the last axis, for any length and type. NaN counts as the largest."""
+    keys = as_signed(x)
+
+    def compare(mine: Value, theirs: Value) -> tuple[Value, Value]:
+        a, b = (gather_elements(keys, order, -1) for order in ((theirs, mine) if descending else (mine, theirs)))
+        return precedes(a, b), precedes(b, a)
+
+    return _sort_by(x.ctx, x.shape, compare)
+
+
+def argsort_rows(rows: Value) -> Value:
+    """The rows of a matrix, in lexicographic order."""
+    count, width = rows.shape
+    if width == 1:
+        return argsort(rows.reshape((count,)))
+    columns = arange(rows.ctx, width)
+
+    def compare(mine: Value, theirs: Value) -> tuple[Value, Value]:
+        a, b = gather(rows, mine), gather(rows, theirs)
+        lower, higher = (reduce("MIN", where(precedes(*pair), columns, width), [1]) for pair in ((a, b), (b, a)))
+        return lower < higher, higher < lower
+
+    return _sort_by(rows.ctx, (count,), compare)
+
+
+def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
+    """The values in order, and their indices. It sorts the whole axis unless K is sure to suit TensorRT's layer."""
+    ctx, axis = x.ctx, normalize_axis(axis, x.rank)
+    length, shape = x.shape[axis], spread([axis], [k], x.shape)
+    if not isinstance(k, Size) and (k < 0 or (not isinstance(length, Size) and k > length)):
+        raise invalid(f"cannot take {k} elements along axis {axis} of {x!r}")
+    if 0 in shape or 0 in x.shape:
+        return full(ctx, shape, 0, x.dtype), full(ctx, shape, 0, INT32)
+    if not (_suits_layer(k) or _suits_layer(length)):
+        order = move_axis(argsort(move_axis(x, axis, -1), descending=largest), -1, axis)
+        indices = strided(order, [0] * x.rank, shape, [1] * x.rank)
+        return gather_elements(x, indices, axis), indices
+    if x.rank == 1:  # The layer needs two axes.
+        values, indices = top_k(with_rank(x, 2), k, largest=largest)
+        return values.reshape(shape), indices.reshape(shape)
+    if axis < x.rank - 4:  # The layer reaches only the last four.
+        values, indices = top_k(move_axis(x, axis, -1), k, largest=largest)
+        return move_axis(values, -1, axis), move_axis(indices, -1, axis)
+    keys = as_signed(x)
+    operation = ctx.trt.TopKOperation.MAX if largest else ctx.trt.TopKOperation.MIN
+    layer = ctx.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
+    if isinstance(k, Size):
+        layer.set_input(1, ctx.value(k).tensor(INT32))
+    indices = ctx.wrap(layer.get_output(1), INT32, shape)
+    return ctx.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices
+
+
+def _suits_layer(k: Dim) -> bool:
+    if not isinstance(k, Size):
+        return k <= MAX_NATIVE_K
+    symbol = as_symbol(k)
+    return symbol is not None and symbol.kind == "MIN" and any(map(_suits_layer, symbol.operands))

@@ -1,0 +1,93 @@
+"""Operators that write at given positions.
+
+TensorRT's layer cannot combine updates to one place. So they are sorted by place and combined first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import normalize_axis, volume
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.indexing import positions_along
+
+_REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "max": p.maximum,
+    "min": p.minimum,
+}
+
+
+@converter("Scatter")
+@converter("ScatterElements")
+def scatter_elements(
+    ctx: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    """With no reduction, any one of several updates to a place may win."""
+    if reduction == "none":
+        return p.scatter_elements(x, indices, updates, axis)
+    axis = normalize_axis(axis, x.rank)
+    p.check_updates(x, updates, indices.shape)
+    if indices.rank != x.rank:
+        raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
+    coordinates = [positions_along(ctx, dim, k, x.rank) for k, dim in enumerate(indices.shape)]
+    coordinates[axis] = p.from_front(indices, x.shape[axis])
+    return _combine_at(x, coordinates, updates, reduction)
+
+
+@converter("ScatterND")
+def scatter_nd(ctx: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    """With no reduction, any one of several updates to a place may win."""
+    if reduction == "none":
+        return p.scatter_nd(x, indices, updates)
+    depth = p.index_depth(x, indices)
+    p.check_updates(x, updates, indices.shape[:-1] + x.shape[depth:])
+    return _combine_at(x, [p.from_front(indices[..., k], x.shape[k]) for k in range(depth)], updates, reduction)
+
+
+def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
+    """There is one tensor of coordinates for each of the leading axes, and together they broadcast to the updates."""
+    if reduction not in _REDUCTIONS:
+        raise invalid(f"reduction must be none or one of {', '.join(_REDUCTIONS)}, and is {reduction!r}")
+    if updates.size == 0:
+        return x
+    ctx, combine, depth = x.ctx, _REDUCTIONS[reduction], len(coordinates)
+    places, width = volume(x.shape[:depth]), volume(x.shape[depth:])
+    grid = updates.shape[: updates.rank - (x.rank - depth)]
+    targets = ctx.literal(0, INT32)
+    for dim, coordinate in zip(x.shape, coordinates, strict=False):
+        targets = targets * dim + coordinate
+    count = volume(grid)
+    targets = p.expand(targets, grid).reshape((count,))
+
+    order = p.argsort(targets)
+    targets = p.gather(targets, order)
+    running = p.scan(combine, p.gather(updates.reshape((count, width)), order), 0, groups=targets)
+    rows = x.reshape((places, width))
+    # The last update to each place holds the result. The others go to a spare row.
+    following = p.concat([targets, ctx.literal((-1,), INT32)], 0)[1:]
+    destinations = p.unsqueeze(p.where(following == targets, places, targets), [1])
+    written = p.scatter_nd(p.pad(rows, (0, 0), (1, 0)), destinations, combine(p.gather(rows, targets), running))
+    return p.strided(written, (0, 0), rows.shape, (1, 1)).reshape(x.shape)
+
+
+@converter("TensorScatter")
+def tensor_scatter(
+    ctx: Context, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    """The result is a new tensor: the cache is not updated in place."""
+    axis = normalize_axis(axis, cache.rank)
+    if axis == 0 or mode not in ("linear", "circular") or update.rank != cache.rank:
+        raise invalid(f"cannot write {update!r} into {cache!r} along axis {axis} in mode {mode!r}")
+    positions = positions_along(ctx, update.shape[axis], axis, cache.rank, INT64)
+    if starts is not None:
+        positions += p.unsqueeze(starts.astype(INT64), range(1, cache.rank))
+    if mode == "circular":
+        positions %= cache.shape[axis]
+    return p.scatter_elements(cache, p.expand(positions.astype(INT32), update.shape), update, axis)

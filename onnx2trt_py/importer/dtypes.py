@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import ml_dtypes
 import numpy as np
 
@@ -18,6 +20,13 @@ FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT4: DType = np.dtype(ml_dtypes.int4)
+FP4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+FP8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+
+QUANTIZED = frozenset([INT8, INT4, FP8, FP4])
+"""What TensorRT's quantize layers write and its dequantize layers read. Few other layers take these types."""
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
@@ -42,6 +51,13 @@ _CARRIERS: dict[DType, DType] = {
 }
 _INTEGERS = frozenset(dtype for dtype, wide in _CARRIERS.items() if wide in (INT32, INT64))
 _FLOATS = frozenset(_CARRIERS) - _INTEGERS - {BOOL}
+_STORAGE: dict[DType, tuple[DType, int]] = {
+    **{dtype: (dtype, 0) for dtype in QUANTIZED},
+    **dict.fromkeys(_named("int2 uint2"), (INT4, 0)),
+    **dict.fromkeys(_named("float6_e2m3fn float6_e3m2fn"), (FP8, 0)),
+    np.dtype(ml_dtypes.uint4): (INT4, 8),
+    UINT8: (INT8, 128),
+}
 
 
 def carrier(dtype: DType) -> DType:
@@ -53,9 +69,24 @@ def carrier(dtype: DType) -> DType:
         raise unsupported(f"TensorRT has no {name} tensors", ErrorCode.UNSUPPORTED_NODE_DATATYPE) from None
 
 
-def binding_type(dtype: DType) -> DType:
+def storage(dtype: DType, shape: Sequence[object]) -> tuple[DType, int] | None:
+    """The quantized type in which an engine can keep such weights, and what to subtract from them so that they fit."""
+    stored, offset = _STORAGE.get(dtype, (None, 0))
+    if stored is None:
+        return None
+    if not fills_bytes(stored, shape):
+        stored = INT8 if stored == INT4 else FP8
+    return stored, offset
+
+
+def fills_bytes(dtype: DType, shape: Sequence[object]) -> bool:
+    """TensorRT has 4-bit tensors only with an even number of elements."""
+    return bit_width(dtype) >= 8 or any(type(dim) is int and dim % 2 == 0 for dim in shape)
+
+
+def binding_type(dtype: DType, shape: Sequence[object] = ()) -> DType:
     """The type of a network input or output that holds this type."""
-    return dtype if dtype in (INT8, UINT8) else carrier(dtype)
+    return dtype if dtype == UINT8 or (dtype in QUANTIZED and fills_bytes(dtype, shape)) else carrier(dtype)
 
 
 def is_float(dtype: DType) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from onnx2trt_py.errors import ErrorCode, unsupported
-from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
@@ -12,12 +11,13 @@ from onnx2trt_py.model.tensors import dtype_from_onnx
 
 @converter("Cast")
 def cast(ctx: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """No strings, except from a constant to numbers."""
     dtype = dtype_from_onnx(to)
-    if dtype in dtypes.SMALL_FLOATS:
-        raise unsupported(f"cannot cast to {dtype}", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
-    return x.astype(dtype if x.constant is not None else ctx.graph_type(dtype))
+    dtype = dtype if x.constant is not None else ctx.graph_type(dtype)
+    return p.cast(x, dtype, saturate=bool(saturate), round_mode=round_mode)
 
 
-@converter("CastLike", since=15)
+@converter("CastLike")
 def cast_like(ctx: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return x.astype(like.dtype)
+    """No strings, except from a constant to numbers."""
+    return p.cast(x, like.dtype, saturate=bool(saturate), round_mode=round_mode)

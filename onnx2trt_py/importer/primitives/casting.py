@@ -6,45 +6,98 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.compat import Tensor
-from onnx2trt_py.errors import ErrorCode, unsupported
+from onnx2trt_py.compat import Tensor, numpy_type
 from onnx2trt_py.importer import dtypes, folding
-from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, UINT64
-from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, QUANTIZED, UINT8, UINT64
+from onnx2trt_py.importer.primitives.small_floats import round_to
+from onnx2trt_py.model.tensors import Array, DType, bit_width
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
     from onnx2trt_py.importer.value import Value
+
+_NO_CAST_LAYER = QUANTIZED - {INT8}
+_ONLY_WITH_FLOATS = _NO_CAST_LAYER | {UINT8, dtypes.E8M0}
 
 
 def convert_tensor(ctx: Context, tensor: Tensor, source: DType, target: DType) -> Tensor:
     """Between two of TensorRT's own types."""
     if source == target:
         return tensor
-    if UINT8 in (source, target) and FLOAT32 not in (source, target):  # It converts only to and from floats.
-        tensor = ctx.network.add_cast(tensor, ctx.types[FLOAT32]).get_output(0)
-    return ctx.network.add_cast(tensor, ctx.types[target]).get_output(0)
+    if FLOAT32 not in (source, target) and (source in _ONLY_WITH_FLOATS or target in _ONLY_WITH_FLOATS):
+        return convert_tensor(ctx, convert_tensor(ctx, tensor, source, FLOAT32), FLOAT32, target)
+    if source not in _NO_CAST_LAYER and target not in _NO_CAST_LAYER:
+        return ctx.network.add_cast(tensor, ctx.types[target]).get_output(0)
+    if not ctx.layers.dimensions(tensor):  # A quantize layer takes no scalar.
+        return _reshaped(ctx, convert_tensor(ctx, _reshaped(ctx, tensor, (1,)), source, target), ())
+    add = ctx.network.add_dequantize if target == FLOAT32 else ctx.network.add_quantize
+    return add(tensor, ctx.literal(1, FLOAT32), ctx.types[target]).get_output(0)
 
 
-def cast(x: Value, dtype: DType) -> Value:
-    """As C would: floats truncate to integers, and integers wrap."""
+def _reshaped(ctx: Context, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    layer = ctx.network.add_shuffle(tensor)
+    layer.reshape_dims = shape
+    return layer.get_output(0)
+
+
+def is_stored(x: Value) -> bool:
+    """Whether the value began as a tensor of a quantized type, and not in its carrier."""
+    return x.dtype in QUANTIZED and x.known is None and _emitted_type(x) == x.dtype
+
+
+def _emitted_type(x: Value) -> DType | None:
+    tensor = x.emitted()
+    return None if tensor is None else numpy_type(tensor.dtype)
+
+
+def as_stored(x: Value) -> Tensor:
+    """The input of a shuffle layer. A cast between quantize and dequantize would cost the quantized kernels."""
+    return x.emitted() if is_stored(x) else x.tensor()
+
+
+def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Value:
+    """As ONNX's Cast: floats round to floats and truncate to integers, and integers wrap."""
     ctx = x.ctx
     if dtype == x.dtype:
         return x
+    if dtype in dtypes.SMALL_FLOATS:
+        real = x if x.dtype == FLOAT64 else cast(x, FLOAT32)
+        return retype(round_to(real, dtype, saturate=saturate, round_mode=round_mode), dtype)
+    wide = dtypes.carrier(dtype)
+    if bit_width(dtype) < 8 and dtypes.is_float(x.dtype):
+        # Out of range is undefined. ONNX's reference gives zero.
+        (low, high), real = dtypes.limits(dtype), cast(x, FLOAT32)
+        return retype(cast(p.where((real > low - 1) & (real < high + 1), real, 0), INT32), dtype)
     if x.constant is not None and folding.is_small(x.shape):
-        source = x.constant
-        if not np.can_cast(source.dtype, dtype, "unsafe"):
-            source = source.astype(np.float32)
-        return ctx.folded(source, dtype)
+        return ctx.folded(_fold(x.constant, dtype), dtype)
     if x.known is not None and x.constant is None and dtype in (INT32, INT64):
         return ctx.folded(x.known, dtype)
-    if dtype in dtypes.SMALL_FLOATS or (
-        UINT64 in (x.dtype, dtype) and (dtypes.is_float(x.dtype) or dtypes.is_float(dtype))
-    ):
-        raise unsupported(f"cannot cast {x.dtype} to {dtype}", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
-    wide = dtypes.carrier(dtype)
+    if x.dtype == UINT64 and dtypes.is_float(dtype):
+        return cast(_float_from_uint64(x), dtype)
+    if dtype == UINT64 and dtypes.is_float(x.dtype):
+        real = cast(x, FLOAT32)
+        return retype(cast(p.where(real < 2.0**63, real, real - 2.0**64), INT64), UINT64)
+    if wide == FLOAT32 and dtypes.storage(x.dtype, x.shape):  # Directly, without the stop at the carrier.
+        return ctx.wrap(x.tensor(FLOAT32), dtype, x.shape)
     result = ctx.wrap(convert_tensor(ctx, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
     return retype(result, dtype) if _holds(dtype, x.dtype) else wrap_around(result, dtype)
+
+
+def _fold(array: Array, dtype: DType) -> Array:
+    if array.dtype.type.__module__ != "numpy":  # ml_dtypes lacks casts between some of its own types.
+        array = array.astype(FLOAT32 if dtypes.is_float(array.dtype) else INT32)
+    if dtypes.is_integer(dtype) and dtypes.is_float(array.dtype):
+        real = array.astype(FLOAT64)
+        array = np.where(real < 2.0**63, real, real - 2.0**64).astype(INT64)
+    return array.astype(dtype)
+
+
+def _float_from_uint64(x: Value) -> Value:
+    """Large values are halved to fit int64. The lowest bit keeps what was lost, so that the rounding is the same."""
+    bits = retype(x, INT64)
+    half = (bits // 4 + 2**62) * 2 + p.minimum(bits % 4, 1)
+    return p.where(bits < 0, cast(half, FLOAT32) * 2, cast(bits, FLOAT32))
 
 
 def _holds(dtype: DType, source: DType) -> bool:

@@ -9,11 +9,11 @@ from typing import Any
 from onnx2trt_py.compat import Network, module_of
 from onnx2trt_py.engine.bindings import Bindings
 from onnx2trt_py.engine.blame import nodes_named_in
-from onnx2trt_py.engine.config import BuildOptions, attach_timing_cache, make_config
-from onnx2trt_py.engine.files import write_whole
+from onnx2trt_py.engine.config import BuildOptions, make_config
 from onnx2trt_py.engine.log import captured_errors, log, reasons
 from onnx2trt_py.engine.profiles import Profile, add_profile
 from onnx2trt_py.engine.progress import Progress, monitoring
+from onnx2trt_py.engine.timing_cache import attach_timing_cache, save_timing_cache
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer.record import record_of
 
@@ -50,8 +50,8 @@ def build_plan(
     _require_unchanged_files(network)
     if plan is None:
         raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
-    if options.timing_cache is not None and cache is not None:
-        write_whole(options.timing_cache, memoryview(cache.serialize()))
+    if options.timing_cache is not None:
+        save_timing_cache(cache, options.timing_cache)
     return memoryview(plan)
 
 

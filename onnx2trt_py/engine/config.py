@@ -11,7 +11,6 @@ from typing import Any
 from onnx2trt_py.compat import Network, Tensor, TensorRT, module_of
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.log import log
 from onnx2trt_py.engine.network import inputs_of, outputs_of
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.importer.record import record_of
@@ -50,9 +49,11 @@ def make_config(network: Network, options: BuildOptions) -> Any:
         config.clear_flag(trt.BuilderFlag.TF32)
     if options.exclude_lean_runtime and not options.version_compatible:
         raise UsageError("only a version-compatible engine has a lean runtime to exclude")
+    # TensorRT-RTX ships no lean runtime, and fails when it is asked to embed one.
+    is_rtx = hasattr(trt, "ComputeCapability")
     switches = {
         "VERSION_COMPATIBLE": options.version_compatible,
-        "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime,
+        "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime or (options.version_compatible and is_rtx),
         "GPU_FALLBACK": options.allow_gpu_fallback,
     }
     for name in [*options.flags, *(name for name, wanted in switches.items() if wanted)]:
@@ -76,27 +77,14 @@ def make_config(network: Network, options: BuildOptions) -> Any:
     return config
 
 
-def attach_timing_cache(trt: TensorRT, config: Any, path: Path) -> Any:
-    """The cache, which the caller keeps until the build ends."""
-    try:
-        content = path.read_bytes() if path.exists() else b""
-    except OSError as error:
-        raise UsageError(f"cannot read the timing cache {path}: {error.strerror}") from error
-    for attempt in dict.fromkeys([content, b""]):
-        cache = config.create_timing_cache(attempt)
-        if cache is not None and config.set_timing_cache(cache, False):
-            if attempt != content:
-                log.warning("%s is not a timing cache for this TensorRT and GPU; a new one replaces it", path)
-            return cache
-    raise _lacks(trt, "a timing cache on this machine")
-
-
 def _lacks(trt: TensorRT, feature: str) -> UsageError:
     return UsageError(f"{describe_backend(trt)} does not offer {feature}")
 
 
 def _member(trt: TensorRT, enumeration: str, name: str, kind: str) -> Any:
-    members = getattr(trt, enumeration).__members__
+    members = dict(getattr(trt, enumeration).__members__)
+    if enumeration == "ComputeCapability":
+        del members["NONE"]
     if name.upper() not in members:
         raise _lacks(trt, f"the {kind} {name.lower()!r}; it has {', '.join(members).lower()}")
     return members[name.upper()]

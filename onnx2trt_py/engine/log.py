@@ -15,7 +15,12 @@ log = logging.getLogger("onnx2trt_py")
 
 # By TensorRT's severity: INTERNAL_ERROR, ERROR, WARNING, INFO, VERBOSE.
 _LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
-_IRRELEVANT = ("catchCudaError", "The logger passed into", "strongly typed is enabled by default")
+_IRRELEVANT = (
+    "catchCudaError",
+    "The logger passed into",
+    "strongly typed is enabled by default",
+    "used only at compile-time, but is not being removed",
+)
 _captures: dict[int, list[str]] = {}
 
 

@@ -140,8 +140,10 @@ class Runner:
 
     def _shape_of(self, name: str) -> tuple[int, ...] | None:
         """None if the inputs contradict each other."""
-        dims = self._context.get_tensor_shape(name)
-        return None if dims.__len__() < 0 else tuple(dims)
+        try:
+            return tuple(self._context.get_tensor_shape(name))
+        except (RuntimeError, ValueError):  # Or a rank of -1, which `len` rejects.
+            return None
 
     def _allocate(self, name: str, size: int, *, on_host: bool = False) -> Buffer:
         if name not in self._buffers or self._buffers[name].size < size:

@@ -42,6 +42,8 @@ def _kind(network: Network, layer: Layer) -> str:
 
 
 def _form(tensor: Tensor) -> str:
-    shape = tensor.shape
-    sizes = "?" if shape.__len__() < 0 else ",".join("?" if size < 0 else str(size) for size in shape)
+    try:
+        sizes = ",".join("?" if size < 0 else str(size) for size in tensor.shape)
+    except (RuntimeError, ValueError):  # TensorRT cannot infer the shape.
+        return "invalid"
     return f"{numpy_type(tensor.dtype).name}[{sizes}]"

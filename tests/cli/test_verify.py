@@ -1,0 +1,47 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.testing.models import node_model
+
+MODEL = "g (float[batch,4] x) => (float[batch,4] y) { a = Neg (x)  b = Exp (a)  y = Tanh (b) }"
+
+
+def test_says_where_it_ran_and_why(cli, save, trt):
+    save(MODEL)
+    text, gpu = cli("verify m.onnx --shapes batch=5"), find_gpu(trt)
+    assert (gpu.name if gpu.usable else f"CPU evaluator, because {gpu.problem}") in text
+    assert "5x4" in text
+    assert "The outputs match onnxruntime" in text
+
+
+def test_json_with_inputs_from_a_file(cli, save):
+    save(MODEL)
+    np.save("x.npy", np.ones((3, 4)))
+    report = cli("verify m.onnx --inputs x:x.npy --cpu --json")
+    assert (report["ok"], report["device"], report["input_shapes"]) == (True, "CPU evaluator", {"x": [3, 4]})
+    assert report["outputs"][0]["error"] < 1e-6
+
+
+def test_a_mismatch_is_status_one_and_names_a_node(cli, save):
+    # The double overflows in the float32 that carries it.
+    save("g (double[1] x) => (double[1] y) { a = Neg (x)  [square] b = Mul (a, a)  y = Sqrt (b) }")
+    np.save("x.npy", np.array([1e30]))
+    text = cli("verify m.onnx --inputs x.npy", status=1)
+    assert "do not match" in text
+    assert "The first node to differ is 'square' (Mul)" in text
+
+
+def test_external_data(cli, tmp_path):
+    x, w = np.ones((2, 64), np.float32), np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
+    model, _ = node_model("MatMul", [x, w], {}, constants=[1])
+    (tmp_path / "folder").mkdir()
+    onnx.save(model, "folder/m.onnx", save_as_external_data=True, location="weights")
+    assert cli("verify folder/m.onnx --json")["ok"]
+
+
+@pytest.mark.parametrize("content", [b"", b"<html></html>"])
+def test_not_a_model(cli, tmp_path, content):
+    (tmp_path / "m.onnx").write_bytes(content)
+    assert "error: " in cli("verify m.onnx", status=1)

@@ -1,0 +1,39 @@
+"""Every one of ONNX's cases is right, or is refused and listed with its reason."""
+
+import os
+from pathlib import Path
+
+import onnx
+import pytest
+
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.testing.conformance.cases import SUITES, case_names
+from onnx2trt_py.testing.conformance.page import page_of
+from onnx2trt_py.testing.conformance.refusals import read_refusals, surprises
+from onnx2trt_py.testing.conformance.verdicts import REFUSALS, run_cases
+
+ROOT = Path(__file__).parents[1]
+IS_SCORED_RELEASE = onnx.__version__ == "1.23.1"
+UPDATE = """
+After a change that is meant, run:
+  python -m onnx2trt_py.testing.conformance --suite all --update-refusals tests/conformance-refusals.json
+  python -m onnx2trt_py.testing.conformance.page"""
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_suite(trt, suite):
+    names = case_names(suite)
+    workers = min(os.cpu_count() or 1, 1 + len(names) // 200)
+    verdicts = dict(run_cases(names, gpu=find_gpu(trt).usable, workers=workers))
+    assert set(verdicts) == set(names)
+    listed = read_refusals(ROOT / "tests/conformance-refusals.json")
+    if not IS_SCORED_RELEASE:  # Other releases have other cases, which may be refused but not wrong.
+        listed = {name: verdict.detail for name, verdict in verdicts.items() if verdict.kind in REFUSALS}
+    lines = surprises(verdicts, listed)
+    assert not lines, "\n".join([f"{len(lines)} unexpected verdicts:", *lines[:100], UPDATE])
+
+
+@pytest.mark.skipif(not IS_SCORED_RELEASE, reason="scores are counted on onnx 1.23.1")
+def test_the_operators_page_is_current():
+    is_current = (ROOT / "docs/operators.md").read_text(encoding="utf-8") == page_of(ROOT)
+    assert is_current, f"docs/operators.md is out of date.{UPDATE}"

@@ -168,7 +168,8 @@ def test_replace_stock_parser_passes_options_and_restores():
 
 
 POLYGRAPHY = """
-import sys, onnx2trt_py
+import sys, onnx2trt_py, tensorrt_rtx
+sys.modules.setdefault("tensorrt", tensorrt_rtx)  # `inspect model` imports it by this name, whatever the parser.
 from polygraphy.backend.trt import engine_bytes_from_network, network_from_onnx_bytes, network_from_onnx_path
 from polygraphy.tools._main import main
 good, bad = sys.argv[1:]

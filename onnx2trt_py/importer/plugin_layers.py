@@ -48,6 +48,7 @@ class Need(NamedTuple):
     plugin: PluginId | None
     library: str | None  # As it was asked for.
     path: str | None
+    problem: str | None = None  # Why it is missing.
 
 
 class PluginLayers:
@@ -59,20 +60,23 @@ class PluginLayers:
         self.overrides = "ENABLE_PLUGIN_OVERRIDE" in ctx.options.flags
         self._paths: dict[str, str] = {}
         for method in compat.PLUGIN_METHODS:  # So that a converter's own plugin layers are recorded too.
-            setattr(ctx.network, method, partial(self._add_raw, method))
+            setattr(ctx.network, method, partial(self.add_raw, method))
 
     @cached_property
-    def creators(self) -> dict[PluginId, Any]:
-        return creators.by_id(self.ctx.layers.network.builder.get_plugin_registry().all_creators_recursive)
+    def creators(self) -> dict[PluginId, loading.Registered]:
+        return loading.creators_of(self.ctx.layers.network.builder)
 
     def find(self, op_type: str, domain: str, attributes: Mapping[str, Any]) -> PluginId | None:
         return next((one for one in creators.candidates(op_type, domain, attributes) if one in self.creators), None)
 
     def describe_miss(self, wanted: Sequence[PluginId]) -> str:
         """Empty unless something similar is registered."""
-        near = creators.near_matches(wanted[0].name, self.creators)
-        sought = " or ".join(map(str, wanted))
-        return f"; the plugin would be {sought}, and registered are: {', '.join(map(str, near))}" if near else ""
+        near = self.near_matches(wanted[0].name)
+        return near and f"; the plugin sought is {' or '.join(map(str, wanted))}{near}"
+
+    def near_matches(self, name: str) -> str:
+        near = sorted(one for one in self.creators if one.name.casefold() == name.casefold())
+        return f"; near matches: {', '.join(map(str, near))}" if near else ""
 
     def convert(self, found: PluginId, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Value, ...]:
         """Makes the current node a plugin layer."""
@@ -90,9 +94,9 @@ class PluginLayers:
     def add(
         self, wanted: PluginId, inputs: Sequence[Any], shape_inputs: Sequence[Any], attributes: Mapping[str, Any]
     ) -> tuple[Value, ...]:
-        ctx, creator = self.ctx, self.creators.get(wanted)
-        if creator is None:
-            raise unsupported(f"no plugin {wanted} is registered{self.describe_miss([wanted])}")
+        if wanted not in self.creators:
+            raise unsupported(f"no plugin {wanted} is registered{self.near_matches(wanted.name)}")
+        ctx, creator = self.ctx, self.creators[wanted].creator
         is_v2 = creators.is_v2(ctx.trt, creator)
         if is_v2 and shape_inputs:
             raise invalid(f"plugin {wanted} is a V2 plugin, and those take no shape inputs")
@@ -132,7 +136,7 @@ class PluginLayers:
             ctx.layers.record.plugin_libraries = sorted({*ctx.layers.record.plugin_libraries, path})
         ctx.log.verbose(f"Node {ctx.node.name} needs plugin {plugin or '(unnamed)'} from {path or 'no known library'}")
 
-    def _add_raw(self, method: str, *arguments: Any, **keywords: Any) -> Layer:
+    def add_raw(self, method: str, *arguments: Any, **keywords: Any) -> Layer:
         """`ctx.network.add_plugin_*`."""
         plugin = keywords["plugin"] if "plugin" in keywords else arguments[-1]
         found = creators.id_of_plugin(self.ctx.trt, plugin)
@@ -160,7 +164,7 @@ class PluginLayers:
         if layer is None:
             raise self.ctx.layers.failure()
         self.ctx.layers.record.buffers.append(plugin)  # The layer does not keep it alive.
-        path = loading.provider(self.ctx.trt, found)
+        path = self.creators[found].path if found in self.creators else None
         self.note(found, path and os.path.basename(path), path)
 
     def _tensor(self, item: Any, *, narrow: bool = False) -> Tensor:
@@ -176,7 +180,7 @@ class PluginLayers:
         return value.tensor(value.dtype if value.dtype in self.ctx.types else None)
 
     def _shape_indices(self, found: PluginId, indices: Any, count: int) -> set[int]:
-        if indices != [] and found in self.creators and creators.is_v2(self.ctx.trt, self.creators[found]):
+        if indices != [] and creators.is_v2(self.ctx.trt, self.creators[found].creator):
             self._warn(found, f"'{_SHAPE_INPUTS}' is ignored, since V2 plugins take no shape inputs")
             return set()
         if not isinstance(indices, list) or not all(type(one) is int and -count <= one < count for one in indices):

@@ -44,10 +44,6 @@ def candidates(op_type: str, domain: str, attributes: Mapping[str, Any]) -> list
     return [PluginId(op_type, version, space) for space in spaces]
 
 
-def near_matches(name: str, known: Iterable[PluginId]) -> list[PluginId]:
-    return sorted(one for one in known if one.name.casefold() == name.casefold())
-
-
 def is_v2(trt: TensorRT, creator: Any) -> bool:
     return isinstance(creator, trt.IPluginCreator)
 

@@ -10,6 +10,7 @@ import numpy as np
 from onnx2trt_py.compat import TensorRT
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.plugins.creators import is_quick
 
 _FIELD_TYPES = {
     "float16": "FLOAT16",
@@ -36,7 +37,9 @@ def make_fields(
             warn(f"no attribute fills the field '{name}'")
             continue
         kind, data = _encode(name, attributes[name], expected)
-        if expected not in (kind, "UNKNOWN"):
+        if is_quick(trt, creator):  # It converts numbers itself, and would take a string's terminator for text.
+            data = data[:-1] if kind == "CHAR" else data
+        elif expected not in (kind, "UNKNOWN"):
             warn(f"the field '{name}' is declared as {expected}, and is given as {kind}")
         fields.append(trt.PluginField(name, data, trt.PluginFieldType.__members__[kind]))
         borrowed += [name, data]

@@ -1,0 +1,208 @@
+"""Which plugins and libraries a model needs, found without creating a plugin or building an engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from onnx2trt_py.compat import Layer, Network, module_of
+from onnx2trt_py.errors import ModelError
+from onnx2trt_py.importer import dtypes, walk
+from onnx2trt_py.importer.context import Context, Options
+from onnx2trt_py.importer.log import Log
+from onnx2trt_py.importer.main_graph import import_model
+from onnx2trt_py.importer.plugin_layers import Need, PluginLayers
+from onnx2trt_py.importer.registry import BUILT_IN
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.graph import Node, Port
+from onnx2trt_py.model.reader import load_model
+from onnx2trt_py.plugins import creators
+from onnx2trt_py.plugins.creators import PluginId
+
+
+@dataclass(frozen=True)
+class NodeName:
+    name: str
+    functions: tuple[str, ...]  # Around the node, outermost first.
+
+
+@dataclass
+class Requirement:
+    """A plugin, or a library that a converter asks for. Without a library, the plugin was registered already."""
+
+    plugin: str | None
+    version: str | None
+    namespace: str | None
+    library: str | None
+    path: str | None
+    missing: bool
+    reason: str | None
+    nodes: list[NodeName] = field(default_factory=list)
+
+
+@dataclass
+class Survey:
+    plugins: list[Requirement]
+    unchecked: list[NodeName]
+    """Nodes whose converters did not get to say what they need."""
+    obstacle: str | None
+    """Why not."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.unchecked and not any(requirement.missing for requirement in self.plugins)
+
+
+def survey_plugins(network: Network, logger: Any, source: Any) -> Survey:
+    """Reading the nodes finds the plugins that they name. Users' converters have to run, into `network`."""
+    model = load_model(source)
+    ctx = Context(network, Log(module_of(network), logger), model, Options())
+    try:
+        reader = _Reader(ctx)
+        reader.read(model.graph.nodes, model.opsets, {}, ())
+        ctx.plugins = _StandIns(ctx)
+        unchecked, obstacle = [], None
+        if reader.converted:
+            try:
+                import_model(ctx)
+            except ModelError as error:
+                unchecked = [node for node in reader.converted if node.name not in ctx.node_outputs]
+                obstacle = (f"node '{error.place.name}': " if error.place else "") + str(error)
+        return Survey(_group([*reader.needs, *ctx.plugins.needs]), unchecked, obstacle if unchecked else None)
+    finally:
+        ctx.close()
+
+
+def _group(needs: Sequence[Need]) -> list[Requirement]:
+    groups: dict[tuple[Any, ...], Requirement] = {}
+    for need in dict.fromkeys(needs):
+        name, version, namespace = need.plugin or (None, None, None)
+        if not version:  # `require_library` knows the name at most.
+            version = namespace = None
+        key = (name, version, namespace, need.library, need.path, need.problem is not None, need.problem)
+        groups.setdefault(key, Requirement(*key)).nodes.append(NodeName(need.node, need.functions))
+    return list(groups.values())
+
+
+class _Reader:
+    """Follows the importer's dispatch, and goes on where the importer would stop."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self.needs: list[Need] = []
+        self.converted: dict[NodeName, None] = {}
+        self._calls: set[tuple[Any, ...]] = set()
+
+    def read(
+        self, nodes: Sequence[Node], opsets: dict[str, int], given: dict[str, Any], functions: tuple[str, ...]
+    ) -> None:
+        for node in nodes:
+            try:
+                self._read_node(node, opsets, given, functions)
+            except ModelError as error:
+                raise ModelError(error.code, f"node '{node.name}': {error}") from None
+            for graph in node.subgraphs():
+                self.read(graph.nodes, opsets, given, functions)
+
+    def _read_node(self, node: Node, opsets: dict[str, int], given: dict[str, Any], functions: tuple[str, ...]) -> None:
+        ctx, key = self._ctx, (node.domain, node.op_type, opsets.get(node.domain, 1))
+        if any(registry.find(*key) for registry in ctx.user_registries):
+            self.converted[NodeName(node.name, functions)] = None
+            return
+        attributes = _texts(node, given)
+        is_forced = ctx.plugins.overrides or "plugin_namespace" in attributes
+        if not (is_forced and ctx.plugins.find(node.op_type, node.domain, attributes)):
+            if BUILT_IN.find(*key):
+                return
+            if function := ctx.model.functions.get((node.domain, node.op_type, node.proto.overload)):
+                call = (id(function), *sorted(attributes.items()))
+                if call not in self._calls and len(functions) < walk.MAX_NESTING:  # Each kind of call once.
+                    self._calls.add(call)
+                    inner = (*functions, function.name)
+                    self.read(function.nodes, opsets | function.opsets, function.defaults | attributes, inner)
+                return
+        found = ctx.plugins.find(node.op_type, node.domain, attributes)
+        wanted = [found] if found else creators.candidates(node.op_type, node.domain, attributes)
+        if found or "plugin_namespace" in attributes or not onnx.defs.has(node.op_type, node.domain):
+            self.needs.append(_need(ctx.plugins, node.name, functions, wanted))
+
+
+def _texts(node: Node, given: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that can pick a plugin, here or inside a function. No tensor is read for this."""
+    texts: dict[str, Any] = {}
+    for attribute in node.proto.attribute:
+        if attribute.ref_attr_name:
+            if isinstance(item := given.get(attribute.ref_attr_name), str):
+                texts[attribute.name] = item
+        elif attribute.type == attribute.STRING:
+            texts[attribute.name] = attribute.s.decode(errors="surrogateescape")
+        elif attribute.name in ("plugin_version", "plugin_namespace"):
+            texts[attribute.name] = attribute.i  # For the importer's own complaint.
+    return texts
+
+
+def _need(plugins: PluginLayers, node: str, functions: tuple[str, ...], wanted: Sequence[PluginId]) -> Need:
+    if registered := plugins.creators.get(wanted[0]):
+        return Need(node, functions, wanted[0], registered.path and os.path.basename(registered.path), registered.path)
+    also = "".join(f", nor in namespace '{one.namespace}'" for one in wanted[1:])
+    return Need(node, functions, wanted[0], None, None, f"not registered{also}{plugins.near_matches(wanted[0].name)}")
+
+
+class _StandIns(PluginLayers):
+    """Notes each need, and gives a new network input for each output of a plugin, so that the import can go on."""
+
+    def __init__(self, ctx: Context) -> None:
+        super().__init__(ctx)
+        graph = ctx.model.graph.proto
+        self._declared = {port.name: Port(port.name, port.type) for port in (*graph.value_info, *graph.output)}
+
+    def find(self, op_type: str, domain: str, attributes: Mapping[str, Any]) -> PluginId | None:
+        found = super().find(op_type, domain, attributes)
+        is_function = any(key[:2] == (domain, op_type) for key in self.ctx.model.functions)
+        if (
+            found
+            or is_function
+            or BUILT_IN.find(domain, op_type, self.ctx.node.opset)
+            or onnx.defs.has(op_type, domain)
+        ):
+            return found
+        return PluginId(op_type)
+
+    def convert(self, found: PluginId, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Value, ...]:
+        return self._outputs(inputs)  # The reader has noted it.
+
+    def add_raw(self, method: str, *arguments: Any, **keywords: Any) -> Layer:
+        ctx, plugin = self.ctx, keywords["plugin"] if "plugin" in keywords else arguments[-1]
+        self.needs.append(_need(self, ctx.node.name, ctx.frame.functions, [creators.id_of_plugin(ctx.trt, plugin)]))
+        return super().add_raw(method, *arguments, **keywords)
+
+    def require_library(self, library: str | os.PathLike[str], plugin: str | None, major: int | None) -> str:
+        try:
+            return super().require_library(library, plugin, major)
+        except ModelError as error:
+            ctx, named = self.ctx, PluginId(plugin, "") if plugin else None
+            self.needs.append(Need(ctx.node.name, ctx.frame.functions, named, os.fspath(library), None, str(error)))
+            return os.fspath(library)
+
+    def add(
+        self, wanted: PluginId, inputs: Sequence[Any], shape_inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        ctx = self.ctx
+        self.needs.append(_need(self, ctx.node.name, ctx.frame.functions, [wanted]))
+        return self._outputs(inputs)
+
+    def _outputs(self, inputs: Sequence[Any]) -> tuple[Value, ...]:
+        first = self.ctx.value(next((item for item in inputs if item is not None), 0.0))
+        return tuple(self._stand_in(self._declared.get(name), first) for name in self.ctx.node.outputs)
+
+    def _stand_in(self, declared: Port | None, like: Value) -> Value:
+        ctx = self.ctx
+        dtype = like.dtype if declared is None or declared.dtype is None else ctx.graph_type(declared.dtype)
+        dims = like.shape if declared is None or declared.dimensions is None else declared.dimensions
+        shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
+        name = ctx.layers.tensor_names.claim("plugin_output")
+        return ctx.wrap(ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype)], shape), dtype)

@@ -1,0 +1,61 @@
+"""Lets TensorRT take a size from the values of ordinary inputs.
+
+TensorRT computes sizes on the host as far back as it can, and so demands that any input behind them hold
+integers. It stops at a cumulative layer, and reads that layer's result back from the GPU.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from onnx2trt_py.compat import Tensor, numpy_type
+from onnx2trt_py.importer.dtypes import INT32, INT64
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.context import Context
+
+_BARRIERS = frozenset(
+    ["SHAPE", "CUMULATIVE", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT"]
+)
+
+
+class DataSizes:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._sources: dict[Tensor, list[Tensor]] = {}
+        self._indexed_layers = 0
+        self._from_data: dict[Tensor, bool] = {}
+
+    def usable(self, vector: Tensor) -> Tensor:
+        """The same INT64 vector, in a form that may decide a shape."""
+        if not self._comes_from_data(vector):
+            return vector
+        ctx = self._ctx
+        column = ctx.wrap(vector).reshape((-1, 1))
+        layer = ctx.network.add_cumulative(column, ctx.literal(1, INT32), ctx.trt.CumulativeOperation.SUM, False, False)
+        return ctx.result(layer).reshape((-1,)).tensor()
+
+    def _comes_from_data(self, tensor: Tensor) -> bool:
+        self._index_new_layers()
+        known, pending = self._from_data, [tensor]
+        while pending:
+            current = pending.pop()
+            sources = self._sources.get(current, [])
+            if unknown := [source for source in sources if source not in known]:
+                pending += [current, *unknown]
+            else:
+                known[current] = _is_data_input(current) or any(known[source] for source in sources)
+        return known[tensor]
+
+    def _index_new_layers(self) -> None:
+        network, type_of = self._ctx.layers.network, self._ctx.trt.ILayer.type.fget
+        for layer in map(network.get_layer, range(self._indexed_layers, network.num_layers)):
+            kind = type_of(layer).name
+            if kind not in _BARRIERS:
+                sources = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor is not None]
+                self._sources.update(dict.fromkeys(map(layer.get_output, range(layer.num_outputs)), sources))
+        self._indexed_layers = network.num_layers
+
+
+def _is_data_input(tensor: Tensor) -> bool:
+    return bool(tensor.is_network_input) and numpy_type(tensor.dtype) not in (INT32, INT64)

@@ -55,6 +55,8 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
         raise unsupported("it has no shape, and TensorRT needs at least its rank")
     if len(dimensions) > MAX_RANK:
         raise unsupported(f"it has rank {len(dimensions)}, and TensorRT allows {MAX_RANK}")
+    if port.is_optional:
+        ctx.log.warning(f"Optional input '{port.name}' is bound as a required tensor, so it always counts as present.")
     dtype = ctx.graph_type(declared)
     # Two bindings cannot share a name, and as in the stock parser the output keeps it.
     name = ctx.layers.tensor_names.claim(f"__{port.name}" if is_output else port.name, owner=not is_output)

@@ -100,17 +100,25 @@ class Port:
     type: onnx.TypeProto
 
     @property
+    def is_optional(self) -> bool:
+        return self.type.HasField("optional_type")
+
+    @property
+    def _tensor_type(self) -> onnx.TypeProto.Tensor:
+        return (self.type.optional_type.elem_type if self.is_optional else self.type).tensor_type
+
+    @property
     def dtype(self) -> DType | None:
-        code = self.type.tensor_type.elem_type
+        code = self._tensor_type.elem_type
         return dtype_from_onnx(code) if code else None
 
     @property
     def dimensions(self) -> list[int | str | None] | None:
-        if not self.type.tensor_type.HasField("shape"):
+        if not self._tensor_type.HasField("shape"):
             return None
         return [
             dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-            for dim in self.type.tensor_type.shape.dim
+            for dim in self._tensor_type.shape.dim
         ]
 
 

@@ -102,7 +102,8 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
     layer = ctx.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
     if isinstance(k, Size):
         layer.set_input(1, ctx.value(k).tensor(INT32))
-    indices = ctx.wrap(layer.get_output(1), INT32, shape)
+        layer.indices_type = ctx.trt.int64  # With INT32 and a data-dependent K, a later cast can fail the build.
+    indices = ctx.wrap(layer.get_output(1), None, shape).astype(INT32)
     return ctx.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices
 
 

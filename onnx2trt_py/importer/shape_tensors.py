@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_py.compat import Layer, Tensor, numpy_type
+from onnx2trt_py.importer.data_sizes import DataSizes
 from onnx2trt_py.importer.dtypes import INT32, INT64
 from onnx2trt_py.importer.shape import Dim, Factors, Size, Symbol, as_symbol, is_static
 
@@ -21,6 +22,7 @@ class ShapeTensors:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._network = ctx.network
+        self._data_sizes = DataSizes(ctx)
         self._cache: dict[Any, Tensor] = {}
 
     def vector(self, dims: Sequence[Dim]) -> Tensor:
@@ -71,7 +73,7 @@ class ShapeTensors:
                 tensor = self._output(layer)
             if numpy_type(tensor.dtype) != INT64:
                 tensor = self._output(self._network.add_cast(tensor, self._ctx.trt.int64))
-            self._cache[key] = tensor
+            self._cache[key] = self._data_sizes.usable(tensor) if kind == "ELEMENT" else tensor
         return self._cache[key]
 
     def _emit_size(self, size: Size) -> Tensor:

@@ -70,6 +70,8 @@ def build(
         str | None,
         Option("--compute-capabilities", "--computeCapabilities", metavar="CC,...", help="For RTX: 86,120 or current."),
     ] = None,
+    converters: options.Converters = None,
+    plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
     backend: options.Backend = options.BackendName.auto,
     as_json: options.Json = False,
@@ -101,6 +103,7 @@ def build(
                 controls=tempfile_controls,
             )
         bounds = _bounds([min_shapes or [], opt_shapes or [], max_shapes or []], profile or [])
+        options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64)
         with progress_bars() as bars:
             conversion = convert_file(model, output, importing, bounds, building, loading=loading, progress=bars)

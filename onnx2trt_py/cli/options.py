@@ -9,9 +9,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from onnx2trt_py.engine.backend import load_backend
+from onnx2trt_py.engine.log import logger_of
 from onnx2trt_py.engine.network import ImportOptions
 from onnx2trt_py.engine.plan import LoadOptions
 from onnx2trt_py.engine.usage import UsageError
+from onnx2trt_py.importer.user_converters import load_converters
+from onnx2trt_py.plugins.loading import load_plugin_library
 
 
 class BackendName(enum.StrEnum):
@@ -38,6 +42,21 @@ Verbose = Annotated[bool, Option("--verbose", "-v", help="Print TensorRT's whole
 Backend = Annotated[BackendName, Option(help="auto is classic TensorRT if it is installed and has a GPU, else RTX.")]
 Int64 = Annotated[
     Int64Mode, Option("--int64", help="Make INT64 into INT32 where no result can change, everywhere, or nowhere.")
+]
+Converters = Annotated[
+    list[str] | None,
+    Option("--converters", metavar="FILE_OR_MODULE", help="Python code with your own converters. May be repeated."),
+]
+PluginLibs = Annotated[
+    list[str] | None,
+    Option(
+        "--plugin-lib",
+        "--plugins",
+        "--staticPlugins",
+        "--dynamicPlugins",
+        metavar="PATH",
+        help="A plugin library to load. May be repeated.",
+    ),
 ]
 Seed = Annotated[int, Option(min=0, help="For the inputs that are drawn at random.")]
 Inputs = Annotated[
@@ -68,6 +87,14 @@ def items(values: list[str] | str | None) -> list[str]:
     """Of an option that may be repeated, or given a list with commas."""
     texts = [values] if isinstance(values, str) else values or []
     return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
+def load_extensions(backend: BackendName, converters: list[str] | None, plugin_libs: list[str] | None) -> None:
+    """For the whole process."""
+    for library in plugin_libs or ():
+        load_plugin_library(library, logger_of(load_backend(backend.value)))
+    for source in converters or ():
+        load_converters(source)
 
 
 def import_options(backend: BackendName, int64: Int64Mode) -> ImportOptions:

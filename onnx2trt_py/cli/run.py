@@ -45,6 +45,7 @@ def run(
     tempdir: options.Tempdir = None,
     tempfile_controls: options.TempfileControls = None,
     dla_core: options.DlaCore = None,
+    plugin_libs: options.PluginLibs = None,
     backend: options.Backend = options.BackendName.auto,
     json_report: options.Json = False,
     verbose: options.Verbose = False,
@@ -63,6 +64,7 @@ def run(
             tempdir=tempdir,
             controls=tempfile_controls,
         )
+        options.load_extensions(backend, None, plugin_libs)
         result = infer(
             Engine.from_file(load_backend(backend.value), engine, loading),
             options.items(inputs),

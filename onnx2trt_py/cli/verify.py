@@ -23,6 +23,8 @@ def verify(
     ] = None,
     seed: options.Seed = 0,
     cpu: Annotated[bool, Option("--cpu", help="Use the CPU evaluator even if there is a GPU.")] = False,
+    converters: options.Converters = None,
+    plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
     backend: options.Backend = options.BackendName.auto,
     as_json: options.Json = False,
@@ -30,6 +32,7 @@ def verify(
 ) -> None:
     """Import, build and run a model, and compare with onnxruntime."""
     with reporting(as_json, verbose), progress_bars() as bars:
+        options.load_extensions(backend, converters, plugin_libs)
         result = verify_with(
             model,
             options.import_options(backend, int64),

@@ -14,6 +14,7 @@ from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.log import captured_errors, logger_of, reasons
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.plugins.loading import creators_of, load_plugin_library
 
 _RTX_MAGIC = b"vtrt"
 _RTX_VERSION = slice(24, 28)
@@ -29,7 +30,7 @@ _DIAGNOSES = {
 
 @dataclass(frozen=True)
 class LoadOptions:
-    plugin_libraries: Sequence[Path] = ()
+    plugin_libraries: Sequence[str | Path] = ()
     allow_host_code: bool = False
     """A version-compatible engine holds native code, which loading it runs."""
     lean_runtime: Path | None = None
@@ -98,8 +99,8 @@ class Engine:
                 raise Onnx2TrtError(f"{describe_backend(trt)} cannot load {options.lean_runtime} as a lean runtime")
             runtime = self._configure(lean)
         for library in options.plugin_libraries:
-            if not runtime.get_plugin_registry().load_library(os.fspath(library)):
-                raise Onnx2TrtError(f"cannot load the plugin library {library}")
+            load_plugin_library(library, logger_of(trt))
+        creators_of(runtime)  # Lets those libraries win over TensorRT's own plugins of the same names.
         return runtime
 
     def _configure(self, runtime: Any) -> Any:

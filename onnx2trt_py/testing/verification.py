@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx2trt_py.compat import Network, module_of
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.bindings import Arrays, Bindings, is_float
+from onnx2trt_py.engine.culprit import naming_culprit
 from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.network import ImportOptions, import_model
@@ -114,9 +115,10 @@ def verify_with(
             return run_on_cpu(network, arrays)
         return run_on_gpu(network, build_for(network, arrays, progress), arrays)
 
-    if why_not_gpu:
-        build_for(network, arrays, progress)
-    results = execute(network)
+    with naming_culprit(lambda: (proto, path), options, lambda part: build_for(part, arrays)):
+        if why_not_gpu:
+            build_for(network, arrays, progress)
+        results = execute(network)
     outputs = [_compare(name, results[name], array, tolerance) for name, array in expected.items()]
     is_wrong = any(output.problem for output in outputs)
     return Verification(

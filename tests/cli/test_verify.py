@@ -45,3 +45,13 @@ def test_external_data(cli, tmp_path):
 def test_not_a_model(cli, tmp_path, content):
     (tmp_path / "m.onnx").write_bytes(content)
     assert "error: " in cli("verify m.onnx", status=1)
+
+
+def test_converters_from_a_file(cli, save, tmp_path):
+    (tmp_path / "verify_test_converters.py").write_text(
+        "import onnx2trt_py\n@onnx2trt_py.converter('Halve', domain='cli.test')\ndef halve(ctx, x): return x * 0.5\n"
+    )
+    save("g (float[2] x) => (float[2] y) { y = cli.test.Halve (x) }")
+    assert "Wrote e" in cli("build m.onnx -o e --converters verify_test_converters.py")
+    assert "absent.py" in cli("verify m.onnx --converters absent.py", status=1)
+    assert "absent.so" in cli("verify m.onnx --plugin-lib ./absent.so", status=1)

@@ -9,6 +9,7 @@ from engine.networks import from_text
 from onnx2trt_py import converter
 from onnx2trt_py.engine.build import BuildFailed, build_plan
 from onnx2trt_py.engine.config import BuildOptions, make_config
+from onnx2trt_py.engine.convert import convert_file
 from onnx2trt_py.engine.network import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Range, Shapes, make_profile
 from onnx2trt_py.engine.usage import UsageError
@@ -55,18 +56,28 @@ def test_a_model_that_changes_during_the_build_is_an_error(tmp_path):
         build_plan(import_model(path), progress=Listener(lambda: os.utime(path, (1, 1))))
 
 
-def test_a_failed_build_names_the_node():
+def test_a_layer_that_tensorrt_names_leads_to_its_node():
+    network = from_text("g (float[n] a, float[m] b) => (float[n] y) { [fine] c = Relu (a)  [sum] y = Add (c, b) }")
+    with pytest.raises(BuildFailed, match="at ONNX node 'sum'"):
+        build_plan(network, [{"a": Range(*[(2,)] * 3), "b": Range(*[(3,)] * 3)}])
+
+
+def test_a_failure_that_names_no_layer_is_searched_for(tmp_path):
     @converter("Unbuildable", domain="test", register=False)
-    def unbuildable(ctx, x, indices, depth):
-        """A one-hot layer wants its depth at build time."""
+    def unbuildable(ctx, indices, depth):
+        # TensorRT wants the depth at build time.
         values = ctx.tensor(ctx.op.Constant(value=np.array([0, 1], np.float32)))
         return ctx.network.add_one_hot(ctx.tensor(indices), values, ctx.tensor(depth), 0).get_output(0)
 
     text = """g (float[2] x, int32[2] i, int32 depth) => (float[n,2] y) {
-        [before] a = Relu (x)  [culprit] b = test.Unbuildable (a, i, depth)  [after] y = Add (a, b) }"""
-    network = import_model(as_model(text)[0], ImportOptions(converters=[unbuildable]))
-    with pytest.raises(BuildFailed, match="at ONNX node 'culprit'"):
-        build_plan(network, [{"depth": Range((1,), (2,), (3,))}])
+        a = Relu (x)  b = Neg (a)  c = Exp (b)  [culprit] d = test.Unbuildable (i, depth)  e = Add (c, d)  y = Abs (e)
+    }"""
+    onnx.save(as_model(text)[0], tmp_path / "m.onnx")
+    bounds = [(Shapes.parse("depth:1"), None, Shapes.parse("depth:3"))]
+    with pytest.raises(BuildFailed, match=r"at ONNX node 'culprit'.*build time constant"):
+        convert_file(
+            tmp_path / "m.onnx", tmp_path / "e", ImportOptions(converters=[unbuildable]), bounds, BuildOptions()
+        )
 
 
 def test_options_reach_the_configuration(trt):

@@ -8,10 +8,10 @@ import ml_dtypes
 import numpy as np
 
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
+from onnx2trt_py.importer.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from onnx2trt_py.importer.primitives.integers import power_of_two
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.model.tensors import DType, bit_width
 
 _LOWEST, _HIGHEST, _FRACTION_BITS = -126, 127, 23
 _POWERS = tuple(2.0**exponent for exponent in range(_LOWEST, _HIGHEST + 1))
@@ -58,3 +58,40 @@ def remainder(a: Value, b: Value, source: DType) -> Value:
         rest = rest - rest / divisor * divisor
     exact = scale(rest.astype(FLOAT32), low - _FRACTION_BITS)
     return p.where(divides, exact, p.where(is_defined, a, math.nan))
+
+
+def _code(number: float, dtype: DType) -> int:
+    return int(np.array(number).astype(dtype).view(f"i{dtype.itemsize}"))
+
+
+def to_bits(x: Value) -> Value:
+    """A float of any type as the integer that stores it, sign-extended to int32 or int64."""
+    dtype, info, width = x.dtype, ml_dtypes.finfo(x.dtype), bit_width(x.dtype)
+    wide = INT64 if width == 64 else INT32
+    x = x.astype(FLOAT32)
+    magnitude, kept = abs(x), min(info.nmant, _FRACTION_BITS)
+    significand, exponent = decompose(magnitude, kept, max(info.minexp, _LOWEST))
+    # A normal number's leading one carries into the exponent's field, which makes up the bias.
+    field = exponent.astype(wide) - (info.minexp if info.nmant else _LOWEST)
+    bits = significand.astype(wide) * (1 << info.nmant - kept) + field * (1 << info.nmant)
+    if dtype == FLOAT64:
+        bits = p.where(magnitude < 2.0**_LOWEST, 0, bits)
+    bits = p.where(p.unary("ISINF", x), _code(math.inf, dtype), bits)
+    bits = p.where(has_sign_bit(x), bits + -(1 << width - 1), bits)
+    return p.where(p.unary("ISNAN", x), _code(math.nan, dtype), bits)
+
+
+def from_bits(bits: Value, dtype: DType) -> Value:
+    """The float that an integer of the same width stores."""
+    ctx, info, width = bits.ctx, ml_dtypes.finfo(dtype), bit_width(dtype)
+    if width <= 8:
+        table = np.arange(1 << width, dtype=np.uint8).view(dtype)
+        return p.gather(ctx.constant(table), bits.astype(INT32) % (1 << width))
+    bits = bits.astype(f"i{dtype.itemsize}").astype(INT64 if width == 64 else INT32)
+    upper = bits // (1 << info.nmant)
+    fraction, field = bits - upper * (1 << info.nmant), upper.astype(INT32) % (1 << info.nexp)
+    significand = p.where(field > 0, fraction + (1 << info.nmant), fraction).astype(FLOAT32) * 2.0**-info.nmant
+    exponent = p.clip(p.maximum(field - 1, 0) + info.minexp, 2 * _LOWEST, 2 * _HIGHEST)
+    special = p.where(fraction == 0, math.inf, math.nan)
+    magnitude = p.where(field == (1 << info.nexp) - 1, special, scale(significand, exponent))
+    return p.where(bits < 0, -magnitude, magnitude).astype(dtype)

@@ -4,11 +4,13 @@ Each run is the first parse in a fresh process; the two parsers take turns to go
 Memory is the growth of the peak resident size (Linux), mapped files included.
 """
 
+import compileall
 import json
 import statistics
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from zoo import MODELS, command_line, print_header, print_row
@@ -47,6 +49,7 @@ def run_once(which, path, profile):
 
 
 def compare(path, runs, profile=None):
+    compileall.compile_dir(Path(find_spec("onnx2trt_py").origin).parent, quiet=1)  # As an install does.
     results = {"ours": [], "stock": []}
     for run in range(runs):
         for which in ("ours", "stock")[:: -1 if run % 2 else 1]:

@@ -12,7 +12,7 @@ import numpy as np
 from onnx2trt_py import compat
 from onnx2trt_py.compat import Layer, Network, Tensor
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
-from onnx2trt_py.importer import dtypes, user_converters
+from onnx2trt_py.importer import dtypes, folding, user_converters
 from onnx2trt_py.importer.layers import Layers, NetworkProxy
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.names import Scopes
@@ -23,7 +23,7 @@ from onnx2trt_py.importer.shape_tensors import ShapeTensors
 from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.importer.weights import Weights
 from onnx2trt_py.model.reader import Model
-from onnx2trt_py.model.tensors import Array, DType
+from onnx2trt_py.model.tensors import Array, DType, Packed
 from onnx2trt_py.plugins.creators import PluginId
 
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
@@ -183,10 +183,15 @@ class Context:
         value.number = number
         return value
 
-    def constant(self, array: Array) -> Value:
+    def constant(self, array: Array | Packed) -> Value:
         """Takes the array as it is, so nothing may write to it again."""
-        array.flags.writeable = False
         value = Value(self, array.dtype, array.shape)
+        if isinstance(array, Packed):
+            if not folding.is_small(array.shape):
+                value.packed = array
+                return value
+            array = np.asarray(array)
+        array.flags.writeable = False
         value.constant = value.known = array
         return value
 

@@ -61,7 +61,7 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
     # Two bindings cannot share a name, and as in the stock parser the output keeps it.
     name = ctx.layers.tensor_names.claim(f"__{port.name}" if is_output else port.name, owner=not is_output)
     sizes = tuple(dim if isinstance(dim, int) else -1 for dim in dimensions)
-    tensor = ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype)], sizes)
+    tensor = ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype, dimensions)], sizes)
     ctx.layers.keep_name(tensor, name, port.name)
     ctx.layers.record.inputs[name] = Binding(port.name, declared)
 
@@ -78,7 +78,7 @@ def _add_initializers(ctx: Context) -> None:
     given = ctx.options.initializers
     for initializer in ctx.model.graph.initializers:
         name = initializer.name
-        value = walk.define(ctx, name, ctx.constant(given[name] if name in given else initializer.read()))
+        value = walk.define(ctx, name, ctx.constant(given[name] if name in given else initializer.view()))
         assert isinstance(value, Value)
         value.is_initializer = True
         if ctx.log.is_verbose:
@@ -117,7 +117,7 @@ def _as_declared(ctx: Context, port: Port, value: Value) -> Value:
 def _own_tensor(ctx: Context, value: Value) -> Tensor:
     if value.dtype == dtypes.FLOAT64:
         ctx.warn_of_double()
-    tensor = value.tensor(dtypes.binding_type(value.dtype))
-    if value.known is None and not tensor.is_network_input and not tensor.is_network_output:
+    tensor = value.tensor(dtypes.binding_type(value.dtype, value.shape))
+    if value.known is None and not value.is_weight and not tensor.is_network_input and not tensor.is_network_output:
         return tensor
     return ctx.network.add_identity(tensor).get_output(0)

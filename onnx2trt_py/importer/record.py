@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from onnx2trt_py.compat import Network
 from onnx2trt_py.model.files import FileStamp
+from onnx2trt_py.model.tensors import Packed
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Binding:
 class NetworkRecord:
     buffers: list[object] = field(default_factory=list)
     """Memory that TensorRT borrows."""
-    weights: dict[str, NDArray[Any]] = field(default_factory=dict)
-    """The values behind each weight name, one array element for each number, also for 4-bit types."""
+    weights: dict[str, NDArray[Any] | Packed] = field(default_factory=dict)
+    """The values behind each weight name. `np.asarray` gives one element for each number, also for 4-bit types."""
     layer_weights: dict[tuple[int, str], str] = field(default_factory=dict)
     """Weight names by layer index and setting ("weights", "kernel", "bias"): TensorRT cannot read all types back."""
     inputs: dict[str, Binding] = field(default_factory=dict)

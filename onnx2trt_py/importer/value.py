@@ -12,7 +12,7 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.shape import Dim, Shape, Size, volume
-from onnx2trt_py.model.tensors import Array, DType
+from onnx2trt_py.model.tensors import Array, DType, Packed
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -40,6 +40,7 @@ class Value:
         "known",
         "name",
         "number",
+        "packed",
         "recipe",
         "shape",
     )
@@ -52,6 +53,7 @@ class Value:
         self.shape = shape
         self.constant: Array | None = None
         self.known: Array | None = None  # The constant, or an object array of integers and sizes.
+        self.packed: Packed | None = None  # Instead of the constant, for large weights of under 8 bits.
         self.name: str | None = None  # Of the weight.
         self.base: Value | None = None  # The constant that this one is a reshaped view of.
         self.recipe: folding.Recipe | None = None  # How to compute it on the host after all.
@@ -69,6 +71,10 @@ class Value:
     @property
     def size(self) -> Dim:
         return volume(self.shape)
+
+    @property
+    def is_weight(self) -> bool:
+        return self.constant is not None or self.packed is not None
 
     def root(self) -> Value:
         return self if self.base is None else self.base
@@ -92,7 +98,7 @@ class Value:
 
     def _emit(self, dtype: DType) -> Tensor:
         ctx = self.ctx
-        if self.constant is not None:
+        if self.is_weight:
             return ctx.weights.tensor(self, dtype)
         if not self._tensors:
             assert self.known is not None
@@ -104,6 +110,8 @@ class Value:
 
     def try_constant(self) -> Array | None:
         """Like `.constant`, but also computes what depends on constants alone and was not worth folding."""
+        if self.packed is not None:
+            return np.asarray(self.packed)
         return self.constant if self.recipe is None else folding.compute(self.recipe)
 
     def require_constant(self, what: str) -> Array:

@@ -40,7 +40,7 @@ def import_subgraph(ctx: Context, graph: Graph, inputs: Sequence[Item]) -> list[
         for port, item in zip(graph.inputs, inputs, strict=True):
             define(ctx, port.name, item)
         for initializer in graph.initializers:
-            define(ctx, initializer.name, ctx.constant(initializer.read()))
+            define(ctx, initializer.name, ctx.constant(initializer.view()))
         import_nodes(ctx, graph.nodes)
         return [ctx.scopes.lookup(port.name) for port in graph.outputs]
 
@@ -87,7 +87,7 @@ def define(ctx: Context, name: str, item: Item) -> Item:
     if isinstance(item, Value):
         if ctx.options.int64 == "narrow" and item.dtype == dtypes.INT64:
             item = _narrowed(ctx, name, item)
-        if item.constant is not None:
+        if item.is_weight:
             root = item.root()
             root.name = root.name or name
             item.number = None
@@ -147,7 +147,7 @@ def _import_node(ctx: Context, node: Node) -> None:
         if result is None:
             raise unsupported(f"the converter for {node.op_type} gives nothing for output {index} ('{name}')")
         item = define(ctx, name, result if isinstance(result, Value | Composite) else ctx.value(result))
-        if isinstance(item, Value) and item.known is None:
+        if isinstance(item, Value) and item.known is None and not item.is_weight:
             tensors.append(item.emitted())
     ctx.node_outputs.setdefault(node.name, tensors)
     ctx.layers.name_new_layers(node.name, ctx.frame.calls)

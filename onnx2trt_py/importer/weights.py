@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onnx2trt_py.compat import Layer, Tensor
-from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer import dtypes, folding
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.dtypes import FLOAT32, INT4, INT8, QUANTIZED, UINT8
 from onnx2trt_py.importer.shape import fixed
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.tensors import Array, DType
+from onnx2trt_py.model.tensors import Array, DType, Packed, bit_width
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -28,20 +30,40 @@ class Weights:
         self._ctx = ctx
         self._layers = ctx.layers
         self._weights: dict[tuple[Value, DType], _Weight] = {}
-        self._tensors: dict[tuple[Value, DType], tuple[Tensor, tuple[int, ...]]] = {}
+        self._tensors: dict[tuple[Value, DType], dict[tuple[int, ...], Tensor]] = {}
 
     def tensor(self, value: Value, dtype: DType) -> Tensor:
+        """A tensor that any layer may take."""
+        ctx = self._ctx
+        if dtype in QUANTIZED or dtype == UINT8:  # Such a constant layer can feed nothing but a dequantize layer.
+            return p.convert_tensor(ctx, value.tensor(FLOAT32), FLOAT32, dtype)
+        storage = dtypes.storage(value.dtype, value.shape)
+        if storage is None or folding.is_small(value.shape):
+            return self._constant(value, dtype)
+        if dtype != FLOAT32:
+            return p.convert_tensor(ctx, value.tensor(FLOAT32), FLOAT32, dtype)
+        stored, offset = storage  # Widened by the engine as it runs, so that the engine stays small.
+        return (ctx.wrap(p.convert_tensor(ctx, self.stored(value), stored, FLOAT32)) + offset).tensor()
+
+    def stored(self, value: Value) -> Tensor:
+        """The input of a dequantize layer: the constant as `dtypes.storage` describes it."""
+        storage = dtypes.storage(value.dtype, value.shape)
+        assert storage is not None
+        return self._constant(value, storage[0])
+
+    def _constant(self, value: Value, dtype: DType) -> Tensor:
         key, shape = (value.root(), dtype), fixed(value.shape)
-        if key in self._tensors:
-            tensor, first_shape = self._tensors[key]
-            return tensor if shape == first_shape else self._reshape(tensor, shape)
+        tensors = self._tensors.setdefault(key, {})
+        if shape in tensors:
+            return tensors[shape]
+        if tensors and dtype not in QUANTIZED:
+            return self._reshape(next(iter(tensors.values())), shape)
         weight = self._weight(*key)
         layer = self._ctx.network.add_constant(shape, weight.handle)
-        self._layers.name_weight_layer(layer, weight.name)
+        self._layers.name_weight_layer(layer, self._layers.layer_names.claim(weight.name) if tensors else weight.name)
         self._register(weight, "weights")
-        tensor = layer.get_output(0)
+        tensor = tensors[shape] = layer.get_output(0)
         self._layers.name_tensor(tensor, weight.name)
-        self._tensors[key] = tensor, shape
         return tensor
 
     def attach(self, layer: Layer, **settings: Value) -> None:
@@ -69,20 +91,37 @@ class Weights:
                 value.name or f"{self._ctx.node.name}_constant", owner=value.is_initializer
             )
             array = self._converted(value, dtype)
-            data = dtypes.to_bytes(array)
+            data = array.data if isinstance(array, Packed) else dtypes.to_bytes(array)
             self._layers.record.weights[name] = array
             if data is not array:
                 self._layers.record.buffers.append(data)
-            address = data.ctypes.data if array.size else 0
-            handle = self._ctx.trt.Weights(self._ctx.types[dtype], address, array.size)
+            count = int(value.size)
+            handle = self._ctx.trt.Weights(self._ctx.types[dtype], data.ctypes.data if count else 0, count)
             self._weights[value, dtype] = _Weight(name, handle)
         return self._weights[value, dtype]
 
-    def _converted(self, value: Value, dtype: DType) -> Array:
-        array = value.constant
+    def _converted(self, value: Value, dtype: DType) -> Array | Packed:
+        array = value.constant if value.packed is None else value.packed
         assert array is not None
+        if dtype in QUANTIZED:
+            return _in_storage(array, dtype)
+        array = np.asarray(array)
         if array.dtype == dtypes.FLOAT64:
             self._ctx.warn_of_double()
             largest = np.finfo(np.float32).max
             array = np.where(np.isinf(array), array, np.clip(array, -largest, largest))
         return array.astype(dtype, copy=False)
+
+
+def _in_storage(array: Array | Packed, dtype: DType) -> Array | Packed:
+    """Flipping the top bit of an unsigned number subtracts half its range."""
+    if array.dtype == dtype:
+        return array
+    if array.dtype == UINT8:
+        return np.asarray(np.asarray(array) ^ np.uint8(0x80)).view(INT8)
+    if isinstance(array, Packed) and bit_width(array.dtype) == 4 and dtype == INT4:
+        return Packed(array.data ^ np.uint8(0x88), INT4, array.shape)
+    if dtypes.is_float(dtype):
+        return np.asarray(array).astype(FLOAT32).astype(dtype)
+    _, offset = dtypes.storage(array.dtype, array.shape) or (dtype, 0)
+    return np.asarray(np.asarray(array).astype(INT8) - offset).astype(dtype)

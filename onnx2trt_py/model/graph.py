@@ -12,7 +12,7 @@ from onnx import AttributeProto
 
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.order import sort_nodes
-from onnx2trt_py.model.tensors import Array, DType, TensorReader, dtype_from_onnx
+from onnx2trt_py.model.tensors import Array, DType, Packed, TensorReader, dtype_from_onnx
 
 
 def canonical_domain(domain: str) -> str:
@@ -139,6 +139,9 @@ class Initializer:
 
     def read(self) -> Array:
         return self.reader.read(self.proto)
+
+    def view(self) -> Array | Packed:
+        return self.reader.view(self.proto)
 
 
 def _sorted_nodes(protos: Sequence[onnx.NodeProto], reader: TensorReader, given: set[str]) -> list[Node]:

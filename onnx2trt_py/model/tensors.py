@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -43,10 +44,31 @@ def byte_size(dtype: DType, shape: tuple[int, ...]) -> int:
     return -(-math.prod(shape) * bit_width(dtype) // 8)
 
 
+@dataclass(frozen=True)
+class Packed:
+    """Numbers of 2 or 4 bits as a file holds them, several to a byte. `np.asarray` gives an unpacked copy."""
+
+    data: NDArray[np.uint8]
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        bits = bit_width(self.dtype)
+        fields = (self.data.reshape(-1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+        return np.asarray(fields.reshape(-1)[: math.prod(self.shape)].view(self.dtype).reshape(self.shape), dtype)
+
+
 def from_bytes(data: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
     """A view of the bytes, or for packed types an unpacked copy."""
+    return np.asarray(view_bytes(data, dtype, shape))
+
+
+def view_bytes(data: Any, dtype: DType, shape: tuple[int, ...]) -> Array | Packed:
+    """Copies only the 6-bit types."""
     if dtype not in _PACKED_BITS:
         return np.frombuffer(data, dtype).reshape(shape)
+    if bit_width(dtype) != 6:
+        return Packed(np.frombuffer(data, np.uint8), dtype, shape)
     code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
     return onnx.numpy_helper.to_array(onnx.TensorProto(data_type=code, dims=shape, raw_data=bytes(data)))
 
@@ -59,6 +81,10 @@ class TensorReader:
         self._split = split
 
     def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        return np.asarray(self.view(tensor))
+
+    def view(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array | Packed:
+        """Like `read`, but leaves packed numbers as they are."""
         if isinstance(tensor, onnx.SparseTensorProto):
             return self._densify(tensor)
         dtype, shape = dtype_from_onnx(tensor.data_type), tuple(tensor.dims)
@@ -77,7 +103,7 @@ class TensorReader:
                 f"tensor '{tensor.name}' of type {dtype} and shape {list(shape)} "
                 f"needs {size} bytes, and has {len(data)}"
             )
-        return from_bytes(data, dtype, shape)
+        return view_bytes(data, dtype, shape)
 
     @staticmethod
     def _from_typed_fields(tensor: onnx.TensorProto) -> Array:

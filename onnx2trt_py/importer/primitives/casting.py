@@ -43,7 +43,7 @@ def _reshaped(ctx: Context, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def is_stored(x: Value) -> bool:
     """Whether the value began as a tensor of a quantized type, and not in its carrier."""
-    return x.dtype in QUANTIZED and x.known is None and _emitted_type(x) == x.dtype
+    return x.dtype in QUANTIZED and x.known is None and not x.is_weight and _emitted_type(x) == x.dtype
 
 
 def _emitted_type(x: Value) -> DType | None:

@@ -55,7 +55,7 @@ class Step:
         """A `trt.Weights` setting, flat. It is empty when it is not set."""
         name = self.record.layer_weights.get((self.index, setting))
         if name is not None:
-            return self.record.weights[name].reshape(-1)
+            return np.asarray(self.record.weights[name]).reshape(-1)
         weights = getattr(self.layer, setting)
         if isinstance(weights, np.ndarray):
             return weights

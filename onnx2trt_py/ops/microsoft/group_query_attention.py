@@ -1,0 +1,125 @@
+"""The attention that onnxruntime's LLM builders write, with its key-value cache."""
+
+from __future__ import annotations
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer import shape
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import Dim
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.attention import rotate
+from onnx2trt_py.ops.dot_product_attention import (
+    Attention,
+    key_positions,
+    merge_heads,
+    per_sequence,
+    split_heads,
+    token_positions,
+    window_masks,
+)
+from onnx2trt_py.ops.microsoft.attention import split_last
+from onnx2trt_py.ops.normalization import rms_norm
+
+
+@converter("GroupQueryAttention", domain="com.microsoft")
+def group_query_attention(
+    ctx: Context,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    seqlens_k: Value | None = None,
+    total_sequence_length: Value | None = None,
+    cos_cache: Value | None = None,
+    sin_cache: Value | None = None,
+    position_ids: Value | None = None,
+    attention_bias: Value | None = None,
+    head_sink: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_norm_weight: Value | None = None,
+    k_norm_weight: Value | None = None,
+    query_seqlens: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = -1,
+    qk_output: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+) -> tuple[Value, Value, Value]:
+    """No quantized cache, `sliding_window_cache` or `qk_output`. Past and present need separate buffers."""
+    if sliding_window_cache or qk_output or {k_quant_type, v_quant_type} != {"NONE"}:
+        message = "a quantized cache, sliding_window_cache and qk_output are not supported; export without them"
+        raise unsupported(message, ErrorCode.UNSUPPORTED_NODE_ATTR)
+    if seqlens_k is None or total_sequence_length is None:
+        raise invalid("GroupQueryAttention needs seqlens_k and total_sequence_length")
+    query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
+    if q_norm_weight is not None:
+        query = rms_norm(query, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if k_norm_weight is not None:
+        key = rms_norm(key, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
+
+    tokens, last = query.shape[2], per_sequence(seqlens_k)
+    count = tokens if query_seqlens is None else per_sequence(query_seqlens)
+    start = p.maximum(last + 1 - count, 0)  # A first prompt may end in padding.
+    positions = token_positions(query, start)
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise invalid("do_rotary needs cos_cache and sin_cache")
+        rows = positions[:, 0, :, 0] if position_ids is None else position_ids
+        query, key = (rotate(x, cos_cache, sin_cache, rows, interleaved=bool(rotary_interleaved)) for x in (query, key))
+
+    if past_key is not None and past_value is not None:
+        capacity = shape.maximum(past_key.shape[2], total_sequence_length.dim())
+        key, value = _written(past_key, key, start, capacity), _written(past_value, value, start, capacity)
+    elif past_key is not None or past_value is not None:
+        raise invalid("past_key and past_value must be given together")
+
+    # Padding looks from the last real token's place, and so never finds its window empty.
+    before = local_window_size - 1 if local_window_size > 0 else -1
+    masks = window_masks(p.minimum(positions, last), key, before, 0) if causal else [key_positions(key) <= last]
+    if attention_bias is not None:
+        masks.append(p.pad(attention_bias, [0] * 4, [0, 0, 0, key.shape[2] - attention_bias.shape[3]]))
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = ctx.literal(0, query.dtype)
+    y = Attention(query, key, value, scale or None, masks, softcap=softcap, sink=head_sink).output()
+    return merge_heads(y), key, value
+
+
+def _heads(query: Value, key: Value | None, value: Value | None, heads: int, kv_heads: int) -> list[Value]:
+    if key is None and value is None:
+        size = query.shape[-1] // (heads + 2 * kv_heads)
+        query, key, value = split_last(query, [heads * size, kv_heads * size, kv_heads * size])
+    if key is None or value is None:
+        raise invalid("key and value must be given together")
+    return [split_heads(query, heads), split_heads(key, kv_heads), split_heads(value, kv_heads)]
+
+
+def _written(past: Value, new: Value, start: Value, capacity: Dim) -> Value:
+    """A cache with each sequence's past up to `start`, then its new tokens, then zeros.
+
+    One gather serves both a cache that grows at each step and one of a fixed size.
+    """
+    ctx, (batch, heads, tokens, size), held = new.ctx, new.shape, past.shape[2]
+    rows = p.concat([past, new, p.full(ctx, (batch, heads, 1, size), 0, new.dtype)], 2)
+    places, start = p.arange(ctx, capacity)[None, None], start[..., 0]
+    sources = p.minimum(p.where(places < start, places, places - start + held), held + tokens)
+    firsts = p.arange(ctx, batch * heads, INT32).reshape((batch, heads, 1)) * rows.shape[2]
+    written = p.gather(rows.reshape((batch * heads * rows.shape[2], size)), firsts + sources)
+    return written.reshape((batch, heads, capacity, size))

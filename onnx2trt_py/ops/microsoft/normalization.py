@@ -1,0 +1,138 @@
+"""onnxruntime's normalizations, fused with the sums and lookups before them."""
+
+from __future__ import annotations
+
+import onnx
+
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import FLOAT32, INT32
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import normalize_axis
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.normalization import layer_norm, moments, rms_norm
+
+
+def _total(x: Value, *terms: Value | None) -> Value:
+    return sum((term for term in terms if term is not None), x)
+
+
+def _inverse_rms(x: Value, axis: int, epsilon: float) -> Value:
+    wide, axes = x.astype(FLOAT32), range(normalize_axis(axis, x.rank), x.rank)
+    return 1 / p.unary("SQRT", p.reduce("AVG", wide * wide, axes, keepdims=True) + epsilon)
+
+
+@converter("SkipLayerNormalization", domain="com.microsoft")
+def skip_layer_normalization(
+    ctx: Context,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Value | None, ...]:
+    total = _total(x, skip, bias)
+    y = layer_norm(total, gamma, beta, epsilon=epsilon)
+    if not ctx.node.wants(1) and not ctx.node.wants(2):
+        return y, None, None, total
+    mean, variance = moments(total, [-1])
+    return y, mean, 1 / p.unary("SQRT", variance + epsilon), total
+
+
+@converter("SkipSimplifiedLayerNormalization", domain="com.microsoft")
+def skip_simplified_layer_normalization(
+    ctx: Context, x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> tuple[Value | None, ...]:
+    total = _total(x, skip, bias)
+    mean = p.full(ctx, (*total.shape[:-1], 1), 0, FLOAT32) if ctx.node.wants(1) else None
+    inverse = _inverse_rms(total, -1, epsilon) if ctx.node.wants(2) else None
+    return rms_norm(total, gamma, epsilon=epsilon), mean, inverse, total
+
+
+@converter("SimplifiedLayerNormalization")  # onnxruntime writes it in the default domain.
+def simplified_layer_normalization(
+    ctx: Context, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Value, Value | None]:
+    y = rms_norm(x, scale, axis=axis, epsilon=epsilon)
+    stash = onnx.helper.tensor_dtype_to_np_dtype(stash_type)
+    return y, _inverse_rms(x, axis, epsilon).astype(stash) if ctx.node.wants(1) else None
+
+
+@converter("EmbedLayerNormalization", domain="com.microsoft")
+def embed_layer_normalization(
+    ctx: Context,
+    input_ids: Value,
+    segment_ids: Value | None = None,
+    word_embedding: Value | None = None,
+    position_embedding: Value | None = None,
+    segment_embedding: Value | None = None,
+    gamma: Value | None = None,
+    beta: Value | None = None,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Value, Value | None, Value]:
+    if word_embedding is None or position_embedding is None or gamma is None or input_ids.rank != 2:
+        raise invalid("EmbedLayerNormalization needs input_ids of rank 2, word_embedding, position_embedding and gamma")
+    if position_ids is None:
+        position_ids = p.arange(ctx, input_ids.shape[1])[None]
+    total = p.gather(word_embedding, input_ids) + p.gather(position_embedding, position_ids)
+    if segment_ids is not None and segment_embedding is not None:
+        total = total + p.gather(segment_embedding, segment_ids)
+    lengths = _lengths(input_ids, mask) if ctx.node.wants(1) else None
+    return layer_norm(total, gamma, beta, epsilon=epsilon), lengths, total
+
+
+def _lengths(input_ids: Value, mask: Value | None) -> Value:
+    if mask is None:
+        return p.full(input_ids.ctx, input_ids.shape[:1], 0, INT32)
+    return p.reduce("SUM", (mask == 1).astype(INT32), [1])
+
+
+@converter("GroupNorm", domain="com.microsoft")
+def group_norm(
+    ctx: Context,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    planes = p.move_axis(x, -1, 1) if channels_last else x
+    y = ctx.op.GroupNormalization(
+        planes, gamma.astype(x.dtype), beta.astype(x.dtype), num_groups=groups, epsilon=epsilon
+    )
+    if activation:
+        y = y * p.activation("SIGMOID", y)
+    return p.move_axis(y, 1, -1) if channels_last else y
+
+
+@converter("SkipGroupNorm", domain="com.microsoft")
+def skip_group_norm(
+    ctx: Context,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    skip: Value,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> tuple[Value, Value]:
+    pixels = [1, 2] if channels_last else [2, 3]
+    terms = (term if term.rank == 4 else p.unsqueeze(p.with_rank(term, 2), pixels) for term in (skip, bias) if term is not None)
+    total = _total(x, *terms)
+    y = group_norm(
+        ctx, total, gamma, beta, groups=groups, activation=activation, channels_last=channels_last, epsilon=epsilon
+    )
+    return y, total

@@ -83,6 +83,9 @@ def group_query_attention(
         if cos_cache is None or sin_cache is None:
             raise invalid("do_rotary needs cos_cache and sin_cache")
         rows = positions[:, 0, :, 0] if position_ids is None else position_ids
+        if position_ids is not None and query_seqlens is None:  # A first prompt counts on from the first of them.
+            counted = position_ids[:1, :1] + p.arange(ctx, tokens, position_ids.dtype)
+            rows = p.where(total_sequence_length.reshape(()) == tokens, counted, position_ids)
         query, key = (rotate(x, cos_cache, sin_cache, rows, interleaved=bool(rotary_interleaved)) for x in (query, key))
 
     if past_key is not None and past_value is not None:

@@ -130,7 +130,11 @@ def skip_group_norm(
     epsilon: float = 1e-5,
 ) -> tuple[Value, Value]:
     pixels = [1, 2] if channels_last else [2, 3]
-    terms = (term if term.rank == 4 else p.unsqueeze(p.with_rank(term, 2), pixels) for term in (skip, bias) if term is not None)
+    terms = (
+        term if term.rank == 4 else p.unsqueeze(p.with_rank(term, 2), pixels)
+        for term in (skip, bias)
+        if term is not None
+    )
     total = _total(x, *terms)
     y = group_norm(
         ctx, total, gamma, beta, groups=groups, activation=activation, channels_last=channels_last, epsilon=epsilon

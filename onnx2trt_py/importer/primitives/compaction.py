@@ -10,8 +10,8 @@ from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.primitives.elementwise import where
 from onnx2trt_py.importer.primitives.generation import arange
 from onnx2trt_py.importer.primitives.indexing import scatter_elements
-from onnx2trt_py.importer.primitives.movement import concat, strided
-from onnx2trt_py.importer.primitives.reduction import cumsum
+from onnx2trt_py.importer.primitives.movement import strided
+from onnx2trt_py.importer.primitives.reduction import cumsum, reduce
 from onnx2trt_py.importer.shape import maximum
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ def partition(mask: Value) -> tuple[Value, Value]:
     ctx, (length,) = mask.ctx, mask.shape
     if length == 0:
         return arange(ctx, 0), ctx.literal(0, INT32)
-    # TensorRT takes a size from data only if it comes out of a cumulative layer, so the total is no reduction.
-    running = cumsum(concat([ctx.literal((0,), INT32), mask.astype(INT32)], 0), 0)
-    earlier, total = strided(running, [0], [length], [1]), strided(running, [length], [1], [1]).reshape(())
+    ones = mask.astype(INT32)
+    earlier = cumsum(ones, 0, exclusive=True)
+    # TensorRT reads a size back from the GPU where it comes out of a small cumulative layer.
+    total = cumsum(reduce("SUM", ones, keepdims=True), 0).reshape(())
     positions = arange(ctx, length)
     return scatter_elements(positions, where(mask, earlier, total + positions - earlier), positions, 0), total
 

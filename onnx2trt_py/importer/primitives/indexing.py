@@ -41,7 +41,7 @@ def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequ
         first = _position(start, dim, 0, dim - backwards)
         last = _position(end, dim, -backwards, dim - backwards)
         count = _count(first, last, step)
-        firsts.append(0 if count == 0 else first)
+        firsts.append(0 if count == 0 else maximum(first, 0))
         counts.append(count)
     return strided(x, firsts, counts, steps)
 

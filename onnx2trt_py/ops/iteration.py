@@ -1,0 +1,21 @@
+"""A loop whose length depends on data, for converters that iterate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from onnx2trt_py.importer.value import Value
+
+
+def iterate(step: Callable[..., Sequence[Value]], goes_on: Value, *state: Value) -> list[Value]:
+    """`goes_on, *state = step(*state)` while the bool scalar `goes_on` holds. The state keeps its shapes."""
+    ctx, firsts = goes_on.ctx, (goes_on, *state)
+    tensors = [value.tensor() for value in firsts]
+    loop = ctx.network.add_loop()
+    recurrences = [loop.add_recurrence(tensor) for tensor in tensors]
+    condition, *current = (ctx.result(layer, x.dtype, x.shape) for layer, x in zip(recurrences, firsts, strict=True))
+    loop.add_trip_limit(condition.tensor(), ctx.trt.TripLimit.WHILE)
+    for recurrence, value in zip(recurrences, step(*current), strict=True):
+        recurrence.set_input(1, value.tensor())
+    last = ctx.trt.LoopOutput.LAST_VALUE
+    return [ctx.result(loop.add_loop_output(x.tensor(), last), x.dtype, x.shape) for x in current]

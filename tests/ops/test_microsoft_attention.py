@@ -52,8 +52,18 @@ def test_multi_head_attention(data, rng, batch, tokens, kind):
     biases = draw(None, normal(rng, 24)), draw(None, normal(rng, 1, 2, tokens, new + held))
     inputs = (normal(rng, batch, tokens, 8), key, value, biases[0], mask, biases[1], *past)
     causal = draw(0, 1) if kind in ("self", "past") else 0
-    attributes = {"num_heads": 2, "unidirectional": causal, "outputs": draw(3, 4 - causal) if held else 1}
+    attributes = {"num_heads": 2, "unidirectional": causal, "outputs": 3 if held else 1}
     check_microsoft("MultiHeadAttention", *inputs, dynamic=draw(True, [0, -2]), **attributes)
+
+
+def test_multi_head_attention_gives_its_scores():
+    model = """
+        <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        scores (float[2,3,8] q, float[2,2,5,4] k, float[2,2,5,4] v, int32[2] ends, float[1,2,3,5] bias)
+            => (float[2,3,8] y, float[2,2,3,5] qk) {
+            y, "", "", qk = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, "", ends, bias)
+        }"""
+    check(model, {"ends": [5, 2]}, dynamic=False)
 
 
 def test_packed_multi_head_attention():

@@ -1,0 +1,1 @@
+"""The operators that NVIDIA's tools export."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import folding
+from onnx2trt_py.importer.primitives.casting import as_stored
 from onnx2trt_py.importer.shape import (
     MAX_RANK,
     Dim,
@@ -52,7 +53,7 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     check_rank(len(target))
     setting = _without_run_time_sizes(x.shape, target)
     sizes = ctx.shape_tensors.vector(target) if setting is None else None
-    layer = ctx.network.add_shuffle(x)
+    layer = ctx.network.add_shuffle(as_stored(x))
     layer.zero_is_placeholder = setting is not None and 0 not in target
     if setting is None:
         layer.set_input(1, sizes)
@@ -140,7 +141,7 @@ def transpose(x: Value, permutation: Sequence[int]) -> Value:
         return x
     if x.known is not None and folding.is_small(x.shape):
         return x.ctx.folded(x.known.transpose(order).copy(), x.dtype)
-    layer = x.ctx.network.add_shuffle(x)
+    layer = x.ctx.network.add_shuffle(as_stored(x))
     layer.first_transpose = order
     return x.ctx.result(layer, x.dtype, tuple(x.shape[axis] for axis in order))
 

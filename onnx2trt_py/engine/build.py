@@ -52,7 +52,7 @@ def build_plan(
         raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
     if options.timing_cache is not None:
         save_timing_cache(cache, options.timing_cache)
-    return memoryview(plan)
+    return memoryview(plan).cast("B")  # TensorRT calls its bytes floats.
 
 
 def _require_unchanged_files(network: Network) -> None:

@@ -119,3 +119,7 @@ def test_a_shape_input_needs_its_values():
     assert make_profile(network, optimum=Shapes.parse("shape:-1x3")) == {"shape": Range(*[(-1, 3)] * 3)}
     with pytest.raises(UsageError, match="the values of input 'shape' decide a shape"):
         make_profile(network)
+
+
+def test_a_plan_is_plain_bytes():
+    assert list(build_plan(from_text(RELU))[1:4]) == list(b"trt")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 
@@ -28,6 +28,16 @@ class ErrorCode(enum.IntEnum):
     REFIT_FAILED = 14
 
 
+_MAX_INPUTS_SHOWN = 12
+_OVERRIDE = "Change the model as described, or replace the converter with @onnx2trt_py.converter."
+_REMEDIES = {
+    ErrorCode.INVALID_GRAPH: "Export the model again, or repair the graph with onnx-graphsurgeon.",
+    ErrorCode.INVALID_NODE: "Export the model again, or repair this node.",
+    ErrorCode.UNSUPPORTED_NODE_DATATYPE: "Cast to another type in the model, or replace the converter.",
+    ErrorCode.MEM_ALLOC_FAILED: "Check the sizes in this node, or free some memory.",
+}
+
+
 class Onnx2TrtError(Exception):
     """A fault of a model, an option or the installation, with a message that is meant for the user."""
 
@@ -40,6 +50,17 @@ class Place:
     name: str = ""
     operator: str = ""
     functions: tuple[str, ...] = ()
+    domain: str = ""
+    opset: int = 0
+    inputs: tuple[tuple[str, str], ...] = ()  # Each one's name, and its type and shape.
+    source: str = ""  # The line that the exporter made the node from.
+    path: tuple[str, ...] = ()  # The subgraphs and functions around it, innermost first.
+
+    def details(self) -> str:
+        inputs = ", ".join(f"{name}: {kind}" if name else kind for name, kind in self.inputs[:_MAX_INPUTS_SHOWN])
+        more = f" and {len(self.inputs) - _MAX_INPUTS_SHOWN} more" if len(self.inputs) > _MAX_INPUTS_SHOWN else ""
+        parts = [f"opset {self.opset}", f"inputs {inputs or 'none'}{more}", *(f"in {step}" for step in self.path)]
+        return "; ".join([*parts, f"exported from {self.source}"] if self.source else parts)
 
 
 class Origin(NamedTuple):
@@ -59,6 +80,14 @@ class ModelError(Onnx2TrtError):
         self.input_name = input_name
         self.place: Place | None = None
         self.origin: Origin | None = None
+        self.remedy = ""  # If the code's usual one does not fit.
+        self.further: list[ModelError] = []  # What the same import found after this.
+
+    def within(self, title: str) -> ModelError:
+        """Notes the subgraph or function that the guilty node lies in."""
+        if self.place is not None:
+            self.place = replace(self.place, path=(*self.place.path, title))
+        return self
 
     def blame(self, origin: Origin | None) -> None:
         """Names the line in a user's converter that led here, in place of the line that raised."""
@@ -101,8 +130,10 @@ class ParserError:
     def __init__(self, error: ModelError, code_type: Callable[[int], Any] = ErrorCode) -> None:
         self._code = error.code
         self._code_type = code_type
-        self._description = str(error)
-        self._place = error.place or Place()
+        self.cause = str(error)
+        self.place = error.place or Place()
+        self.remedy = error.remedy or (_REMEDIES.get(error.code, _OVERRIDE) if error.place else "")
+        self._description = f"{error} [{self.place.details()}]. {self.remedy}" if error.place else self.cause
         self._file, self._line, self._function = error.origin or _origin(error.__cause__ or error)
         if error.input_name is not None:
             self._file = error.input_name
@@ -123,23 +154,23 @@ class ParserError:
         return self._function
 
     def node(self) -> int:
-        return self._place.index
+        return self.place.index
 
     def node_name(self) -> str:
-        return self._place.name
+        return self.place.name
 
     def node_operator(self) -> str:
-        return self._place.operator
+        return self.place.operator
 
     def local_function_stack(self) -> list[str]:
-        return list(self._place.functions)
+        return list(self.place.functions)
 
     def local_function_stack_size(self) -> int:
-        return len(self._place.functions)
+        return len(self.place.functions)
 
     def __repr__(self) -> str:
         text = f"({self._function}): {self._code.name}: {self._description}"
         if self._code in (ErrorCode.MODEL_DESERIALIZE_FAILED, ErrorCode.REFIT_FAILED):
             return text
-        place = self._place
+        place = self.place
         return f"In node {place.index} with name: {place.name} and operator: {place.operator} {text}"

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,10 +30,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 class ModelLoader:
     """What the parser and the refitter share: the error list, and loading a model and its weights in steps."""
 
-    def __init__(self, trt: TensorRT, logger: Any, copy_weights: bool) -> None:
+    def __init__(self, trt: TensorRT, logger: Any, copy_weights: bool, allow_folders: Iterable[PathLike] = ()) -> None:
         self._trt = trt
         self._log = Log(trt, logger)
         self._copy_weights = copy_weights
+        self._allow_folders = [allow_folders] if isinstance(allow_folders, str | os.PathLike) else list(allow_folders)
         self._errors: list[ParserError] = []
         self._loaded: Model | None = None
         self._initializers: dict[str, Array] = {}
@@ -84,10 +86,12 @@ class ModelLoader:
 
     def _load(self, source: Any, path: PathLike | None) -> Model | None:
         try:
-            return load_model(source, path, copy_weights=self._copy_weights)
+            return load_model(source, path, copy_weights=self._copy_weights, allow_folders=self._allow_folders)
         except ModelError as error:
             self._fail(error)
-            return None
+        except MemoryError:
+            self._fail(ModelError(ErrorCode.MEM_ALLOC_FAILED, "out of memory while reading the model"))
+        return None
 
     def _attempt(self, action: Callable[[], object]) -> bool:
         """No fault of a model may reach the caller as an exception."""
@@ -103,8 +107,13 @@ class ModelLoader:
         return True
 
     def _fail(self, error: ModelError) -> bool:
-        self._errors.append(ParserError(error, self._trt.ErrorCode))
-        self._log.error(str(self._errors[-1]))
+        found = [ParserError(one, self._trt.ErrorCode) for one in (error, *error.further)]
+        self._errors += found
+        by_cause: dict[tuple[str, str], list[ParserError]] = {}
+        for one in found:
+            by_cause.setdefault((one.node_operator(), one.cause), []).append(one)
+        for first, *others in by_cause.values():
+            self._log.error(f"{first} The same holds for {len(others)} more node(s)." if others else str(first))
         return False
 
 
@@ -114,6 +123,8 @@ class OnnxParser(ModelLoader):
     `int64` says which INT64 data becomes INT32: "safe" only where no result can change, "narrow" all, "keep" none.
     `converters` are functions decorated with `@converter`, for this parser alone.
     Weights are mapped, so the model's files must not change until the build ends, unless `copy_weights` is set.
+    `allow_folders` may hold external data that is linked to from the model's folder.
+    `fuse` turns attention that an exporter spelled out into TensorRT's own.
     """
 
     def __init__(
@@ -124,13 +135,16 @@ class OnnxParser(ModelLoader):
         int64: Int64Mode = "safe",
         converters: Iterable[Callable[..., Any]] = (),
         copy_weights: bool = False,
+        allow_folders: Iterable[PathLike] = (),
+        fuse: bool = True,
     ) -> None:
         if int64 not in get_args(Int64Mode):
             raise ValueError(f"int64 must be one of {get_args(Int64Mode)}, not {int64!r}")
-        super().__init__(compat.module_of(network), logger, copy_weights)
+        super().__init__(compat.module_of(network), logger, copy_weights, allow_folders)
         self.flags = 1 << int(self._trt.OnnxParserFlag.NATIVE_INSTANCENORM)
         self._network = network
         self._int64 = int64
+        self._fuse = fuse
         self._converters = registry_of(converters)
         self._builder_config: Any = None
         self._node_outputs: dict[str, list[Tensor]] = {}
@@ -205,14 +219,19 @@ class OnnxParser(ModelLoader):
         if "REPORT_CAPABILITY_DLA" in flags and self._builder_config is None:
             raise ModelError(ErrorCode.INVALID_VALUE, "REPORT_CAPABILITY_DLA needs set_builder_config")
         ctx = Context(
-            self._network, self._log, model, Options(self._int64, self._converters, flags, self._initializers)
+            self._network,
+            self._log,
+            model,
+            Options(self._int64, self._converters, flags, self._initializers, self._fuse),
         )
         self._node_outputs = ctx.node_outputs
         try:
             import_model(ctx)
         except ModelError as error:
-            if error.place:
-                self._subgraphs = _runs_around(error.place.index, [node.index for node in model.graph.nodes])
+            if failed := {one.place.index for one in (error, *error.further) if one.place}:
+                runs = itertools.groupby((node.index for node in model.graph.nodes), failed.__contains__)
+                # As in the stock parser, a run counts as supported only if it is the whole graph.
+                self._subgraphs = [(list(run), False) for has_failed, run in runs if not has_failed]
             raise
         finally:
             ctx.close()
@@ -220,11 +239,6 @@ class OnnxParser(ModelLoader):
             for warning in model.files.warnings:
                 self._log.warning(warning)
         self._subgraphs = [([node.index for node in model.graph.nodes], True)]
-
-
-def _runs_around(failed: int, order: list[int]) -> list[tuple[list[int], bool]]:
-    position = order.index(failed)
-    return [(run, False) for run in (order[:position], order[position + 1 :]) if run]
 
 
 @contextmanager

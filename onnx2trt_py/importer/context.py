@@ -40,6 +40,7 @@ class Options:
     converters: Registry = field(default_factory=Registry)
     flags: frozenset[str] = frozenset()  # Names from `trt.OnnxParserFlag`.
     initializers: dict[str, Array] = field(default_factory=dict)  # Stand in for the main graph's own.
+    fuse: bool = True
 
 
 class NodeInfo(NamedTuple):

@@ -1,11 +1,12 @@
 """Lets TensorRT take a size from the values of ordinary inputs.
 
-TensorRT computes sizes on the host as far back as it can, and so demands that any input behind them hold
-integers. It stops at a cumulative layer, and reads that layer's result back from the GPU.
+TensorRT computes sizes on the host as far back as it can, and so demands that what lies behind them be small, and
+inputs be integers. It stops at a cumulative layer, and reads that layer's result back from the GPU.
 """
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from onnx2trt_py.compat import Tensor, numpy_type
@@ -14,6 +15,7 @@ from onnx2trt_py.importer.dtypes import INT32, INT64
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
 
+_MAX_HOST_ELEMENTS = 64
 _BARRIERS = frozenset(
     ["SHAPE", "CUMULATIVE", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT"]
 )
@@ -40,11 +42,12 @@ class DataSizes:
         known, pending = self._from_data, [tensor]
         while pending:
             current = pending.pop()
-            sources = self._sources.get(current, [])
+            on_device = _cannot_be_on_host(current)
+            sources = [] if on_device else self._sources.get(current, [])
             if unknown := [source for source in sources if source not in known]:
                 pending += [current, *unknown]
             else:
-                known[current] = _is_data_input(current) or any(known[source] for source in sources)
+                known[current] = on_device or any(known[source] for source in sources)
         return known[tensor]
 
     def _index_new_layers(self) -> None:
@@ -57,5 +60,8 @@ class DataSizes:
         self._indexed_layers = network.num_layers
 
 
-def _is_data_input(tensor: Tensor) -> bool:
+def _cannot_be_on_host(tensor: Tensor) -> bool:
+    dims = tensor.shape[:]
+    if -1 in dims or math.prod(dims) > _MAX_HOST_ELEMENTS:
+        return True
     return bool(tensor.is_network_input) and numpy_type(tensor.dtype) not in (INT32, INT64)

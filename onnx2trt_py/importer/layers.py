@@ -80,6 +80,9 @@ class Layers:
         self._recorder.clear()
         return invalid(f"TensorRT refuses a layer: {'; '.join(reasons) or 'it gives no reason'}")
 
+    def forget_failure(self) -> None:
+        self._recorder.clear()
+
     def check(self) -> None:
         """A setting that TensorRT refuses raises nothing, and leaves the old value in force."""
         if self._recorder.errors:
@@ -110,6 +113,9 @@ class Layers:
         if owner or tensor not in self._named_tensors:
             tensor.name = name = self.tensor_names.claim(base, owner=owner)
             self.keep_name(tensor, name, base)
+
+    def is_named(self, tensor: Tensor) -> bool:
+        return tensor in self._named_tensors
 
     def keep_name(self, tensor: Tensor, name: str, onnx_name: str) -> None:
         self._named_tensors.add(tensor)

@@ -8,10 +8,12 @@ from onnx2trt_py.compat import Tensor
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import dtypes, walk
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.diagnosis import Diagnosis
 from onnx2trt_py.importer.record import Binding
 from onnx2trt_py.importer.shape import MAX_RANK, Dim
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.graph import Port
+from onnx2trt_py.model.limits import check_expansion
 
 _OLDEST_OPSET = 7
 
@@ -26,24 +28,36 @@ def import_model(ctx: Context) -> None:
     ctx.layers.tensor_names.reserve([*outputs, *(port.name for port in graph.inputs)])
     ctx.layers.layer_names.reserve(initializer.name for initializer in graph.initializers)
 
+    check_expansion(graph, ctx.model.functions)
+
+    diagnosis = Diagnosis(ctx)
     with np.errstate(all="ignore"):  # Folding overflows and divides by zero as the engine would.
-        _add_inputs(ctx, graph.inputs, outputs)
-        _add_initializers(ctx)
-        walk.import_nodes(ctx, graph.nodes)
+        _add_inputs(ctx, outputs, diagnosis)
+        _add_initializers(ctx, diagnosis)
+        diagnosis.import_nodes(graph.nodes)
         for port in outputs.values():
-            _mark_output(ctx, port)
+            if not diagnosis.is_tainted(port.name):
+                try:
+                    _mark_output(ctx, port)
+                except ModelError as error:
+                    diagnosis.errors.append(error)
+    if diagnosis.errors:
+        first, *others = diagnosis.errors
+        first.further = others
+        raise first
     if ctx.clamped:
         ctx.log.warning(f"Values beyond INT32 were clamped in: {', '.join(ctx.clamped)}")
 
 
-def _add_inputs(ctx: Context, ports: list[Port], outputs: dict[str, Port]) -> None:
+def _add_inputs(ctx: Context, outputs: dict[str, Port], diagnosis: Diagnosis) -> None:
     named_sizes: dict[str, Dim] = {}
-    for port in ports:
+    for port in ctx.model.graph.inputs:
         try:
             walk.define(ctx, port.name, _add_input(ctx, port, port.name in outputs, named_sizes))
         except ModelError as error:
             code = ErrorCode.INVALID_GRAPH if error.code == ErrorCode.INVALID_GRAPH else ErrorCode.UNSUPPORTED_GRAPH
-            raise ModelError(code, f"input '{port.name}': {error}", input_name=port.name) from None
+            diagnosis.errors.append(ModelError(code, f"input '{port.name}': {error}", input_name=port.name))
+            diagnosis.give_up_on(port.name)
 
 
 def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str, Dim]) -> Value:
@@ -74,11 +88,20 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
     return ctx.wrap(tensor, dtype, shape)
 
 
-def _add_initializers(ctx: Context) -> None:
+def _add_initializers(ctx: Context, diagnosis: Diagnosis) -> None:
     given = ctx.options.initializers
     for initializer in ctx.model.graph.initializers:
         name = initializer.name
-        value = walk.define(ctx, name, ctx.constant(given[name] if name in given else initializer.view()))
+        try:
+            value = walk.define(ctx, name, ctx.constant(given[name] if name in given else initializer.view()))
+        except ModelError as error:
+            # One missing or short data file fails every tensor in it.
+            if not any(
+                error.code == earlier.code == ErrorCode.MODEL_DESERIALIZE_FAILED for earlier in diagnosis.errors
+            ):
+                diagnosis.errors.append(error)
+            diagnosis.give_up_on(name)
+            continue
         assert isinstance(value, Value)
         value.is_initializer = True
         if ctx.log.is_verbose:

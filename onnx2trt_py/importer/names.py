@@ -23,6 +23,8 @@ class UniqueNames:
         self._reserved.update(names)
 
     def claim(self, base: str, *, owner: bool = False) -> str:
+        if not isinstance(base, str):  # Protobuf hands over as bytes what it cannot decode.
+            raise invalid_graph(f"the name {base!r} is not valid UTF-8")
         # TensorRT would cut a name at a NUL.
         name = base = base.replace("\0", "_")
         while name in self._taken or (name in self._reserved and not owner):
@@ -43,6 +45,12 @@ class Scopes(Generic[T]):
         if name in innermost:
             raise invalid_graph(f"'{name}' is defined twice")
         innermost[name] = item
+
+    def replace(self, name: str, item: T) -> None:
+        self._visible[0][name] = item
+
+    def __contains__(self, name: str) -> bool:
+        return any(name in scope for scope in self._visible)
 
     def lookup(self, name: str) -> T:
         for scope in self._visible:

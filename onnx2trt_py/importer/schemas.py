@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from onnx2trt_py.importer.context import NodeInfo
+from onnx2trt_py.importer.context import Context, NodeInfo
 from onnx2trt_py.importer.folding import make_node
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.graph import Function, Node
@@ -38,6 +38,23 @@ def function_body(
         return None
     defaults = [attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.type]
     return Function(body, reader), Node(onnx.NodeProto(attribute=defaults), 0, reader).attributes()
+
+
+def has_body(op_type: str, opset: int, domain: str) -> bool:
+    if not onnx.defs.has(op_type, opset, domain):
+        return False
+    schema: Any = onnx.defs.get_schema(op_type, opset, domain)
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def output_types(ctx: Context, node: Node) -> dict[str, onnx.TypeProto]:
+    """By ONNX's inference, as far as it goes."""
+    try:
+        schema = onnx.defs.get_schema(node.op_type, ctx.frame.opsets[node.domain], node.domain)
+        types = {name: _type_of(ctx.scopes.lookup(name)) for name in node.inputs if name}
+        return onnx.shape_inference.infer_node_outputs(schema, node.proto, types)
+    except Exception:  # No schema, or a node that it does not fit.
+        return {}
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

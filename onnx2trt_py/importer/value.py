@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,15 @@ class Composite:
     """What a name in a graph can stand for besides a tensor, such as a sequence."""
 
 
+class Producer(NamedTuple):
+    """The standard node that a built-in converter made a tensor from, for converters that look back."""
+
+    op_type: str
+    opset: int
+    inputs: list[Any]
+    attributes: dict[str, Any]
+
+
 class Value:
     """A constant, a small array of run-time sizes, or a tensor. The first two become layers only when used in one.
 
@@ -41,6 +50,7 @@ class Value:
         "name",
         "number",
         "packed",
+        "producer",
         "recipe",
         "shape",
     )
@@ -56,6 +66,7 @@ class Value:
         self.packed: Packed | None = None  # Instead of the constant, for large weights of under 8 bits.
         self.name: str | None = None  # Of the weight.
         self.base: Value | None = None  # The constant that this one is a reshaped view of.
+        self.producer: Producer | None = None
         self.recipe: folding.Recipe | None = None  # How to compute it on the host after all.
         self.is_initializer = False  # Of the main graph, and so the owner of its name.
         self.number: float | None = None  # The Python number that it stands for, which takes the other operand's type.

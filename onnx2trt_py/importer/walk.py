@@ -8,29 +8,35 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnx2trt_py.errors import ErrorCode, ModelError, Place, invalid, invalid_graph, unsupported
-from onnx2trt_py.importer import dtypes, folding, schemas, user_converters
+from onnx2trt_py.errors import ModelError, invalid, unsupported
+from onnx2trt_py.importer import dispatch, dtypes, folding, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Frame, NodeInfo
-from onnx2trt_py.importer.registry import BUILT_IN
-from onnx2trt_py.importer.value import Composite, Value
+from onnx2trt_py.importer.places import place_error
+from onnx2trt_py.importer.registry import Converter
+from onnx2trt_py.importer.value import Composite, Producer, Value
 from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
-from onnx2trt_py.plugins.creators import candidates
-
-MAX_NESTING = 24
+from onnx2trt_py.model.limits import MAX_NESTING, too_deep
 
 Item: TypeAlias = Value | Composite
 
 
-def import_nodes(ctx: Context, nodes: Sequence[Node]) -> None:
+def import_node(ctx: Context, node: Node) -> None:
     caller = ctx.node
     try:
-        for node in nodes:
-            try:
-                _import_node(ctx, node)
-            except Exception as error:
-                raise _placed(ctx, node, error)  # noqa: B904 - `_placed` sets the cause.
+        _import_node(ctx, node)
+    except Exception as error:
+        raise place_error(error, node, ctx.frame.opsets, ctx.frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.
     finally:
         ctx.node = caller
+
+
+def _import_body(ctx: Context, title: str, nodes: Sequence[Node]) -> None:
+    try:
+        for node in nodes:
+            import_node(ctx, node)
+    except ModelError as error:
+        error.within(title)
+        raise
 
 
 def import_subgraph(ctx: Context, graph: Graph, inputs: Sequence[Item]) -> list[Item]:
@@ -41,7 +47,7 @@ def import_subgraph(ctx: Context, graph: Graph, inputs: Sequence[Item]) -> list[
             define(ctx, port.name, item)
         for initializer in graph.initializers:
             define(ctx, initializer.name, ctx.constant(initializer.view()))
-        import_nodes(ctx, graph.nodes)
+        _import_body(ctx, f"subgraph '{graph.name}'", graph.nodes)
         return [ctx.scopes.lookup(port.name) for port in graph.outputs]
 
 
@@ -63,7 +69,7 @@ def call_function(
         for index, name in enumerate(function.inputs):
             item = inputs[index] if index < len(inputs) else None
             ctx.scopes.define(name, _OMITTED if item is None else item)
-        import_nodes(ctx, function.nodes)
+        _import_body(ctx, f"function '{function.name}'", function.nodes)
         return [_lookup(ctx, name) if node.wants(index) else None for index, name in enumerate(function.outputs)]
 
 
@@ -71,13 +77,7 @@ def call_schema_function(ctx: Context, inputs: Sequence[Item | None], attributes
     """Converts the current node as the body that ONNX's schema gives its operator."""
     found = schemas.function_body(ctx.node, inputs, attributes, ctx.model.tensors)
     if found is None:
-        node = ctx.node
-        domain = f', domain="{node.domain}"' if node.domain else ""
-        raise unsupported(
-            f"no converter, function or plugin for {node.op_type} (domain '{node.domain}', opset {node.opset}); "
-            f'write one with @onnx2trt_py.converter("{node.op_type}"{domain})'
-            + ctx.plugins.describe_miss(candidates(node.op_type, node.domain, attributes))
-        )
+        raise dispatch.no_route(ctx, ctx.node.op_type, ctx.node.domain, ctx.node.opset, attributes)
     function, defaults = found
     return call_function(ctx, function, inputs, defaults | attributes)
 
@@ -117,7 +117,7 @@ def _lookup(ctx: Context, name: str) -> Item | None:
 @contextmanager
 def _nested(ctx: Context, frame: Frame) -> Iterator[None]:
     if ctx.scopes.depth >= MAX_NESTING:
-        raise unsupported(f"subgraphs and functions nest more than {MAX_NESTING} deep", ErrorCode.UNSUPPORTED_GRAPH)
+        raise too_deep()
     outer = ctx.frame
     ctx.layers.name_new_layers(ctx.node.name, outer.calls)
     ctx.frame = frame
@@ -129,14 +129,15 @@ def _nested(ctx: Context, frame: Frame) -> Iterator[None]:
 
 
 def _import_node(ctx: Context, node: Node) -> None:
-    ctx.node = NodeInfo(node.name, node.op_type, node.domain, _opset(ctx, node.domain), node.outputs)
+    opset = dispatch.opset_of(ctx.frame.opsets, node.domain)
+    ctx.node = NodeInfo(node.name, node.op_type, node.domain, opset, node.outputs)
     if ctx.log.is_verbose:
         ctx.log.verbose(f"Importing node: {node.name} [{node.op_type}]")
     inputs = [_lookup(ctx, name) for name in node.inputs]
     attributes = node.attributes()
     if ctx.frame.functions:
         attributes = _resolve_references(attributes, ctx.frame.attributes)
-    returned = _dispatch(ctx, node, inputs, attributes)
+    returned = _convert(ctx, node, inputs, attributes)
 
     results = returned if isinstance(returned, tuple | list) else (returned,)
     tensors = []
@@ -154,13 +155,6 @@ def _import_node(ctx: Context, node: Node) -> None:
     ctx.layers.check()
 
 
-def _opset(ctx: Context, domain: str) -> int:
-    opset = ctx.frame.opsets.get(domain, 1 if domain else None)
-    if opset is None:
-        raise invalid_graph("the model imports no opset for the default domain")
-    return opset
-
-
 def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return {
         name: given[item.name] if isinstance(item, AttributeReference) else item
@@ -169,23 +163,26 @@ def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> di
     }
 
 
-def _dispatch(ctx: Context, node: Node, inputs: list[Item | None], attributes: dict[str, Any]) -> Any:
-    key = (node.domain, node.op_type, ctx.node.opset)
-    for registry in ctx.user_registries:
-        if users := registry.find(*key):
-            return user_converters.call(ctx, users, inputs, attributes)
-    prefers_plugin = ctx.plugins.overrides or "plugin_namespace" in attributes
-    if prefers_plugin and (plugin := ctx.plugins.find(node.op_type, node.domain, attributes)):
-        return ctx.plugins.convert(plugin, inputs, attributes)
-    if built_in := BUILT_IN.find(*key):
-        returned = built_in(ctx, inputs, attributes)
-        _leave_recipes(ctx.node, inputs, attributes, returned)
-        return returned
-    if function := ctx.model.functions.get((node.domain, node.op_type, node.proto.overload)):
-        return call_function(ctx, function, inputs, attributes)
-    if plugin := ctx.plugins.find(node.op_type, node.domain, attributes):
-        return ctx.plugins.convert(plugin, inputs, attributes)
-    return call_schema_function(ctx, inputs, attributes)
+def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: dict[str, Any]) -> Any:
+    opset = ctx.node.opset
+    found = dispatch.route(ctx, node, opset, attributes)
+    if found is None:
+        return call_schema_function(ctx, inputs, attributes)
+    if isinstance(found, Function):
+        return call_function(ctx, found, inputs, attributes)
+    if not isinstance(found, Converter):
+        return ctx.plugins.convert(found, inputs, attributes)
+    if not found.is_built_in:
+        return user_converters.call(ctx, found, inputs, attributes)
+    returned = found(ctx, inputs, attributes)
+    if type(returned) is Value:
+        if returned.known is not None:
+            return returned
+        # A converter may hand back one of its inputs, or a tensor that an earlier node gave.
+        if not node.domain and returned.producer is None and not ctx.layers.is_named(returned.emitted()):
+            returned.producer = Producer(node.op_type, opset, inputs, attributes)
+    _leave_recipes(ctx.node, inputs, attributes, returned)
+    return returned
 
 
 def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any], returned: Any) -> None:
@@ -203,12 +200,3 @@ def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any]
             and folding.can_compute(node.op_type, attributes)
         ):
             result.recipe = folding.Recipe(node.op_type, node.opset, inputs, attributes, len(node.outputs), index)
-
-
-def _placed(ctx: Context, node: Node, error: Exception) -> ModelError:
-    if not isinstance(error, ModelError):
-        cause, error = error, invalid(f"{type(error).__name__}: {error}")
-        error.__cause__ = cause
-    inner = error.place or Place(node.index, node.name, node.op_type, ctx.frame.functions)
-    error.place = Place(node.index, inner.name, inner.operator, inner.functions)
-    return error

@@ -7,6 +7,7 @@ import os
 import stat
 import threading
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,12 +44,17 @@ _live_mappings: weakref.WeakKeyDictionary[mmap.mmap, FileStamp] = weakref.WeakKe
 _live_mappings_lock = threading.Lock()
 
 
+def _real(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(path))  # Unlike `resolve`, it does not raise on a loop of links.
+
+
 class ModelFiles:
     """The files of one model. A mapping closes when the last array that views it is gone."""
 
-    def __init__(self, model_path: Path | None, *, copy: bool) -> None:
+    def __init__(self, model_path: Path | None, *, copy: bool, allowed: Iterable[str | os.PathLike[str]] = ()) -> None:
         self._model_path = model_path
         self._copy = copy
+        self._allowed = [_real(folder) for folder in allowed]
         self._external: dict[str, memoryview] = {}
         self.stamps: list[FileStamp] = []
         self.warnings: list[str] = []
@@ -79,11 +85,16 @@ class ModelFiles:
         relative = Path(os.path.normpath(location))
         if relative.anchor or os.pardir in relative.parts or "\0" in location:
             raise unreadable(f"the external data file {location!r} lies outside the model's folder")
-        target = Path(os.path.realpath(folder / relative))
+        allowed = [_real(folder), *self._allowed]
         # In Hugging Face's cache, the model and its data are both links into one folder of blobs.
-        beside_real_model = self._model_path is not None and target.parent == self._model_path.resolve().parent
-        if not beside_real_model and not target.is_relative_to(folder.resolve()):
-            raise unreadable(f"the external data file {location!r} links to '{target}', outside the model's folder")
+        if self._model_path and (real_folder := _real(self._model_path).parent).name == "blobs":
+            allowed.append(real_folder)
+        target = _real(folder / relative)
+        if not any(map(target.is_relative_to, allowed)):
+            raise unreadable(
+                f"the external data file {location!r} links to '{target}', outside the model's folder; "
+                "if you trust it, allow its folder with allow_folders= or --allow-folder"
+            )
         return folder / relative
 
     def _register(self, mapping: mmap.mmap, stamp: FileStamp) -> None:

@@ -74,6 +74,10 @@ class Node:
         self.name: str = proto.name or f"node_of_{next(filter(None, self.outputs), '')}"
         self._reader = reader
 
+    @property
+    def function_key(self) -> tuple[str, str, str]:
+        return self.domain, self.op_type, self.proto.overload
+
     def attributes(self) -> dict[str, Any]:
         """Numbers, strings, arrays and graphs, or lists of them, in a new dictionary."""
         return {attribute.name: _decode(attribute, self._reader) for attribute in self.proto.attribute}

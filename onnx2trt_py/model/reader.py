@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnx2trt_py.errors import unreadable
+from onnx2trt_py.errors import ModelError, unreadable
+from onnx2trt_py.model import formats
 from onnx2trt_py.model.files import ModelFiles
 from onnx2trt_py.model.graph import Function, Graph, Initializer, canonical_domain, opset_table
 from onnx2trt_py.model.tensors import TensorReader
@@ -39,12 +41,19 @@ class Model:
         return {initializer.name: initializer for initializer in self.graph.initializers}
 
 
-def load_model(source: Any, path: str | os.PathLike[str] | None = None, *, copy_weights: bool = False) -> Model:
+def load_model(
+    source: Any,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    copy_weights: bool = False,
+    allow_folders: Iterable[str | os.PathLike[str]] = (),
+) -> Model:
     """`path` is the model's file, beside which external data lies; a `source` that is a path needs none."""
     if isinstance(source, str | os.PathLike):
-        files = ModelFiles(Path(source), copy=copy_weights)
-        return _from_wire(files.read(Path(source), "the model file"), files)
-    files = ModelFiles(Path(path) if path else None, copy=copy_weights)
+        files = ModelFiles(Path(source), copy=copy_weights, allowed=allow_folders)
+        data, text_format = files.read(Path(source), "the model file"), formats.text_format(Path(source))
+        return Model(formats.parse_text(data, text_format), files) if text_format and data else _from_wire(data, files)
+    files = ModelFiles(Path(path) if path else None, copy=copy_weights, allowed=allow_folders)
     graphsurgeon = sys.modules.get("onnx_graphsurgeon")  # Whoever has such a graph has imported it.
     if graphsurgeon and isinstance(source, graphsurgeon.Graph):
         source = graphsurgeon.export_onnx(source, do_type_check=False)
@@ -62,9 +71,12 @@ def load_model(source: Any, path: str | os.PathLike[str] | None = None, *, copy_
 
 
 def _from_wire(data: memoryview, files: ModelFiles) -> Model:
-    split = SplitModel(data)
     try:
-        proto = onnx.ModelProto.FromString(split.skeleton)
-    except DecodeError as error:
+        split = SplitModel(data)
+        return Model(onnx.ModelProto.FromString(split.skeleton), files, split)
+    except (DecodeError, ModelError) as error:
+        if what := formats.identify(data):
+            raise unreadable(f"this is no ONNX model: it is {what}") from None
+        if isinstance(error, ModelError):
+            raise
         raise unreadable(f"the model is damaged or is not ONNX: {error}") from None
-    return Model(proto, files, split)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from onnx2trt_py.model.wire import SplitModel
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
+_MAX_SPARSE_ELEMENTS = 2**31
 _DTYPES: dict[int, DType] = {
     code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in onnx.helper.get_all_tensor_dtypes()
 }
@@ -122,7 +124,7 @@ class TensorReader:
             location, offset, length = keys["location"], int(keys.get("offset", 0)), int(keys.get("length", 0)) or size
         except (KeyError, ValueError):
             raise unreadable(f"tensor '{tensor.name}' has a malformed external data entry: {keys}") from None
-        file = self._files.external(location)
+        file = self._files.external(os.fsdecode(location))
         if offset < 0 or length < 0 or offset + length > len(file):
             raise unreadable(
                 f"the external data file {location!r} has {len(file)} bytes, "
@@ -132,6 +134,8 @@ class TensorReader:
 
     def _densify(self, sparse: onnx.SparseTensorProto) -> Array:
         values, indices, shape = self.read(sparse.values), self.read(sparse.indices), tuple(sparse.dims)
+        if math.prod(shape) > _MAX_SPARSE_ELEMENTS:
+            raise invalid_graph(f"sparse tensor '{sparse.values.name}' has over {_MAX_SPARSE_ELEMENTS:,} elements")
         try:
             dense = np.zeros(shape, values.dtype)
             positions = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)

@@ -89,12 +89,14 @@ def convolution(step: Step, x: Array, kernel: Array | None = None, bias: Array |
     taps = _taps(_padded(x, axes), axes)
     # One matrix product for as many taps as fit the buffer.
     at_once = max(_COLUMN_BUFFER_ELEMENTS // max(taps[0].size, 1), 1)
-    y = np.zeros((*batch, groups, maps // groups, math.prod(grid)), np.float32)
+    # In float32, BLAS rounds equal channels differently, which a GPU does not.
+    kernel = kernel.astype(np.float64)
+    y = np.zeros((*batch, groups, maps // groups, math.prod(grid)), np.float64)
     for first in range(0, len(taps), at_once):
         chunk = taps[first : first + at_once]
         columns = np.stack(chunk, -rank - 1).reshape(*batch, groups, depth * len(chunk), math.prod(grid))
         y += kernel[..., first : first + at_once].reshape(groups, maps // groups, depth * len(chunk)) @ columns
-    return _add_bias(step, y.reshape(*batch, maps, *grid), bias, rank)
+    return _add_bias(step, y.astype(np.float32).reshape(*batch, maps, *grid), bias, rank)
 
 
 @computes_in_float32("DECONVOLUTION")

@@ -17,6 +17,8 @@ from onnx2trt_py.importer.shape import Dim, Shape
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
 
+_FUSED_HEAD_SIZES = range(16, 257, 8)
+
 
 def split_heads(x: Value, heads: int) -> Value:
     """From [batch, tokens, heads * size]."""
@@ -94,9 +96,9 @@ class Attention:
                 raise invalid(f"the mask {mask!r} does not broadcast to the scores, {list(self._scores_shape)}")
 
     def output(self) -> Value:
-        """By TensorRT's own attention, which it can run as one kernel, wherever that expresses this one."""
+        """By TensorRT's own attention, wherever that expresses this one and may run as one kernel."""
         q, k, v = self.query, self.key, self.value
-        if not self._fits_layer():
+        if not self._fits_layer() or not (self._may_fuse() or self._needs_layer()):
             return self.stages().output
         only_causal = not self.masks and not isinstance(self.causal_offset, Value) and self.causal_offset == 0
         mask = None if only_causal else self._mask()
@@ -110,7 +112,7 @@ class Attention:
 
     def stages(self) -> Stages:
         """Spelled out, so that the scores can be had too."""
-        if self.ranks != 1 or self.normalization != "softmax":
+        if self._needs_layer():
             raise unsupported("nb_rank and TRT_normalization_op need TensorRT's attention, which lacks this variant")
         q, k = self.query, self.key
         scale, mask = self._scale(), self._mask()
@@ -141,6 +143,13 @@ class Attention:
             and batches.count(1) in (0, 3)  # The layer does not broadcast.
             and 0 not in (*q.shape, *k.shape)
         )
+
+    def _may_fuse(self) -> bool:
+        """Otherwise TensorRT takes the layer apart itself, and RTX then fails to build it for a single query."""
+        return self.query.dtype.itemsize == 2 and self.query.shape[3] in _FUSED_HEAD_SIZES
+
+    def _needs_layer(self) -> bool:
+        return self.ranks != 1 or self.normalization != "softmax"
 
     def _scale(self) -> Value | float:
         size = self.query.shape[3]

@@ -90,8 +90,15 @@ def test_attention_at_sizes_that_have_fused_kernels(dtype, case):
     check_node("Attention", q, k, v, *more, expected=expected.astype(dtype), build=case == "window", **attributes)
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 64), (np.float16, 4), (np.float16, 24), (np.float16, 64)])
+def test_a_single_query_builds(dtype, size):
+    rng = np.random.default_rng(0)
+    q, k, v = (normal(rng, 1, tokens, 2 * size, dtype=dtype) for tokens in (1, 3, 3))
+    check_node("Attention", q, k, v, q_num_heads=2, kv_num_heads=2, dynamic=False)
+
+
 def test_attention_uses_the_fusable_layer():
-    x = np.zeros((1, 2, 4, 8), np.float16)
+    x = np.zeros((1, 2, 4, 64), np.float16)
     model, _ = node_model("Attention", [x, x, x], {"is_causal": 1})
     assert "ATTENTION_INPUT" in list_layers(import_model(model))
 

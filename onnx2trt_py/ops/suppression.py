@@ -94,7 +94,6 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
     sides = [side.reshape((batch * count,)) for side in sides]
     starts = p.arange(ctx, batch)[:, None, None] * count
     order = p.arange(ctx, block)
-    spare = order + room  # Places for the boxes of a block that are not kept.
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
         best, indices = p.top_k(remaining, block)
@@ -104,7 +103,8 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
         kept = _settle(best > _STRUCK, beats)
         running = p.cumsum(kept.astype(INT32), 2) + total
         kept &= running <= limit
-        chosen = p.scatter_elements(chosen, p.where(kept, running - 1, spare), indices, 2)
+        # The first `block` places take the boxes that are not kept.
+        chosen = p.scatter_elements(chosen, p.where(kept, running + (block - 1), order), indices, 2)
         total += p.reduce("SUM", kept.astype(INT32), [2], keepdims=True)
         remaining = p.scatter_elements(remaining, indices, p.where(kept, _STRUCK, best), 2)
         struck = _any(_overlaps(leaders, everyone, overlap) & kept[..., None], 2)
@@ -113,7 +113,7 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
 
     empty = [p.full(ctx, (batch, classes, length), 0, INT32) for length in (room + block, 1)]
     _, chosen, total = iterate(step, _any_left(scores), scores, *empty)
-    return p.strided(chosen, [0] * 3, [batch, classes, room], [1] * 3), total
+    return p.strided(chosen, [0, 0, block], [batch, classes, room], [1] * 3), total
 
 
 def _settle(alive: Value, beats: Value) -> Value:

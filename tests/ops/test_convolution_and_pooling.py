@@ -116,7 +116,15 @@ def test_col2im(window, constants):
     padded = np.reshape(attributes["pads"], (2, -1)).sum(0) + sizes
     counts = (padded - (np.array(block) - 1) * attributes.get("dilations", 1) - 1) // attributes["strides"] + 1
     columns = noise(2, 2 * int(np.prod(block)), int(counts.prod()))
-    check_node("Col2Im", columns, sizes, block, constants=constants, dynamic=[0], build=False, **attributes)
+    # onnxruntime goes wrong on dilated blocks along a single axis.
+    image, blocks = np.zeros((2, 2, *padded), np.float32), columns.reshape(2, 2, *block, *counts)
+    for element in np.ndindex(*block):
+        starts = np.multiply(element, attributes.get("dilations", 1))
+        places = map(slice, starts, starts + counts * attributes["strides"], attributes["strides"])
+        image[(..., *places)] += blocks[(slice(None), slice(None), *element)]
+    expected = image[(..., *(slice(at, at + size) for at, size in zip(attributes["pads"], sizes, strict=False)))]
+    settings = {"constants": constants, "dynamic": [0], "build": False}
+    check_node("Col2Im", columns, sizes, block, expected=expected, **attributes, **settings)
 
 
 def test_weights_must_fit_the_channels():

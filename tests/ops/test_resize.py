@@ -50,6 +50,8 @@ def test_interpolation_by_scales(sizes, scales, attributes, constants):
 @given(SIZES, SIZES, filters(), CONSTANTS, st.sampled_from(["stretch", "not_larger", "not_smaller"]), st.data())
 def test_interpolation_by_sizes(old, new, attributes, constants, policy, data):
     attributes |= {"axes": data.draw(st.sampled_from([[2, 3], [3, 2], [1, 2]])), "keep_aspect_ratio_policy": policy}
+    if attributes["coordinate_transformation_mode"] == "half_pixel_symmetric":
+        assume(policy == "stretch")  # Otherwise the reference takes the wrong neighbours of a coordinate like -1e-16.
     inputs = (noise(2, 5, *old), None, None, new)
     expected = reference(*inputs, **attributes)
     assume(1 not in expected.shape)

@@ -73,8 +73,6 @@ def boxes_in(random, *shape, span=20, largest=12):
 def test_roi_align(random, mode, sampling_ratio, bins, batch, data):
     versions = [{"opset": 10}, {"opset": 16}, {"opset": 16, "coordinate_transformation_mode": "output_half_pixel"}]
     attributes = data.draw(st.sampled_from(versions))
-    if attributes["opset"] == 10:  # onnxruntime gives it the later default.
-        attributes = versions[2]
     attributes = attributes | {"mode": mode, "sampling_ratio": sampling_ratio, "spatial_scale": 0.5}
     x = uniform(random, -1, 1, batch, 3, *data.draw(st.permutations([9, 12])))
     operands = (x, boxes_in(random, 6, largest=30), random.integers(0, batch, 6))
@@ -129,7 +127,8 @@ def test_a_chain_of_overlaps_keeps_every_other_box():
 @pytest.mark.parametrize("threshold", [0.5, 2.0])
 def test_counts_from_data_flow_through_a_detector_head(threshold):
     random = np.random.default_rng(0)
-    text = """g (float[1,4,9,12] x, float[50,4] boxes, float[50] scores, float threshold) => (float[K,4,2,2] y)
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[1,4,9,12] x, float[50,4] boxes, float[50] scores, float threshold) => (float[K,4,2,2] y)
         <int64[1] zero = {0}, int64[2] front = {0, 1}, int64 two = {2}, int64 limit = {20}, float overlap = {0.3}> {
         good = Greater(scores, threshold)
         some_boxes = Compress <axis=0> (boxes, good)

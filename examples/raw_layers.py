@@ -1,4 +1,4 @@
-"""A converter that adds TensorRT's layers itself. They are named and tagged like any other. Run this file to test it."""
+"""A converter that adds TensorRT's layers itself. Run this file to test it."""
 
 import numpy as np
 

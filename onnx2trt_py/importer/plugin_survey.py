@@ -11,14 +11,16 @@ import onnx
 
 from onnx2trt_py.compat import Layer, Network, module_of
 from onnx2trt_py.errors import ModelError
-from onnx2trt_py.importer import dtypes, walk
+from onnx2trt_py.importer import dispatch, schemas
 from onnx2trt_py.importer.context import Context, Options
+from onnx2trt_py.importer.diagnosis import stand_in
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.main_graph import import_model
 from onnx2trt_py.importer.plugin_layers import Need, PluginLayers
-from onnx2trt_py.importer.registry import BUILT_IN
+from onnx2trt_py.importer.registry import BUILT_IN, Converter
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.graph import Node, Port
+from onnx2trt_py.model.graph import Function, Node, Port
+from onnx2trt_py.model.limits import MAX_NESTING
 from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.plugins import creators
 from onnx2trt_py.plugins.creators import PluginId
@@ -71,7 +73,9 @@ def survey_plugins(network: Network, logger: Any, source: Any) -> Survey:
                 import_model(ctx)
             except ModelError as error:
                 unchecked = [node for node in reader.converted if node.name not in ctx.node_outputs]
-                obstacle = (f"node '{error.place.name}': " if error.place else "") + str(error)
+                obstacle = "; ".join(
+                    f"node '{one.place.name}': {one}" if one.place else str(one) for one in (error, *error.further)
+                )
         return Survey(_group([*reader.needs, *ctx.plugins.needs]), unchecked, obstacle if unchecked else None)
     finally:
         ctx.close()
@@ -109,26 +113,27 @@ class _Reader:
                 self.read(graph.nodes, opsets, given, functions)
 
     def _read_node(self, node: Node, opsets: dict[str, int], given: dict[str, Any], functions: tuple[str, ...]) -> None:
-        ctx, key = self._ctx, (node.domain, node.op_type, opsets.get(node.domain, 1))
-        if any(registry.find(*key) for registry in ctx.user_registries):
-            self.converted[NodeName(node.name, functions)] = None
-            return
-        attributes = _texts(node, given)
-        is_forced = ctx.plugins.overrides or "plugin_namespace" in attributes
-        if not (is_forced and ctx.plugins.find(node.op_type, node.domain, attributes)):
-            if BUILT_IN.find(*key):
-                return
-            if function := ctx.model.functions.get((node.domain, node.op_type, node.proto.overload)):
-                call = (id(function), *sorted(attributes.items()))
-                if call not in self._calls and len(functions) < walk.MAX_NESTING:  # Each kind of call once.
-                    self._calls.add(call)
-                    inner = (*functions, function.name)
-                    self.read(function.nodes, opsets | function.opsets, function.defaults | attributes, inner)
-                return
-        found = ctx.plugins.find(node.op_type, node.domain, attributes)
-        wanted = [found] if found else creators.candidates(node.op_type, node.domain, attributes)
-        if found or "plugin_namespace" in attributes or not onnx.defs.has(node.op_type, node.domain):
+        ctx, attributes = self._ctx, _texts(node, given)
+        opset = dispatch.opset_of(opsets, node.domain)
+        found = dispatch.route(ctx, node, opset, attributes)
+        if isinstance(found, Converter):
+            if not found.is_built_in:
+                self.converted[NodeName(node.name, functions)] = None
+        elif isinstance(found, Function):
+            call = (found, *sorted(attributes.items()))
+            if call not in self._calls and len(functions) < MAX_NESTING:  # Each kind of call once.
+                self._calls.add(call)
+                self.read(found.nodes, opsets | found.opsets, found.defaults | attributes, (*functions, found.name))
+        elif found or _means_plugin(node.op_type, node.domain, opset, attributes):
+            wanted = [found] if found else creators.candidates(node.op_type, node.domain, attributes)
             self.needs.append(_need(ctx.plugins, node.name, functions, wanted))
+
+
+def _means_plugin(op_type: str, domain: str, opset: int, attributes: Mapping[str, Any]) -> bool:
+    """For a node that nothing converts. One of ONNX's own operators is just unsupported, unless it names a plugin."""
+    if "plugin_namespace" in attributes:
+        return not schemas.has_body(op_type, opset, domain)
+    return not onnx.defs.has(op_type, domain)
 
 
 def _texts(node: Node, given: dict[str, Any]) -> dict[str, Any]:
@@ -162,15 +167,11 @@ class _StandIns(PluginLayers):
 
     def find(self, op_type: str, domain: str, attributes: Mapping[str, Any]) -> PluginId | None:
         found = super().find(op_type, domain, attributes)
+        opset = self.ctx.frame.opsets.get(domain, 1)
         is_function = any(key[:2] == (domain, op_type) for key in self.ctx.model.functions)
-        if (
-            found
-            or is_function
-            or BUILT_IN.find(domain, op_type, self.ctx.node.opset)
-            or onnx.defs.has(op_type, domain)
-        ):
+        if found or is_function or BUILT_IN.find(domain, op_type, opset):
             return found
-        return PluginId(op_type)
+        return PluginId(op_type) if _means_plugin(op_type, domain, opset, attributes) else None
 
     def convert(self, found: PluginId, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Value, ...]:
         return self._outputs(inputs)  # The reader has noted it.
@@ -203,6 +204,4 @@ class _StandIns(PluginLayers):
         ctx = self.ctx
         dtype = like.dtype if declared is None or declared.dtype is None else ctx.graph_type(declared.dtype)
         dims = like.shape if declared is None or declared.dimensions is None else declared.dimensions
-        shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
-        name = ctx.layers.tensor_names.claim("plugin_output")
-        return ctx.wrap(ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype)], shape), dtype)
+        return stand_in(ctx, dtype, dims)

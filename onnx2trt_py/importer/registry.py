@@ -62,7 +62,7 @@ class Converter:
     since: int
     function: Callable[..., Any]
 
-    @property
+    @cached_property
     def is_built_in(self) -> bool:
         return str(getattr(self.function, "__module__", "")).startswith(_BUILT_IN_PACKAGE)
 
@@ -71,20 +71,26 @@ class Converter:
         return _Schema(self.function)
 
     def __call__(self, ctx: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        while inputs and inputs[-1] is None:
-            inputs = inputs[:-1]
-        self._check_inputs(inputs)
+        inputs = self._checked_inputs(inputs)
         if attributes or self._schema.required_attributes:
             attributes = self._checked_attributes(attributes)
         return self.function(ctx, *inputs, **attributes)
 
-    def _check_inputs(self, inputs: Sequence[Any]) -> None:
+    def check(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> None:
+        """Raises what a call would, short of running the function."""
+        self._checked_inputs(inputs)
+        self._checked_attributes(attributes)
+
+    def _checked_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
         schema = self._schema
         if len(inputs) > len(schema.input_names) and not schema.any_inputs:
             raise invalid(f"{self.op_type} takes at most {len(schema.input_names)} input(s), and has {len(inputs)}")
         for index in range(schema.required_inputs):
             if index >= len(inputs) or inputs[index] is None:
                 raise invalid(f"{self.op_type} lacks its input {index} ('{schema.input_names[index]}')")
+        return inputs
 
     def _checked_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
         schema, taken = self._schema, {}

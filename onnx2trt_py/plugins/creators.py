@@ -58,7 +58,9 @@ def create(network: Network, creator: Any, found: PluginId, layer_name: str, fie
     if is_v2(trt, creator):
         plugin = creator.create_plugin(layer_name, fields)
     elif is_quick(trt, creator):
-        request = compat.quick_plugin_request(trt, _quick_request(network, aot))
+        prefers_aot = compat.has_flag(network, "PREFER_AOT_PYTHON_PLUGINS")
+        prefers_jit = compat.has_flag(network, "PREFER_JIT_PYTHON_PLUGINS")
+        request = compat.quick_plugin_request(trt, quick_request(aot, prefers_aot, prefers_jit))
         plugin = creator.create_plugin(found.name, found.namespace, fields, trt.TensorRTPhase.BUILD, *request)
     else:
         plugin = creator.create_plugin(layer_name, fields, trt.TensorRTPhase.BUILD)
@@ -67,13 +69,12 @@ def create(network: Network, creator: Any, found: PluginId, layer_name: str, fie
     return plugin
 
 
-def _quick_request(network: Network, aot: bool | None) -> str:
+def quick_request(aot: bool | None, prefers_aot: bool, prefers_jit: bool) -> str:
     if aot is not None:
         return "STRICT_AOT" if aot else "STRICT_JIT"
-    wishes = [wish for wish in ("PREFER_AOT", "PREFER_JIT") if compat.has_flag(network, f"{wish}_PYTHON_PLUGINS")]
-    if len(wishes) > 1:
+    if prefers_aot and prefers_jit:
         raise unsupported(
             "the network has both PREFER_AOT_PYTHON_PLUGINS and PREFER_JIT_PYTHON_PLUGINS; set one at most",
             ErrorCode.UNSUPPORTED_GRAPH,
         )
-    return wishes[0] if wishes else "UNKNOWN"
+    return "PREFER_AOT" if prefers_aot else "PREFER_JIT" if prefers_jit else "UNKNOWN"

@@ -67,10 +67,6 @@ def _register_listed(trt: TensorRT, logger: Any, path: str, entry: _Library) -> 
         entry.provides.add(plugin)
 
 
-def provided_by_library(trt: TensorRT) -> dict[str, list[PluginId]]:
-    return {path: sorted(entry.provides) for path, entry in _loaded.get(trt, {}).items()}
-
-
 def creators_of(builder_or_runtime: Any) -> dict[PluginId, Registered]:
     """Every creator in its reach, after giving it the libraries that must win over the global registry."""
     registry = builder_or_runtime.get_plugin_registry()

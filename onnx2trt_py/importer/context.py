@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, overload
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, DType, Packed
 from onnx2trt_py.plugins.creators import PluginId
 
+T = TypeVar("T")
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
 
 OP_OPSET = 28
@@ -121,6 +122,7 @@ class Context:
         self.node = NodeInfo("", "", "", 0, ())
         self.node_outputs: dict[str, list[Tensor]] = {}
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
+        self._shared: dict[tuple[object, Value], Any] = {}
         self._literals: dict[tuple[str, DType], Value] = {}
 
     def close(self) -> None:
@@ -212,6 +214,14 @@ class Context:
             value = self._literals[key] = self.constant(np.array(numbers, ndmin=rank).astype(dtype))
             value.name = "ONNXTRT_constant"
         return self._literals[key]
+
+    def once(self, compute: Callable[[Value], T], value: Value) -> T:
+        """`compute(value)`, shared among the nodes that ask for it."""
+        key = (compute, value)
+        if key not in self._shared:
+            self._shared[key] = compute(value)
+        result: T = self._shared[key]
+        return result
 
     def result(self, layer: Layer, dtype: DType | None = None, shape: Sequence[Dim] | None = None) -> Value:
         """A layer's first output. See `wrap`."""

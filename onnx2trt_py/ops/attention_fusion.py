@@ -1,5 +1,6 @@
 """Recognizes attention that an exporter spelled out, by looking back from its last MatMul.
 
+TensorRT fuses the plain form by itself, so this is only for PyTorch's, whose NaN guard after the softmax prevents that.
 The layers that were emitted for the earlier steps stay in the network; TensorRT drops those that nothing else uses.
 """
 
@@ -7,32 +8,51 @@ from __future__ import annotations
 
 import math
 
+import ml_dtypes
+
 from onnx2trt_py.importer import dtypes, shape
+from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.dot_product_attention import Attention
 
 
 def find_attention(weights: Value, value: Value) -> Attention | None:
     """The attention that `weights @ value` completes."""
-    if weights.rank != 4 or value.rank != 4 or weights.dtype != value.dtype:
+    scores = _guarded_softmax_input(weights)
+    if scores is None or weights.dtype != value.dtype:
         return None
-    softmax = _behind_nan_guard(weights)
-    scores = _softmax_input(weights if softmax is None else softmax)
-    if scores is None:
+    product, mask = _inputs(scores, "Add") or (scores, None)
+    product, scale = _unscaled(product)
+    if not (factors := _inputs(product, "MatMul")) or product.shape != scores.shape:
         return None
-    summands = _inputs(scores, "Add")
-    for product, masks in [(summands[0], summands[1:]), (summands[1], summands[:1])] if summands else [(scores, [])]:
-        product, scale = _unscaled(product)
-        factors = _inputs(product, "MatMul")
-        if not factors or factors[0].rank != 4 or factors[1].rank != 4:
-            continue
-        (query, query_scale), (transposed_key, key_scale) = map(_unscaled, factors)
-        if not _fits(query, transposed_key, value, masks):
-            continue
-        key, value = _without_repeated_heads(_untransposed(transposed_key), value)
-        guarded = softmax is not None and any(map(_can_hide_a_row, masks))
-        return Attention(query, key, value, scale * query_scale * key_scale, masks, zero_blind_rows=guarded)
-    return None
+    (query, query_scale), (transposed_key, key_scale) = map(_unscaled, factors)
+    if not _fits(query, transposed_key, value):
+        return None
+    scale *= query_scale * key_scale
+    key, value = _without_repeated_heads(_untransposed(transposed_key), value)
+    return Attention(query, key, value, scale) if mask is None else _masked(query, key, value, scale, mask)
+
+
+def _masked(query: Value, key: Value, value: Value, scale: float, mask: Value) -> Attention | None:
+    """For `Where(visible, 0, lowest)`, with the same result for a query that sees no key."""
+    visible, *choices = _inputs(mask, "Where") or [mask]
+    numbers = [_scalar(choice) for choice in choices]
+    if not numbers or numbers[0] != 0 or numbers[1] not in (-math.inf, float(ml_dtypes.finfo(mask.dtype).min)):
+        return None
+    source = (_inputs(visible, "Expand") or [visible])[0]
+    if source.constant is not None and source.constant.all():
+        return Attention(query, key, value, scale)
+    if numbers[1] == -math.inf:
+        return Attention(query, key, value, scale, [visible], zero_blind_rows=True)
+    # The lowest finite number swallows the scores, so that such a query weighs all keys alike.
+    sees, opened = query.ctx.once(_open_blind_rows, visible)
+    return Attention(query * p.where(sees, query.ctx.literal(scale, query.dtype), 0), key, value, 1.0, [opened])
+
+
+def _open_blind_rows(visible: Value) -> tuple[Value, Value]:
+    visible = p.with_rank(visible, 4)
+    sees = p.reduce("MAX", visible, [3], keepdims=True)
+    return sees, visible | ~sees
 
 
 def _inputs(x: Value, op_type: str) -> list[Value]:
@@ -44,21 +64,18 @@ def _scalar(x: Value) -> float | None:
     return float(x.constant.item()) if x.constant is not None and x.constant.size == 1 else None
 
 
-def _behind_nan_guard(x: Value) -> Value | None:
-    """The `p` of `Where(IsNaN(p), 0, p)`."""
-    if inputs := _inputs(x, "Where"):
-        condition, zero, guarded = inputs
-        if _scalar(zero) == 0 and any(tested is guarded for tested in _inputs(condition, "IsNaN")):
-            return guarded
-    return None
-
-
-def _softmax_input(x: Value) -> Value | None:
-    if x.producer is None or x.producer.op_type != "Softmax" or x.rank != 4:
+def _guarded_softmax_input(x: Value) -> Value | None:
+    """The `s` of `p = Softmax(s); Where(IsNaN(p), 0, p)`."""
+    if x.rank != 4 or not (inputs := _inputs(x, "Where")):
         return None
-    axis = x.producer.attributes.get("axis", -1 if x.producer.opset >= 13 else 1)
-    scores: Value = x.producer.inputs[0]
-    return scores if axis in (3, -1) else None
+    condition, zero, softmax = inputs
+    if _scalar(zero) != 0 or not any(tested is softmax for tested in _inputs(condition, "IsNaN")):
+        return None
+    node = softmax.producer
+    if node is None or node.op_type != "Softmax" or softmax.rank != 4:
+        return None
+    along_keys = node.attributes.get("axis", -1 if node.opset >= 13 else 1) in (3, -1)
+    return _inputs(softmax, "Softmax")[0] if along_keys else None
 
 
 def _unscaled(x: Value) -> tuple[Value, float]:
@@ -70,19 +87,13 @@ def _unscaled(x: Value) -> tuple[Value, float]:
     return x, 1.0
 
 
-def _fits(query: Value, transposed_key: Value, value: Value, masks: list[Value]) -> bool:
-    """Whether nothing broadcasts but the mask."""
-    sizes = (query.shape[:2], transposed_key.shape[:2], value.shape[:2])
-    scores = (*query.shape[:3], transposed_key.shape[3])
+def _fits(query: Value, transposed_key: Value, value: Value) -> bool:
+    """Whether nothing broadcasts."""
     return (
-        dtypes.carrier(query.dtype) == query.dtype
-        and sizes[0] == sizes[1] == sizes[2]
+        query.rank == transposed_key.rank == value.rank == 4
+        and dtypes.carrier(query.dtype) == query.dtype
+        and query.shape[:2] == transposed_key.shape[:2] == value.shape[:2]
         and shape.is_static((query.shape[1], query.shape[3], value.shape[3]))
-        and all(
-            ours in (1, theirs) or not shape.is_static([ours])
-            for mask in masks
-            for ours, theirs in zip(mask.shape[::-1], scores[::-1], strict=False)
-        )
     )
 
 
@@ -114,9 +125,3 @@ def _shared_heads(x: Value) -> Value:
         if one == 1 and outer[0].shape == expanded and x.shape == merged and (inner := _inputs(middle[0], "Unsqueeze")):
             return inner[0].reshape((batch, groups, tokens, size))
     return x
-
-
-def _can_hide_a_row(mask: Value) -> bool:
-    """Only infinities make the softmax NaN, and most masks choose between two finite numbers."""
-    choices = [_scalar(choice) for choice in _inputs(mask, "Where")[1:]]
-    return not choices or not all(choice is not None and math.isfinite(choice) for choice in choices)

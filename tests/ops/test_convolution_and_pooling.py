@@ -11,7 +11,8 @@ FLOATS = st.sampled_from([np.float32, np.float32, np.float16])
 
 
 def noise(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+    """In 32nds, which TF32 holds exactly."""
+    return ((np.random.default_rng(shape).standard_normal(shape) * 32).round() / 32).astype(dtype)
 
 
 def integers(count, low, high):

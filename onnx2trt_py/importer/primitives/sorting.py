@@ -14,7 +14,7 @@ from onnx2trt_py.importer.primitives.indexing import gather, gather_elements
 from onnx2trt_py.importer.primitives.movement import expand, move_axis, strided, with_rank
 from onnx2trt_py.importer.primitives.reduction import as_signed, reduce
 from onnx2trt_py.importer.primitives.scanning import POWERS_OF_TWO, doublings, repeat
-from onnx2trt_py.importer.shape import Dim, Size, as_symbol, normalize_axis, spread
+from onnx2trt_py.importer.shape import Dim, Size, as_symbol, is_static, normalize_axis, spread
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -102,7 +102,8 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
     layer = ctx.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
     if isinstance(k, Size):
         layer.set_input(1, ctx.value(k).tensor(INT32))
-        layer.indices_type = ctx.trt.int64  # With INT32 and a data-dependent K, a later cast can fail the build.
+    if not is_static((k, *x.shape)):  # Beside a data-dependent size, INT32 indices fail the build.
+        layer.indices_type = ctx.trt.int64
     indices = ctx.wrap(layer.get_output(1), None, shape).astype(INT32)
     return ctx.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices
 

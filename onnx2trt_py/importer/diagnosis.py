@@ -121,7 +121,7 @@ class Diagnosis:
             if found is None and not schemas.has_body(node.op_type, opset, node.domain):
                 raise dispatch.no_route(ctx, node.op_type, node.domain, opset, attributes)
             if isinstance(found, Converter) and not any(one.ref_attr_name for one in node.proto.attribute):
-                getattr(found, "check", lambda *_: None)([name or None for name in node.inputs], attributes)
+                found.check([name or None for name in node.inputs], attributes)
             if not depth and (missing := [name for name in node.inputs if name and name not in ctx.scopes]):
                 raise invalid_graph(f"'{missing[0]}' is not defined: no input, initializer or node provides it")
             bodies = [(f"subgraph '{graph.name}'", graph.nodes, opsets, functions) for graph in node.subgraphs()]

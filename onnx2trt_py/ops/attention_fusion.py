@@ -23,7 +23,7 @@ def find_attention(weights: Value, value: Value) -> Attention | None:
         return None
     product, mask = _inputs(scores, "Add") or (scores, None)
     product, scale = _unscaled(product)
-    if not (factors := _inputs(product, "MatMul")) or product.shape != scores.shape:
+    if not (factors := _inputs(product, "MatMul")) or _is_broadcast(product, scores):
         return None
     (query, query_scale), (transposed_key, key_scale) = map(_unscaled, factors)
     if not _fits(query, transposed_key, value):
@@ -85,6 +85,10 @@ def _unscaled(x: Value) -> tuple[Value, float]:
             if factor and math.isfinite(factor):
                 return inputs[0], factor**power
     return x, 1.0
+
+
+def _is_broadcast(product: Value, scores: Value) -> bool:
+    return product.rank != 4 or any(a == 1 and b != 1 for a, b in zip(product.shape, scores.shape, strict=True))
 
 
 def _fits(query: Value, transposed_key: Value, value: Value) -> bool:

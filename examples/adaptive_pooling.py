@@ -1,6 +1,6 @@
 """PyTorch's adaptive average pooling, which ONNX lacks when the output size does not divide the input's.
 
-The windows then differ in length and overlap, so each axis is multiplied by a matrix that holds them.
+The windows then differ in length and overlap, so each is taken as a difference of running sums.
 The same code serves static and dynamic image sizes. Run this file to test it.
 """
 
@@ -13,19 +13,17 @@ import onnx2trt_py
 
 @onnx2trt_py.converter("AdaptiveAveragePool", domain="com.acme")
 def adaptive_average_pool(ctx, x, *, output_size: list[int]):
-    height, width = output_size
-    rows = windows(ctx, x.shape[-2], height, x.dtype)
-    columns = windows(ctx, x.shape[-1], width, x.dtype)
-    return ctx.op.MatMul(rows, ctx.op.MatMul(x, columns.transpose([1, 0])))
-
-
-def windows(ctx, length, count, dtype):
-    """[count, length]: row i averages the elements that overlap the i-th of `count` equal parts."""
-    part = ctx.op.Range(0, count, 1)[:, None]
-    element = ctx.op.Range(0, length, 1)
-    overlaps = ((element + 1) * count > part * length) & (element * count < (part + 1) * length)
-    weights = overlaps.astype(dtype)
-    return weights / ctx.op.ReduceSum(weights, [1])
+    y = x.astype(np.float32)  # Running sums need the precision.
+    for axis, count in enumerate(output_size, start=x.rank - len(output_size)):
+        length = x.shape[axis]
+        window = ctx.op.Range(0, count, 1)
+        first = window * length // count
+        last = ((window + 1) * length - 1) // count
+        before = ctx.op.Gather(ctx.op.CumSum(y, axis, exclusive=1), first, axis=axis)
+        through = ctx.op.Gather(ctx.op.CumSum(y, axis), last, axis=axis)
+        sizes = (last - first + 1).astype(np.float32).reshape([count] + [1] * (x.rank - 1 - axis))
+        y = (through - before) / sizes
+    return y.astype(x.dtype)
 
 
 def in_numpy(x, height, width):

@@ -170,6 +170,7 @@ def test_a_fault_names_the_node_and_the_users_line(function, guilty, message):
     assert (error.node(), error.node_name(), error.node_operator()) == (1, "mine", "Op")
     assert (error.file(), error.line(), error.func()) == (__file__, line, guilty.__name__)
     assert message in error.desc()
+    assert "Correct the converter" in error.desc()
     assert f"{__file__}:{line}" in str(error)
 
 

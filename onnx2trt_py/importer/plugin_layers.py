@@ -95,7 +95,9 @@ class PluginLayers:
         self, wanted: PluginId, inputs: Sequence[Any], shape_inputs: Sequence[Any], attributes: Mapping[str, Any]
     ) -> tuple[Value, ...]:
         if wanted not in self.creators:
-            raise unsupported(f"no plugin {wanted} is registered{self.near_matches(wanted.name)}")
+            error = unsupported(f"no plugin {wanted} is registered{self.near_matches(wanted.name)}")
+            error.remedy = "Load its library with --plugin-lib or onnx2trt_py.load_plugin_library."
+            raise error
         ctx, creator = self.ctx, self.creators[wanted].creator
         is_v2 = creators.is_v2(ctx.trt, creator)
         if is_v2 and shape_inputs:
@@ -125,7 +127,9 @@ class PluginLayers:
             try:
                 self._paths[name] = libraries.resolve(name)
             except libraries.LibraryError as error:
-                raise unsupported(str(error)) from None
+                refusal = unsupported(str(error))
+                refusal.remedy = "Install the library, or put its folder on the loader's path."
+                raise refusal from None
         self.note(PluginId(plugin, "") if plugin else None, os.fspath(library), self._paths[name])
         return self._paths[name]
 
@@ -153,11 +157,10 @@ class PluginLayers:
         method = compat.plugin_method(self.ctx.layers.network, name)
         if method is None:
             node = self.ctx.node
-            domain = f', domain="{node.domain}"' if node.domain else ""
-            raise unsupported(
-                f"{self.ctx.trt.__name__} cannot add plugin layers from Python, so plugin {plugin} is out of reach; "
-                f'compose the operator with @onnx2trt_py.converter("{node.op_type}"{domain}), or use classic TensorRT'
-            )
+            arguments = f'"{node.op_type}"' + (f', domain="{node.domain}"' if node.domain else "")
+            error = unsupported(f"{self.ctx.trt.__name__} cannot add plugin layers from Python, as {plugin} needs")
+            error.remedy = f"Compose the operator with @onnx2trt_py.converter({arguments}), or use classic TensorRT."
+            raise error
         return method
 
     def _keep(self, layer: Layer, plugin: Any, found: PluginId) -> None:

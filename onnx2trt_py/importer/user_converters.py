@@ -131,13 +131,18 @@ def call(ctx: Context, converter: Converter, inputs: Sequence[Any], attributes: 
         ctx.layers.check()
     except ModelError as error:
         if error.place is None:  # Otherwise a node inside a subgraph is at fault.
-            error.blame(_origin(converter.function, error))
+            _blame(converter, error, error)
         raise
     except Exception as error:
         wrapped = invalid(f"{type(error).__name__}: {error}")
-        wrapped.blame(_origin(converter.function, error))
+        _blame(converter, wrapped, error)
         raise wrapped from error
     return results
+
+
+def _blame(converter: Converter, error: ModelError, raised: Exception) -> None:
+    error.blame(_origin(converter.function, raised))
+    error.remedy = error.remedy or "Correct the converter, or the node that it is given."
 
 
 def _origin(function: Callable[..., Any], error: Exception) -> Origin | None:

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from onnx2trt_py.errors import invalid, unsupported
@@ -54,6 +54,12 @@ def window_masks(positions: Value, key: Value, before: int, after: int) -> list[
     if 0 <= after < dtypes.INT32_MAX // 2:
         masks.append(keys < positions + (after + 1))
     return masks
+
+
+def gains_from_float32(heads: Value) -> bool:
+    """16-bit heads of a size that no fused kernel takes: wider scores and weights then cost no fusion."""
+    size = heads.shape[-1]
+    return heads.dtype.itemsize == 2 and isinstance(size, int) and size not in _FUSED_HEAD_SIZES
 
 
 class Stages(NamedTuple):
@@ -114,7 +120,10 @@ class Attention:
         """Spelled out, so that the scores can be had too."""
         if self._needs_layer():
             raise unsupported("nb_rank and TRT_normalization_op need TensorRT's attention, which lacks this variant")
-        q, k = self.query, self.key
+        q, k, v = self.query, self.key, self.value
+        if gains_from_float32(q):
+            wide = replace(self, query=q.astype(FLOAT32), key=k.astype(FLOAT32), value=v.astype(FLOAT32))
+            return Stages(*(stage.astype(q.dtype) for stage in wide.stages()))
         scale, mask = self._scale(), self._mask()
         if isinstance(scale, float) and scale > 0 and q.dtype.itemsize < 4:
             q, k = q * math.sqrt(scale), k * math.sqrt(scale)  # Neither factor then leaves a 16-bit float's range.
@@ -124,7 +133,7 @@ class Attention:
         capped = p.activation("TANH", scaled / self.softcap) * self.softcap if self.softcap > 0 else scaled
         masked = capped if mask is None else _apply(mask, capped)
         weights = self._guarded(self._softmax(masked), mask)
-        return Stages(scaled, capped, masked, weights, _grouped_product(weights, self.value.astype(q.dtype)))
+        return Stages(scaled, capped, masked, weights, _grouped_product(weights, v.astype(q.dtype)))
 
     @property
     def _scores_shape(self) -> Shape:
@@ -223,3 +232,19 @@ def member(enumeration: Any, name: str) -> Any:
     if name.lower() not in members:
         raise invalid(f"{name!r} is not one of {', '.join(members)}")
     return members[name.lower()]
+
+
+def weigh_in_float32(weights: Value, value: Value) -> Value | None:
+    """`weights @ value` for a spelled-out attention that gains from float32, as `Attention` computes it.
+
+    The weights must come from a softmax, perhaps with some of them set to zero.
+    """
+    if weights.rank != 4 or value.rank != 4 or weights.dtype != value.dtype or not gains_from_float32(value):
+        return None
+    node, hidden = weights.producer, None
+    if node and node.op_type == "Where" and node.inputs[1].constant is not None and not node.inputs[1].constant.any():
+        hidden, node = node.inputs[0], node.inputs[2].producer
+    if not node or node.op_type != "Softmax" or node.opset < 13 or node.inputs[0].shape != weights.shape:
+        return None
+    wide = p.softmax(node.inputs[0].astype(FLOAT32), node.attributes.get("axis", -1))
+    return p.matmul(wide if hidden is None else p.where(hidden, 0, wide), value.astype(FLOAT32)).astype(value.dtype)

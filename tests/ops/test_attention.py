@@ -137,3 +137,9 @@ def test_flex_attention(rng, batch, queries, keys, group):
     inputs = (normal(rng, batch, 2 * group, queries, 4), normal(rng, batch, 2, keys, 4), normal(rng, batch, 2, keys, 6))
     expected = reference("FlexAttention", *inputs, domain="ai.onnx.preview")
     check_node("FlexAttention", *inputs, expected=expected, domain="ai.onnx.preview", dynamic=[0, 2], build=False)
+
+
+def test_heads_without_a_fused_kernel_do_not_overflow_float16():
+    q = np.full((1, 1, 2, 512), 100, np.float16)
+    v = np.arange(1024, dtype=np.float16).reshape(q.shape)
+    check_node("Attention", q, q, v, expected=np.broadcast_to(v.mean(2, keepdims=True), q.shape), dynamic=[2])

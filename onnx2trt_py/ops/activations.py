@@ -55,12 +55,18 @@ def thresholded_relu(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
 
 @converter("Elu")
 def elu(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
-    return p.activation("ELU", x, alpha)
+    return _exponential_unit("ELU", x, alpha)
 
 
 @converter("Selu")
 def selu(ctx: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
-    return p.activation("SELU", x, alpha, gamma)
+    return _exponential_unit("SELU", x, alpha, gamma)
+
+
+def _exponential_unit(kind: str, x: Value, alpha: float, beta: float | None = None) -> Value:
+    """TensorRT rounds the exponential before it subtracts 1, which costs a 16-bit float most of its digits."""
+    wide = x.astype(dtypes.FLOAT32) if x.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) else x
+    return p.activation(kind, wide, alpha, beta).astype(x.dtype)
 
 
 @converter("Celu")

@@ -10,7 +10,7 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, UINT64
+from onnx2trt_py.importer.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT64
 from onnx2trt_py.importer.primitives import integers
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import broadcast_shapes
@@ -27,7 +27,6 @@ _BINARY = {
     "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV",
     "Equal": "EQUAL", "Less": "LESS", "Greater": "GREATER", "And": "AND", "Or": "OR", "Xor": "XOR",
 }  # fmt: skip
-_VARIADIC = {"Sum": "SUM", "Max": "MAX", "Min": "MIN"}
 
 
 def unary(ctx: Context, x: Value) -> Value:
@@ -38,18 +37,29 @@ def binary(ctx: Context, a: Value, b: Value) -> Value:
     return p.binary(_BINARY[ctx.node.op_type], a, b)
 
 
-def variadic(ctx: Context, first: Value, *others: Value) -> Value:
-    return functools.reduce(functools.partial(p.binary, _VARIADIC[ctx.node.op_type]), others, first)
-
-
-for _table, _function in ((_UNARY, unary), (_BINARY, binary), (_VARIADIC, variadic)):
+for _table, _function in ((_UNARY, unary), (_BINARY, binary)):
     for _op_type in _table:
         converter(_op_type)(_function)
 
 
+@converter("Max")
+@converter("Min")
+def extreme(ctx: Context, first: Value, *others: Value) -> Value:
+    """Beside a NaN, which ONNX leaves open, the result may be the other operand."""
+    return functools.reduce(p.maximum if ctx.node.op_type == "Max" else p.minimum, others, first)
+
+
+@converter("Sum")
+def total(ctx: Context, first: Value, *others: Value) -> Value:
+    return sum(others, first)
+
+
 @converter("Mean")
 def mean(ctx: Context, first: Value, *others: Value) -> Value:
-    return sum(others, first) / (1 + len(others))
+    # The sum of float16 values may overflow where their mean does not.
+    first, *rest = p.unify(first, *others)
+    wide = FLOAT32 if first.dtype == FLOAT16 else first.dtype
+    return (total(ctx, *(value.astype(wide) for value in (first, *rest))) / (1 + len(rest))).astype(first.dtype)
 
 
 @converter("LessOrEqual")
@@ -74,7 +84,7 @@ def is_infinite(ctx: Context, x: Value, *, detect_negative: int = 1, detect_posi
 
 @converter("Pow")
 def power(ctx: Context, base: Value, exponent: Value) -> Value:
-    """An integer to a power with a fraction has float32's precision."""
+    """An integer to a power with a fraction has float32's precision. From exponent 64 on, an overflow does not wrap."""
     if base.dtype == exponent.dtype:
         return base**exponent
     if dtypes.is_float(base.dtype):

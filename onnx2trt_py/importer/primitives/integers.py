@@ -22,6 +22,8 @@ def power_of_two(exponent: Value, dtype: DType) -> Value:
 
 def power(base: Value, exponent: Value) -> Value:
     """By repeated squaring. A negative exponent truncates towards zero, and the exponent may be of another type."""
+    if exponent.constant is not None and exponent.size == 1 and 0 < (count := exponent.constant.item()) < 64:
+        return _fixed_power(p.with_rank(base, exponent.rank), count)
     signed = dtypes.limits(exponent.dtype)[0] < 0
     bits = p.retype(exponent, dtypes.carrier(exponent.dtype))
     # From 64 on, all bases but -1, 0 and 1 overflow, and for those only the parity counts.
@@ -33,6 +35,13 @@ def power(base: Value, exponent: Value) -> Value:
         result = result * p.where(rest == half * 2, 1, square)
         rest = half
     return p.where((bits < 0) & ~(abs(base) == 1), 0, result) if signed else result
+
+
+def _fixed_power(base: Value, count: int) -> Value:
+    if count == 1:
+        return base
+    even = _fixed_power(base * base, count // 2)
+    return even * base if count % 2 else even
 
 
 def divide_uint64(a: Value, b: Value) -> Value:

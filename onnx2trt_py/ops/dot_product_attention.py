@@ -154,8 +154,10 @@ class Attention:
         )
 
     def _may_fuse(self) -> bool:
-        """Otherwise TensorRT takes the layer apart itself, and RTX then fails to build it for a single query."""
-        return self.query.dtype.itemsize == 2 and self.query.shape[3] in _FUSED_HEAD_SIZES
+        """For a single query, RTX fails to build a layer that it must take apart, and some without shared heads."""
+        _, heads, tokens, size = self.query.shape
+        is_lone = tokens == 1 and heads == self.key.shape[1]
+        return self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES and not is_lone
 
     def _needs_layer(self) -> bool:
         return self.ranks != 1 or self.normalization != "softmax"

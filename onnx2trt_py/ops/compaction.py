@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import Array
 
 
 @converter("NonZero")
@@ -42,6 +45,8 @@ def unique(ctx: Context, x: Value, *, axis: int | None = None, sorted: int = 1) 
     length = x.shape[axis]
     if length == 0:
         return x, *[p.arange(ctx, 0, INT64)] * 3
+    if (constant := x.try_constant()) is not None:  # TensorRT cannot fold a data-dependent size itself.
+        return _unique_of_constant(x, constant, axis, bool(sorted))
     rows = p.move_axis(x, axis, 0)
     rows = rows.reshape((length, shape.volume(rows.shape[1:])))
     order, positions = p.argsort_rows(rows), p.arange(ctx, length)
@@ -61,3 +66,13 @@ def unique(ctx: Context, x: Value, *, axis: int | None = None, sorted: int = 1) 
         inverse = p.gather(p.cumsum(is_first.astype(INT32), 0) - 1, own_first)
     firsts = p.head(firsts, count)
     return p.gather(x, firsts, axis), firsts.astype(INT64), inverse.astype(INT64), p.head(counts, count).astype(INT64)
+
+
+def _unique_of_constant(x: Value, constant: Array, axis: int, in_order: bool) -> tuple[Value, ...]:
+    keys = constant.astype(np.float64) if dtypes.is_float(x.dtype) else constant
+    # Ranks first, because numpy tells NaNs apart when it compares rows.
+    ranks = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+    _, firsts, inverse, counts = np.unique(ranks, True, True, True, axis)
+    order = np.arange(len(firsts)) if in_order else firsts.argsort()
+    results = [x.ctx.folded(item, INT64) for item in (firsts[order], order.argsort()[inverse.ravel()], counts[order])]
+    return p.gather(x, results[0], axis), *results

@@ -29,8 +29,8 @@ def slice_(
     along: Sequence[Dim] = range(len(firsts)) if axes is None else axes.dims()
     strides = [1] * len(firsts) if steps is None else steps.dims()
     if not shape.is_static(along):  # Placing them then takes arithmetic, which must not overflow.
-        firsts, lasts = (
-            [shape.clamp(at, -dtypes.INT32_MAX, dtypes.INT32_MAX) for at in ats] for ats in (firsts, lasts)
+        firsts, lasts, strides = (
+            [shape.clamp(at, -dtypes.INT32_MAX, dtypes.INT32_MAX) for at in ats] for ats in (firsts, lasts, strides)
         )
     return p.slice_axes(
         x,

@@ -66,7 +66,7 @@ def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reductio
     count = volume(grid)
     targets = p.expand(targets, grid).reshape((count,))
 
-    order = p.argsort(targets)
+    order = p.argsort_below(targets, places)
     targets = p.gather(targets, order)
     running = p.scan(combine, p.gather(updates.reshape((count, width)), order), 0, groups=targets)
     rows = x.reshape((places, width))

@@ -46,12 +46,13 @@ from onnx2trt_py.importer.primitives.movement import (
 )
 from onnx2trt_py.importer.primitives.reduction import as_signed, cumsum, matmul, reduce, softmax
 from onnx2trt_py.importer.primitives.scanning import scan
-from onnx2trt_py.importer.primitives.sorting import argsort, argsort_rows, precedes, top_k
+from onnx2trt_py.importer.primitives.sorting import argsort, argsort_below, argsort_rows, precedes, top_k
 
 __all__ = [
     "activation",
     "arange",
     "argsort",
+    "argsort_below",
     "argsort_rows",
     "around_axis",
     "as_signed",

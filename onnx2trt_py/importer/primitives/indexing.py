@@ -34,7 +34,7 @@ def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequ
     """One bound for each axis. Negative ones count from the end, and all are clamped, as in ONNX's Slice."""
     if any(step == 0 for step in steps):
         raise invalid("a slice has step 0")
-    steps = [step if isinstance(step, Size) else clamp(step, -INT32_MAX, INT32_MAX) for step in steps]
+    steps = [clamp(step, -INT32_MAX, INT32_MAX) for step in steps]
     firsts, counts = [], []
     for dim, start, end, step in zip(x.shape, starts, ends, steps, strict=True):
         backwards = less(step, 0)

@@ -10,17 +10,19 @@ from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.primitives.elementwise import unary, where
 from onnx2trt_py.importer.primitives.generation import arange, full
-from onnx2trt_py.importer.primitives.indexing import gather, gather_elements
+from onnx2trt_py.importer.primitives.indexing import gather, gather_elements, scatter_elements
 from onnx2trt_py.importer.primitives.movement import expand, move_axis, strided, with_rank
-from onnx2trt_py.importer.primitives.reduction import as_signed, reduce
+from onnx2trt_py.importer.primitives.reduction import as_signed, cumsum, reduce
 from onnx2trt_py.importer.primitives.scanning import POWERS_OF_TWO, doublings, repeat
-from onnx2trt_py.importer.shape import Dim, Size, as_symbol, is_static, normalize_axis, spread
+from onnx2trt_py.importer.shape import Dim, Size, as_symbol, ceil_divide, is_static, normalize_axis, spread
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
     from onnx2trt_py.importer.value import Value
 
 MAX_NATIVE_K = 3840
+_DIGIT_BITS = 4
+_RADIX = 2**_DIGIT_BITS
 
 
 def precedes(a: Value, b: Value) -> Value:
@@ -62,6 +64,20 @@ def argsort(x: Value, *, descending: bool = False) -> Value:
         return precedes(a, b), precedes(b, a)
 
     return _sort_by(x.ctx, x.shape, compare)
+
+
+def argsort_below(keys: Value, bound: Dim) -> Value:
+    """For an INT32 vector of values from 0 to `bound - 1`. A radix sort, which takes far fewer passes."""
+    ctx, (length,) = keys.ctx, keys.shape
+    positions, digits = arange(ctx, length), arange(ctx, _RADIX).reshape((_RADIX, 1))
+
+    def by_digit(order: Value, unit: Value | int) -> Value:
+        digit = gather(keys, order) // unit % _RADIX
+        ranks = cumsum((digit == digits).astype(INT32).reshape((_RADIX * length,)), 0, exclusive=True)
+        return scatter_elements(positions, gather(ranks, digit * length + positions), order, 0)
+
+    units = [(unit,) for unit in POWERS_OF_TWO[::_DIGIT_BITS]]
+    return repeat(by_digit, positions, units, ceil_divide(doublings(ctx, bound), _DIGIT_BITS))
 
 
 def argsort_rows(rows: Value) -> Value:

@@ -10,7 +10,7 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, fixed, maximum
+from onnx2trt_py.importer.shape import Dim, fixed, maximum, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.windows import Window
 
@@ -96,6 +96,9 @@ def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, gr
     if x.rank == 3:
         return _without_unit_axis(_deconvolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), group))
     x = with_channels(x, int(weights.shape[0]))
+    if max(window.strides) > 1 and max(window.dilations) > 1:  # TensorRT builds the one or the other.
+        weights = _dilated(weights, window.dilations)
+        window = replace(window, kernel=tuple(window.extents), dilations=(1,) * len(window.kernel))
     if not window.has_plain_padding:
         zeros = (0,) * len(window.kernel)
         y = _deconvolve(x, weights, None, replace(window, before=zeros, after=zeros), group)
@@ -104,6 +107,19 @@ def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, gr
     sizes = [size - a - b for size, a, b in zip(_spread(x, window), window.before, window.after, strict=True)]
     result_shape = (x.shape[0], int(weights.shape[1]) * group, *sizes)
     return _add_layer(x.ctx.network.add_deconvolution_nd, x, weights, bias, window, group, result_shape)
+
+
+def _dilated(weights: Value, dilations: Sequence[int]) -> Value:
+    """With zeros between the taps."""
+    for axis, dilation in enumerate(dilations, start=2):
+        if dilation > 1:
+            before, size, after = weights.shape[:axis], weights.shape[axis], weights.shape[axis + 1 :]
+            spaced = p.pad(weights.reshape((volume(before), size, 1, volume(after))), [0] * 4, [0, 0, dilation - 1, 0])
+            extent = (size - 1) * dilation + 1
+            weights = spaced.reshape((volume(before), size * dilation, -1))[:, :extent].reshape(
+                (*before, extent, *after)
+            )
+    return weights
 
 
 def _spread(x: Value, window: Window) -> list[Dim]:

@@ -97,7 +97,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Value:
-    """With `sampling_ratio=0`, averages are matrix products, so one infinity or NaN spoils its whole channel."""
+    """With `sampling_ratio=0`, averages are matrix products: TF32 applies, and a NaN spoils its whole channel."""
     if mode not in ("avg", "max") or coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
         raise invalid(f"unknown mode {mode!r} or {coordinate_transformation_mode!r}")
     if x.rank != 4 or rois.rank != 2 or min(output_height, output_width, sampling_ratio + 1) < 1:

@@ -1,0 +1,66 @@
+"""One of several tensors, chosen at run time, although their sizes may differ."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer import shape
+from onnx2trt_py.importer.shape import Dim, Shape
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.control.lineage import as_size
+
+
+def check_alike(candidates: Sequence[Value]) -> None:
+    first = candidates[0]
+    for other in candidates:
+        if other.dtype != first.dtype:
+            raise invalid(f"one value may be {first!r} or {other!r}, and its type must not depend on the inputs")
+        if other.rank != first.rank:
+            raise unsupported(
+                f"one value may be {first!r} or {other!r}, and TensorRT needs fixed ranks; "
+                "give the dimension that decides between them a fixed size in the model",
+                ErrorCode.UNSUPPORTED_NODE_SHAPE,
+            )
+
+
+def have_one_shape(values: Sequence[Value]) -> bool:
+    """Whether that is certain."""
+    return all(value.shape == values[0].shape for value in values)
+
+
+def pad_alike(candidates: Sequence[Value]) -> list[Value]:
+    """Each grown with zeros, at the far ends, to a shape that holds them all."""
+    largest = [functools.reduce(shape.maximum, dims) for dims in zip(*(one.shape for one in candidates), strict=True)]
+    return [
+        p.pad(one, [0] * one.rank, [wanted - dim for wanted, dim in zip(largest, one.shape, strict=True)])
+        for one in candidates
+    ]
+
+
+def chosen_dim(position: Dim, dims: Sequence[Dim]) -> Dim:
+    if len(set(dims)) == 1:
+        return dims[0]
+    # A sum of products, so that it is known not to be negative.
+    return sum(shape.equal(position, index) * dim for index, dim in enumerate(dims))
+
+
+def crop(padded: Value, position: Dim, shapes: Sequence[Shape]) -> Value:
+    """Undoes `pad_alike` for the candidate at this position."""
+    dims = [chosen_dim(position, dims) for dims in zip(*shapes, strict=True)]
+    return p.strided(padded, [0] * padded.rank, dims, [1] * padded.rank)
+
+
+def pick(position: Value, candidates: Sequence[Value]) -> Value:
+    """All candidates are computed. `position` is a scalar, and not negative."""
+    if position.constant is not None:
+        return candidates[int(position.constant)]
+    if all(one is candidates[0] for one in candidates):
+        return candidates[0]
+    check_alike(candidates)
+    if have_one_shape(candidates):
+        return p.gather(p.stack(candidates, 0), position)
+    padded = p.gather(p.stack(pad_alike(candidates), 0), position)
+    return crop(padded, as_size(position), [one.shape for one in candidates])

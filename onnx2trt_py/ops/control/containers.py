@@ -1,0 +1,206 @@
+"""Sequences and optionals. TensorRT has neither, so they exist only while a model is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn, TypeAlias
+
+from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer import shape
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.shape import Dim, Size
+from onnx2trt_py.importer.value import Composite, Value
+from onnx2trt_py.importer.walk import Item
+from onnx2trt_py.ops.control.choice import check_alike, pick
+from onnx2trt_py.ops.control.lineage import as_size
+
+MAX_SEPARATE_TENSORS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Consecutive slices of one tensor, which need no layer each. The last may be narrower."""
+
+    whole: Value
+    axis: int = 0
+    width: Dim = 1
+    keeps_axis: bool = False
+
+    @property
+    def count(self) -> Dim:
+        return shape.ceil_divide(self.whole.shape[self.axis], self.width)
+
+    @property
+    def is_even(self) -> bool:
+        return self.count * self.width == self.whole.shape[self.axis]
+
+    def slice_at(self, position: Dim) -> Value:
+        whole, axes, start = self.whole, [self.axis], position * self.width
+        width = self.width if self.is_even else shape.minimum(self.width, whole.shape[self.axis] - start)
+        starts, dims = shape.spread(axes, [start], [0] * whole.rank), shape.spread(axes, [width], whole.shape)
+        piece = p.strided(whole, starts, dims, [1] * whole.rank)
+        return piece if self.keeps_axis else p.squeeze(piece, axes)
+
+    def stacked(self) -> Value:
+        """A last slice that is narrower makes the reshape fail."""
+        before, after = self.whole.shape[: self.axis], self.whole.shape[self.axis + 1 :]
+        split = self.whole.reshape((*before, self.count, self.width, *after)) if self.keeps_axis else self.whole
+        return p.move_axis(split, self.axis, 0)
+
+
+class ContentsNeeded(ModelError):
+    def __init__(self, earlier: Earlier) -> None:
+        super().__init__(ErrorCode.UNSUPPORTED_NODE, "a loop reads a sequence that it also appends to")
+        self.earlier = earlier
+
+
+class Earlier:
+    """In a loop's body: all that the sequence held before this trip. It can be appended to, and nothing else."""
+
+    @property
+    def count(self) -> NoReturn:
+        raise ContentsNeeded(self)
+
+    def stacked(self) -> NoReturn:
+        raise ContentsNeeded(self)
+
+
+Part: TypeAlias = Value | Cut | Earlier
+
+
+def _count(part: Part) -> Dim:
+    return 1 if isinstance(part, Value) else part.count
+
+
+class Tensors(Composite):
+    """A sequence."""
+
+    def __init__(self, parts: Iterable[Part] = ()) -> None:
+        self.parts = tuple(part for part in parts if not (isinstance(part, Cut) and part.count == 0))
+
+    def __repr__(self) -> str:
+        return "a sequence"
+
+    @property
+    def length(self) -> Dim:
+        return sum(map(_count, self.parts))
+
+    def separate(self) -> list[Value]:
+        length = self.length
+        if isinstance(length, Size):
+            raise unsupported(
+                "this needs the sequence's length, which is known only at run time; fix the dimension that it comes from",
+                ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+            )
+        if length > MAX_SEPARATE_TENSORS:
+            raise unsupported(f"this needs layers for each of {length} tensors; the limit is {MAX_SEPARATE_TENSORS}")
+        return [
+            part.slice_at(index) if isinstance(part, Cut) else as_tensor(part)
+            for part in self.parts
+            for index in range(_count(part))
+        ]
+
+    def stacked(self) -> Value:
+        """Along a new first axis. The tensors must have one shape."""
+        if not self.parts:
+            raise invalid("the sequence is empty")
+        stacks = [p.unsqueeze(part, [0]) if isinstance(part, Value) else part.stacked() for part in self.parts]
+        check_alike(stacks)
+        for dims in zip(*(stack.shape[1:] for stack in stacks), strict=True):
+            if len({dim for dim in dims if not isinstance(dim, Size)}) > 1:
+                raise unsupported(
+                    "this needs a sequence whose tensors have one shape", ErrorCode.UNSUPPORTED_NODE_SHAPE
+                )
+        return p.concat(stacks, 0)
+
+    def at(self, position: Value) -> Value:
+        """Negative positions count from the end."""
+        if position.constant is not None and (found := self._at_known(int(position.constant))) is not None:
+            return found
+        first, *others = self.parts or (None,)
+        if isinstance(first, Cut) and not others:
+            if first.is_even:
+                return p.gather(first.stacked(), position)
+            return first.slice_at(as_size(from_start(position, first.count)))
+        if isinstance(self.length, Size):
+            return p.gather(self.stacked(), position)
+        if not self.parts:
+            raise invalid("the sequence is empty")
+        return pick(from_start(position, self.length), self.separate())
+
+    def _at_known(self, position: int) -> Value | None:
+        backwards = position < 0
+        left = ~position if backwards else position
+        for part in self.parts[:: -1 if backwards else 1]:
+            count = _count(part)
+            if isinstance(count, Size):
+                return None
+            if left < count:
+                return (
+                    part.slice_at(count - 1 - left if backwards else left) if isinstance(part, Cut) else as_tensor(part)
+                )
+            left -= count
+        raise invalid(f"position {position} is out of range for a sequence of {self.length}")
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe(Composite):
+    """An optional that is empty, or may be. One that is known to be present is just its content."""
+
+    content: Item | None
+    present: Value
+
+    def __repr__(self) -> str:
+        return "an optional"
+
+
+def as_tensor(item: object) -> Value:
+    if not isinstance(item, Value):
+        raise invalid(f"expected a tensor, and got {item!r}")
+    return item
+
+
+def as_sequence(item: Item) -> Tensors:
+    if not isinstance(item, Tensors):
+        raise invalid(f"expected a sequence, and got {item!r}")
+    return item
+
+
+def as_scalar(item: object) -> Value:
+    return as_tensor(item).reshape(())
+
+
+def from_start(position: Value, length: Dim) -> Value:
+    return p.where(position < 0, position + length, position)
+
+
+def merge(ctx: Context, candidates: Sequence[Item], choose: Callable[[Sequence[Value]], Value]) -> Item:
+    """Applies a run-time choice between tensors to sequences and optionals too."""
+    if all(one is candidates[0] for one in candidates):
+        return candidates[0]
+    if any(isinstance(one, Maybe) for one in candidates):
+        options = [one if isinstance(one, Maybe) else Maybe(one, ctx.value(True)) for one in candidates]
+        filler = next((one.content for one in options if one.content is not None), None)
+        if filler is None:
+            return candidates[0]
+        contents = [filler if one.content is None else one.content for one in options]
+        return Maybe(merge(ctx, contents, choose), choose([one.present for one in options]))
+    if not isinstance(candidates[0], Tensors):
+        return choose([as_tensor(one) for one in candidates])
+    return _merge_sequences(ctx, [as_sequence(one) for one in candidates], choose)
+
+
+def _merge_sequences(ctx: Context, candidates: list[Tensors], choose: Callable[[Sequence[Value]], Value]) -> Tensors:
+    shared = 0
+    while all(len(one.parts) > shared and one.parts[shared] is candidates[0].parts[shared] for one in candidates):
+        shared += 1
+    head, tails = candidates[0].parts[:shared], [Tensors(one.parts[shared:]) for one in candidates]
+    if all(isinstance(tail.length, int) and tail.length == tails[0].length for tail in tails):
+        columns = zip(*(tail.separate() for tail in tails), strict=True)
+        return Tensors([*head, *(as_tensor(merge(ctx, column, choose)) for column in columns)])
+    stacks = [tail.stacked() if tail.parts else None for tail in tails]
+    sample = next(stack for stack in stacks if stack is not None)
+    empty = p.full(ctx, (0, *sample.shape[1:]), 0, sample.dtype)
+    return Tensors([*head, Cut(choose([empty if stack is None else stack for stack in stacks]))])

@@ -1,0 +1,49 @@
+"""Slices that move with a loop's trip number, such as `x[i : i + 1]`. TensorRT's slice layer cannot, but a gather can."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer import shape
+from onnx2trt_py.importer.dtypes import INT32_MAX, INT64
+from onnx2trt_py.importer.shape import Dim, Size
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.control.repetition import NativeLoop, activity_of
+
+
+def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
+    """`p.slice_axes`, for bounds that may come from a loop."""
+    starts, ends = list(starts), list(ends)
+    for loop in activity_of(x.ctx).open_loops:
+        for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
+            if step == 1 and _keeps_width(x, axis, start, end - start, loop):
+                x = p.gather(x, p.arange(x.ctx, end - start, INT64) + start, axis)
+                starts[axis], ends[axis] = 0, INT32_MAX
+    return p.slice_axes(x, starts, ends, steps)
+
+
+def _keeps_width(x: Value, axis: int, start: Dim, width: Dim, loop: NativeLoop) -> bool:
+    """Whether the slice moves evenly and stays within the axis. Where only the engine can tell, it asserts so."""
+    stride, first = _split(start, loop.trip_number)
+    if stride == 0 or _split(width, loop.trip_number)[0] != 0 or not shape.is_nonnegative(width):
+        return False
+    trips = loop.most_trips()
+    if trips is None or trips == INT32_MAX:
+        return False
+    last = first + stride * (trips - 1)
+    overrun = shape.maximum(-shape.minimum(first, last), shape.maximum(first, last) + width - x.shape[axis])
+    fails = shape.less(0, overrun) * shape.less(0, trips)
+    if isinstance(fails, Size):
+        x.ctx.network.add_assertion(
+            x.ctx.value(fails) < 1, "a slice that moves with a loop's trip number must stay within its tensor"
+        )
+    return fails != 1
+
+
+def _split(dim: Dim, number: Size) -> tuple[Dim, Dim]:
+    """`stride` and `rest` in `stride * number + rest`."""
+    symbol = shape.as_symbol(number)
+    terms = dim.terms if isinstance(dim, Size) else ()
+    moving = sum(Size((term,)) for term in terms if symbol in term[0])
+    return moving // number, dim - moving

@@ -1,0 +1,166 @@
+"""The operators on sequences and optionals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer import dtypes, shape
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import Size, normalize_axis
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.importer.walk import Item, import_subgraph
+from onnx2trt_py.model.graph import Graph
+from onnx2trt_py.ops.control.choice import pick
+from onnx2trt_py.ops.control.containers import Cut, Maybe, Tensors, as_scalar, as_sequence, as_tensor, from_start
+from onnx2trt_py.ops.control.repetition import Trip, activity_of, counted, repeat
+from onnx2trt_py.ops.layout import split_into
+
+
+@converter("SequenceEmpty")
+def sequence_empty(ctx: Context, *, dtype: int = 1) -> Tensors:
+    return Tensors()
+
+
+@converter("SequenceConstruct")
+def sequence_construct(ctx: Context, first: Value, *others: Value) -> Tensors:
+    return Tensors(map(as_tensor, (first, *others)))
+
+
+@converter("SequenceLength")
+def sequence_length(ctx: Context, sequence: Item) -> Value:
+    return ctx.value(as_sequence(sequence).length)
+
+
+def _position(position: Value) -> Value:
+    if not dtypes.is_integer(as_tensor(position).dtype):
+        raise invalid(f"a position must be an integer, and is {position!r}")
+    return as_scalar(position).astype(dtypes.INT64)
+
+
+@converter("SequenceAt")
+def sequence_at(ctx: Context, sequence: Item, position: Value) -> Value:
+    """With a position that is known only at run time, the tensors must have one rank."""
+    return as_sequence(sequence).at(_position(position))
+
+
+@converter("SequenceInsert")
+def sequence_insert(ctx: Context, sequence: Item, tensor: Value, position: Value | None = None) -> Tensors:
+    """With a position that is known only at run time, the tensors must have one rank."""
+    old, new = as_sequence(sequence), as_tensor(tensor)
+    if position is None:
+        return Tensors([*old.parts, new])
+    at = _place(position, old, ends=1)
+    if at.constant is not None and at.constant == 0:
+        return Tensors([new, *old.parts])
+    if isinstance(old.length, Size):
+        index = p.arange(ctx, old.length + 1, dtypes.INT64)
+        order = p.where(index == at, old.length, index - (index > at).astype(dtypes.INT64))
+        return Tensors([Cut(p.gather(Tensors([*old.parts, new]).stacked(), order))])
+    items = old.separate() or [new]
+    return Tensors(
+        pick(p.clip(at - index, -1, 1) + 1, [items[max(index - 1, 0)], new, items[min(index, len(items) - 1)]])
+        for index in range(old.length + 1)
+    )
+
+
+@converter("SequenceErase")
+def sequence_erase(ctx: Context, sequence: Item, position: Value | None = None) -> Tensors:
+    """With a position that is known only at run time, the tensors must have one rank."""
+    old = as_sequence(sequence)
+    if position is None and old.parts and isinstance(old.parts[-1], Value):
+        return Tensors(old.parts[:-1])
+    at = _place(ctx.value(-1) if position is None else position, old, ends=0)
+    if isinstance(old.length, Size):
+        index = p.arange(ctx, shape.maximum(old.length - 1, 0), dtypes.INT64)
+        return Tensors([Cut(p.gather(old.stacked(), index + (index >= at).astype(dtypes.INT64)))])
+    items = old.separate()
+    return Tensors(
+        pick((at <= index).astype(dtypes.INT64), items[index : index + 2]) for index in range(len(items) - 1)
+    )
+
+
+def _place(position: Value, sequence: Tensors, ends: int) -> Value:
+    """From the start. `ends` is 1 where the place after the last tensor counts too."""
+    at, length = _position(position), sequence.length
+    if at.constant is not None and not isinstance(length, Size) and not -length <= at.constant < length + ends:
+        raise invalid(f"position {at.constant} is out of range for a sequence of {length}")
+    return from_start(at, length)
+
+
+@converter("SplitToSequence")
+def split_to_sequence(
+    ctx: Context, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Tensors:
+    """A list of lengths must itself have a fixed length."""
+    axis = normalize_axis(axis, x.rank)
+    if split is None:
+        return Tensors([Cut(x, axis, 1, bool(keepdims))])
+    lengths = split.dims()
+    if any(isinstance(length, int) and length < (0 if split.rank else 1) for length in lengths):
+        raise invalid(f"cannot split into parts of {lengths}")
+    if split.rank:
+        return Tensors(split_into(x, lengths, axis))
+    return Tensors([Cut(x, axis, shape.maximum(lengths[0], 1), keeps_axis=True)])
+
+
+@converter("ConcatFromSequence")
+def concat_from_sequence(ctx: Context, sequence: Item, *, axis: int, new_axis: int = 0) -> Value:
+    tensors = as_sequence(sequence)
+    if new_axis or not tensors.parts:
+        return p.move_axis(tensors.stacked(), 0, axis)
+    return p.concat(
+        [part if isinstance(part, Value) else _joined(Tensors([part]), axis) for part in tensors.parts], axis
+    )
+
+
+def _joined(slices: Tensors, axis: int) -> Value:
+    (cut,) = slices.parts
+    if isinstance(cut, Cut) and cut.keeps_axis and normalize_axis(axis, cut.whole.rank) == cut.axis:
+        return cut.whole
+    stack = slices.stacked()
+    count, *dims = stack.shape
+    axis = normalize_axis(axis, len(dims))
+    return p.move_axis(stack, 0, axis).reshape((*dims[:axis], count * dims[axis], *dims[axis + 1 :]))
+
+
+@converter("SequenceMap")
+def sequence_map(ctx: Context, first: Item, *others: Item, body: Graph) -> list[Tensors]:
+    """The body is imported once for each tensor, unless the sequence's length is known only at run time."""
+    inputs, length = (first, *others), as_sequence(first).length
+    lengths = {one.length for one in inputs if isinstance(one, Tensors)}
+    if sum(not isinstance(one, Size) for one in lengths) > 1:
+        raise invalid(f"the sequences have different lengths: {list(lengths)}")
+
+    def apply(position: Value, _: Sequence[Item] = ()) -> Trip:
+        outputs = import_subgraph(ctx, body, [one.at(position) if isinstance(one, Tensors) else one for one in inputs])
+        return Trip(ctx.value(True), [], [as_tensor(one) for one in outputs])
+
+    nodes = len(body.nodes) + 1
+    if isinstance(length, Size):
+        return [Tensors([Cut(stack)]) for stack in repeat(ctx, counted(ctx, apply, [], length, nodes))[1]]
+    activity_of(ctx).spend(length * nodes)
+    results = [apply(ctx.value(position)).rows for position in range(length)]
+    return [Tensors(row[index] for row in results) for index in range(len(body.outputs))]
+
+
+@converter("Optional")
+def optional(ctx: Context, content: Item | None = None, *, type: Any = None) -> Item:  # noqa: A002 - ONNX's name.
+    return Maybe(None, ctx.value(False)) if content is None else content
+
+
+@converter("OptionalHasElement")
+def optional_has_element(ctx: Context, optional: Item | None = None) -> Value:
+    """An optional input of the model is bound as a required tensor, so it always has an element."""
+    return optional.present if isinstance(optional, Maybe) else ctx.value(optional is not None)
+
+
+@converter("OptionalGetElement")
+def optional_get_element(ctx: Context, optional: Item) -> Item:
+    content = optional.content if isinstance(optional, Maybe) else optional
+    if content is None:
+        raise invalid("the optional is empty")
+    return content

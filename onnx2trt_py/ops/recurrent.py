@@ -14,8 +14,9 @@ from onnx2trt_py.importer.shape import Dim, Shape, Size
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import as_tensor
+from onnx2trt_py.ops.control.job import Trip, counted
 from onnx2trt_py.ops.control.loops import flip
-from onnx2trt_py.ops.control.repetition import Trip, counted, repeat
+from onnx2trt_py.ops.control.repetition import repeat
 
 Activation: TypeAlias = tuple[str, tuple[float, ...]]
 Cell: TypeAlias = Callable[..., Sequence[Value]]  # From a step's projected input and the states to the new states.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from onnx2trt_py.compat import Layer
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer.context import Context
@@ -18,8 +19,10 @@ from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_one_shape, pad_alike
 from onnx2trt_py.ops.control.containers import as_scalar, merge
-from onnx2trt_py.ops.control.lineage import as_size, wrap_boundary
-from onnx2trt_py.ops.control.repetition import is_in_loop
+from onnx2trt_py.ops.control.job import activity_of, is_in_loop
+from onnx2trt_py.ops.control.lineage import as_size, lineage_of, wrap_boundary
+
+_CONTROL = frozenset(["RECURRENCE", "CONDITION", "ASSERTION"])
 
 
 @converter("If")
@@ -30,9 +33,7 @@ def if_(ctx: Context, condition: Value, *, then_branch: Graph, else_branch: Grap
         return import_subgraph(ctx, then_branch if known else else_branch, [])
     if len(then_branch.outputs) != len(else_branch.outputs):
         raise invalid(f"the branches have {len(then_branch.outputs)} and {len(else_branch.outputs)} outputs")
-    if_true, if_false = import_subgraph(ctx, then_branch, []), import_subgraph(ctx, else_branch, [])
-    conditional = _Conditional(condition)
-    return [merge(ctx, pair, conditional.choose) for pair in zip(if_false, if_true, strict=True)]
+    return _Conditional(condition).run(then_branch, else_branch)
 
 
 def as_condition(item: Item) -> Value:
@@ -43,11 +44,66 @@ def as_condition(item: Item) -> Value:
 
 
 class _Conditional:
-    """It has no input layers: with them, TensorRT fails to build a branch that holds a loop or computes a size."""
+    """TensorRT skips only the layers behind a conditional's input layers, and fails to build some things there.
+
+    So the branches read their tensors through identities, which get input layers only if all behind them is plain.
+    """
 
     def __init__(self, condition: Value) -> None:
         self._ctx = condition.ctx
         self._condition = condition
+        self._first_layer = self._ctx.network.num_layers
+        self._entrances: list[Layer] = []
+        self._outer: dict[Item, Item] = {}  # By the value that stands in for it.
+
+    def run(self, then_branch: Graph, else_branch: Graph) -> list[Item]:
+        ctx, condition = self._ctx, self._condition
+        stand_ins = {name: self._stand_in(name) for name in dict.fromkeys(then_branch.captures + else_branch.captures)}
+        if_true = self._import(then_branch, stand_ins, lambda: condition)
+        if_false = self._import(else_branch, stand_ins, lambda: ~condition)
+        pairs = [(self._outer.get(a, a),) * 2 if a is b else (a, b) for a, b in zip(if_false, if_true, strict=True)]
+        is_plain = self._is_plain([item for pair in pairs for item in pair])
+        results = [merge(ctx, pair, self._choose) for pair in pairs]
+        if is_plain and "_conditional" in vars(self):
+            for layer in self._entrances:
+                layer.set_input(0, self._conditional.add_input(layer.get_input(0)).get_output(0))
+        return results
+
+    def _stand_in(self, name: str) -> Item:
+        ctx, item = self._ctx, self._ctx.scopes.lookup(name)
+        if not isinstance(item, Value) or item.known is not None or item.recipe is not None:
+            return item
+        if item.rank < 2 and not dtypes.is_float(item.dtype):  # Mostly sizes.
+            return item
+        self._entrances.append(layer := ctx.network.add_identity(item))
+        inner = ctx.result(layer, item.dtype, item.shape)
+        self._outer[inner] = item
+        return inner
+
+    def _import(self, branch: Graph, stand_ins: dict[str, Item], is_taken: Callable[[], Value]) -> list[Item]:
+        ctx, branches = self._ctx, activity_of(self._ctx).branches
+        branches.append(is_taken)
+        try:
+            with ctx.scopes.nested():
+                for name, item in stand_ins.items():
+                    ctx.scopes.define(name, item)
+                return import_subgraph(ctx, branch, [])
+        finally:
+            branches.pop()
+
+    def _is_plain(self, outputs: Sequence[Item]) -> bool:
+        """Whether the branches are free of control flow and of sizes from data, and no size leaks out of them."""
+        lineage = lineage_of(self._ctx)
+        for item in outputs:
+            if not isinstance(item, Value):
+                return False
+            dims = (*item.shape, *(item.dims() if item.constant is None and item.known is not None else ()))
+            if not all(lineage.predates(dim, self._first_layer) for dim in dims):
+                return False
+        return all(
+            step.kind not in _CONTROL and all(map(lineage.is_from_shapes, step.size_inputs))
+            for step in lineage.steps_since(self._first_layer)
+        )
 
     @cached_property
     def _conditional(self) -> Any:
@@ -59,14 +115,13 @@ class _Conditional:
     def _taken(self) -> Dim:
         return as_size(self._condition)
 
-    def choose(self, pair: Sequence[Value]) -> Value:
+    def _choose(self, pair: Sequence[Value]) -> Value:
         """The else branch's value comes first."""
         check_alike(pair)
         if have_one_shape(pair):
             return self._choose_sizes(pair) if all(map(_holds_sizes, pair)) else self._output(pair)
-        # No size may depend on a loop's trip, so there TensorRT is left to find that the shapes are equal.
         if is_in_loop(self._ctx) and not any(map(_differ, pair[0].shape, pair[1].shape)):
-            return self._output(pair)
+            return self._output(pair)  # No size may depend on the trip, so TensorRT is left to find them equal.
         # A conditional's own output fails at run time when the lengths differ.
         return crop(self._output(pad_alike(pair)), self._taken, [one.shape for one in pair])
 

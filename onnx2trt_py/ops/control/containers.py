@@ -20,6 +20,25 @@ MAX_SEPARATE_TENSORS = 4096
 
 
 @dataclass(frozen=True, eq=False)
+class Piece:
+    """One slice of a tensor, which needs no layer until it is read."""
+
+    whole: Value
+    axis: int
+    start: Dim
+    width: Dim
+    count = 1
+
+    def slice_at(self, position: Dim) -> Value:
+        whole, axes = self.whole, [self.axis]
+        starts, dims = shape.spread(axes, [self.start], [0] * whole.rank), shape.spread(axes, [self.width], whole.shape)
+        return p.strided(whole, starts, dims, [1] * whole.rank)
+
+    def stacked(self) -> Value:
+        return p.unsqueeze(self.slice_at(0), [0])
+
+
+@dataclass(frozen=True, eq=False)
 class Cut:
     """Consecutive slices of one tensor, which need no layer each. The last may be narrower."""
 
@@ -37,11 +56,10 @@ class Cut:
         return self.count * self.width == self.whole.shape[self.axis]
 
     def slice_at(self, position: Dim) -> Value:
-        whole, axes, start = self.whole, [self.axis], position * self.width
-        width = self.width if self.is_even else shape.minimum(self.width, whole.shape[self.axis] - start)
-        starts, dims = shape.spread(axes, [start], [0] * whole.rank), shape.spread(axes, [width], whole.shape)
-        piece = p.strided(whole, starts, dims, [1] * whole.rank)
-        return piece if self.keeps_axis else p.squeeze(piece, axes)
+        start = position * self.width
+        width = self.width if self.is_even else shape.minimum(self.width, self.whole.shape[self.axis] - start)
+        piece = Piece(self.whole, self.axis, start, width).slice_at(0)
+        return piece if self.keeps_axis else p.squeeze(piece, [self.axis])
 
     def stacked(self) -> Value:
         """A last slice that is narrower makes the reshape fail."""
@@ -67,7 +85,7 @@ class Earlier:
         raise ContentsNeeded(self)
 
 
-Part: TypeAlias = Value | Cut | Earlier
+Part: TypeAlias = Value | Piece | Cut | Earlier
 
 
 def _count(part: Part) -> Dim:
@@ -91,13 +109,13 @@ class Tensors(Composite):
         length = self.length
         if isinstance(length, Size):
             raise unsupported(
-                "this needs the sequence's length, which is known only at run time; fix the dimension that it comes from",
+                "this needs the sequence's length, which is known only at run time; fix the dimension behind it",
                 ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
             )
         if length > MAX_SEPARATE_TENSORS:
             raise unsupported(f"this needs layers for each of {length} tensors; the limit is {MAX_SEPARATE_TENSORS}")
         return [
-            part.slice_at(index) if isinstance(part, Cut) else as_tensor(part)
+            part.slice_at(index) if isinstance(part, Piece | Cut) else as_tensor(part)
             for part in self.parts
             for index in range(_count(part))
         ]
@@ -139,7 +157,9 @@ class Tensors(Composite):
                 return None
             if left < count:
                 return (
-                    part.slice_at(count - 1 - left if backwards else left) if isinstance(part, Cut) else as_tensor(part)
+                    part.slice_at(count - 1 - left if backwards else left)
+                    if isinstance(part, Piece | Cut)
+                    else as_tensor(part)
                 )
             left -= count
         raise invalid(f"position {position} is out of range for a sequence of {self.length}")

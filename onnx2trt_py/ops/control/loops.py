@@ -16,7 +16,8 @@ from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.ops.control.branches import as_condition
 from onnx2trt_py.ops.control.containers import as_scalar, as_tensor
-from onnx2trt_py.ops.control.repetition import Repetition, Trip, counted, repeat
+from onnx2trt_py.ops.control.job import Repetition, Trip, counted
+from onnx2trt_py.ops.control.repetition import repeat
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 

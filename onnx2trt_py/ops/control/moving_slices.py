@@ -1,4 +1,4 @@
-"""Slices that move with a loop's trip number, such as `x[i : i + 1]`. TensorRT's slice layer cannot, but a gather can."""
+"""Slices that move with a loop's trip number, such as `x[i : i + 1]`. In TensorRT only a gather can."""
 
 from __future__ import annotations
 
@@ -9,26 +9,26 @@ from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.dtypes import INT32_MAX, INT64
 from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.control.repetition import NativeLoop, activity_of
+from onnx2trt_py.ops.control.job import Repetition, activity_of
 
 
 def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
     """`p.slice_axes`, for bounds that may come from a loop."""
     starts, ends = list(starts), list(ends)
-    for loop in activity_of(x.ctx).open_loops:
+    for number, job in activity_of(x.ctx).open_loops:
         for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
-            if step == 1 and _keeps_width(x, axis, start, end - start, loop):
+            if step == 1 and _keeps_width(x, axis, start, end - start, number, job):
                 x = p.gather(x, p.arange(x.ctx, end - start, INT64) + start, axis)
                 starts[axis], ends[axis] = 0, INT32_MAX
     return p.slice_axes(x, starts, ends, steps)
 
 
-def _keeps_width(x: Value, axis: int, start: Dim, width: Dim, loop: NativeLoop) -> bool:
+def _keeps_width(x: Value, axis: int, start: Dim, width: Dim, number: Size, job: Repetition) -> bool:
     """Whether the slice moves evenly and stays within the axis. Where only the engine can tell, it asserts so."""
-    stride, first = _split(start, loop.trip_number)
-    if stride == 0 or _split(width, loop.trip_number)[0] != 0 or not shape.is_nonnegative(width):
+    stride, first = _split(start, number)
+    if stride == 0 or _split(width, number)[0] != 0 or not shape.is_nonnegative(width):
         return False
-    trips = loop.most_trips()
+    trips = job.most_trips
     if trips is None or trips == INT32_MAX:
         return False
     last = first + stride * (trips - 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,9 +16,9 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import pick
-from onnx2trt_py.ops.control.containers import Cut, Maybe, Tensors, as_scalar, as_sequence, as_tensor, from_start
-from onnx2trt_py.ops.control.repetition import Trip, activity_of, counted, repeat
-from onnx2trt_py.ops.layout import split_into
+from onnx2trt_py.ops.control.containers import Cut, Maybe, Piece, Tensors, as_scalar, as_sequence, as_tensor, from_start
+from onnx2trt_py.ops.control.job import Trip, activity_of, counted
+from onnx2trt_py.ops.control.repetition import repeat
 
 
 @converter("SequenceEmpty")
@@ -103,7 +104,10 @@ def split_to_sequence(
     if any(isinstance(length, int) and length < (0 if split.rank else 1) for length in lengths):
         raise invalid(f"cannot split into parts of {lengths}")
     if split.rank:
-        return Tensors(split_into(x, lengths, axis))
+        if shape.is_static((*lengths, x.shape[axis])) and sum(lengths) != x.shape[axis]:
+            raise invalid(f"parts of {lengths} do not add up to {x.shape[axis]}")
+        starts = itertools.accumulate(lengths, initial=0)
+        return Tensors(Piece(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
     return Tensors([Cut(x, axis, shape.maximum(lengths[0], 1), keeps_axis=True)])
 
 
@@ -121,6 +125,8 @@ def _joined(slices: Tensors, axis: int) -> Value:
     (cut,) = slices.parts
     if isinstance(cut, Cut) and cut.keeps_axis and normalize_axis(axis, cut.whole.rank) == cut.axis:
         return cut.whole
+    if isinstance(cut, Piece):
+        return cut.slice_at(0)
     stack = slices.stacked()
     count, *dims = stack.shape
     axis = normalize_axis(axis, len(dims))
@@ -148,7 +154,7 @@ def sequence_map(ctx: Context, first: Item, *others: Item, body: Graph) -> list[
 
 
 @converter("Optional")
-def optional(ctx: Context, content: Item | None = None, *, type: Any = None) -> Item:  # noqa: A002 - ONNX's name.
+def optional(ctx: Context, content: Item | None = None, *, type: Any = None) -> Item:
     return Maybe(None, ctx.value(False)) if content is None else content
 
 

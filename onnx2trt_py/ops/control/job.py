@@ -1,0 +1,89 @@
+"""What Loop, Scan and the recurrent layers ask for, and what is in progress while their bodies are imported."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from onnx2trt_py.errors import unsupported
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.shape import Dim, Size
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.importer.walk import Item
+from onnx2trt_py.ops.control.lineage import as_size
+
+MAX_REPEATED_NODES = 200_000  # In one model, so that nested loops do not multiply without end.
+
+
+class Trip(NamedTuple):
+    """What one pass through a body gives."""
+
+    again: Value
+    states: Sequence[Item]
+    rows: Sequence[Value]
+
+
+Body: TypeAlias = Callable[[Value, Sequence[Item]], Trip]
+Results: TypeAlias = tuple[list[Item], list[Value]]
+
+
+@dataclass(frozen=True)
+class Repetition:
+    body: Body  # From the trip's number and the states.
+    states: Sequence[Item]
+    limit: Value | None  # The most trips, as an INT64 scalar.
+    begins: Value  # Whether the first trip is made.
+    nodes: int = 1  # In the body.
+    is_random: bool = False
+    may_stop: bool = False  # Whether the body computes a condition.
+    has_rows: bool = True
+
+    @property
+    def known_limit(self) -> int | None:
+        return None if self.limit is None or self.limit.constant is None else max(int(self.limit.constant), 0)
+
+    @cached_property
+    def most_trips(self) -> Dim | None:
+        if self.limit is None:
+            return None
+        return as_size(self.limit if is_known(self.begins, True) else p.where(self.begins, self.limit, 0))
+
+
+def counted(ctx: Context, body: Body, states: Sequence[Item], trips: Dim, nodes: int = 1) -> Repetition:
+    return Repetition(body, states, ctx.value(trips), ctx.value(True), nodes)
+
+
+@dataclass
+class Activity:
+    """The loops and branches of one import."""
+
+    open_loops: list[tuple[Size, Repetition]] = field(default_factory=list)  # Each with its trip number.
+    branches: list[Callable[[], Value]] = field(default_factory=list)  # Whether each open branch is taken.
+    repeated_nodes: int = 0
+
+    def affords(self, nodes: int) -> bool:
+        return self.repeated_nodes + nodes <= MAX_REPEATED_NODES
+
+    def spend(self, nodes: int) -> None:
+        if not self.affords(nodes):
+            raise unsupported(f"the model's loops expand to more than {MAX_REPEATED_NODES} nodes")
+        self.repeated_nodes += nodes
+
+
+_ACTIVITIES: weakref.WeakKeyDictionary[Context, Activity] = weakref.WeakKeyDictionary()
+
+
+def activity_of(ctx: Context) -> Activity:
+    return _ACTIVITIES.setdefault(ctx, Activity())
+
+
+def is_in_loop(ctx: Context) -> bool:
+    return bool(activity_of(ctx).open_loops)
+
+
+def is_known(flag: Value, expected: bool) -> bool:
+    return flag.constant is not None and bool(flag.constant) == expected

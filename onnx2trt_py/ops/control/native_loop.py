@@ -1,0 +1,237 @@
+"""A repetition as a TensorRT loop."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
+from onnx2trt_py.importer import dtypes, folding, shape
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import INT64
+from onnx2trt_py.importer.shape import Dim, Size, volume
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.importer.walk import Item
+from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
+from onnx2trt_py.ops.control.job import Repetition, Results, activity_of, is_known
+from onnx2trt_py.ops.control.lineage import lineage_of, wrap_boundary
+
+_FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
+_TINY_STATE = 8
+
+
+def obstacle_to_loop(what: str) -> ModelError:
+    return unsupported(f"{what}, which a TensorRT loop does not allow", ErrorCode.UNSUPPORTED_NODE_DYNAMIC)
+
+
+class _Carried:
+    """One recurrence.
+
+    The builder takes a tiny state for a shape and follows it through the loop symbolically, which may never end.
+    So such a state travels above rows of zeros, and comes out through a sum, at which the builder stops.
+    """
+
+    def __init__(self, loop: Any, initial: Value) -> None:
+        self._loop = loop
+        self._is_tiny = (
+            dtypes.is_float(initial.dtype) and initial.size != 0 and folding.is_small(initial.shape, _TINY_STATE)
+        )
+        self._shape = initial.shape
+        packed = self._pack(initial)
+        self.layer = loop.add_recurrence(packed.tensor())
+        self.stored = initial.ctx.result(self.layer, initial.dtype, packed.shape)
+        self.value = self._unpack(self.stored)
+
+    def _pack(self, value: Value) -> Value:
+        if not self._is_tiny:
+            return value
+        width = volume(self._shape)
+        return p.concat([value.reshape((1, width)), p.full(value.ctx, (_TINY_STATE, width), 0, value.dtype)], 0)
+
+    def _unpack(self, stored: Value) -> Value:
+        return p.reduce("SUM", stored, [0]).reshape(self._shape) if self._is_tiny else stored
+
+    def hand_on(self, value: Value) -> None:
+        self.layer.set_input(1, self._pack(value).tensor())
+
+    def last(self) -> Value:
+        ctx, stored = self.stored.ctx, self.stored
+        layer = self._loop.add_loop_output(stored.tensor(), ctx.trt.LoopOutput.LAST_VALUE)
+        return self._unpack(wrap_boundary(ctx, layer, stored, stored.shape))
+
+
+class NativeLoop:
+    """One attempt at a TensorRT loop. Layers cannot be removed, so one that fails is left without users."""
+
+    def __init__(self, ctx: Context, job: Repetition, read: set[int]) -> None:
+        self._ctx, self._job, self._read = ctx, job, read
+        self._lineage = lineage_of(ctx)
+        self._first_layer = ctx.network.num_layers
+        self._loop = ctx.network.add_loop()
+        self._carried: list[_Carried] = []
+        self._has_limit = False
+        self.earlier: dict[Earlier, int] = {}
+        self._counter = self._carry(ctx.literal(0, INT64))
+
+    def run(self) -> Results | Value:
+        """Gives only the number of trips where there are rows to collect and that number shows only at the end."""
+        ctx, job = self._ctx, self._job
+        trip_number = ctx.symbols.size("ELEMENT", self._counter.value.tensor(), 0)
+        number = ctx.folded(np.array(trip_number, dtype=object), INT64)
+        number.adopt(self._counter.value.tensor(), INT64)
+        bundles = [self._enter(index, state) for index, state in enumerate(job.states)]
+        open_loops = activity_of(ctx).open_loops
+        open_loops.append((trip_number, job))
+        try:
+            trip = job.body(number, [bundle.inside for bundle in bundles])
+            appended = [self._close(bundle, state) for bundle, state in zip(bundles, trip.states, strict=True)]
+        finally:
+            open_loops.pop()
+        following = self._counter.value + 1
+        self._counter.hand_on(following)
+        self._check_sizes()
+
+        rows = [*trip.rows, *(stack for stack in appended if stack is not None)]
+        count, stacks = job.most_trips if is_known(trip.again, True) else None, []
+        if count is None:
+            self._limit_by_condition(trip.again, following)
+            if rows:  # Collected here, they would need a length beforehand, and with dynamic shapes come out wrong.
+                return self._counter.last()
+        else:
+            self._limit(ctx.value(count), "COUNT")
+            stacks = [self._collect(row, count) for row in rows]
+        extra = iter(stacks[len(trip.rows) :])
+        states = [
+            self._leave(bundle, None if stack is None else next(extra))
+            for bundle, stack in zip(bundles, appended, strict=True)
+        ]
+        return states, stacks[: len(trip.rows)]
+
+    def abandon(self) -> None:
+        ctx = self._ctx
+        for carried in self._carried:
+            carried.layer.set_input(1, carried.stored.tensor())
+        if not self._has_limit:
+            self._limit(ctx.literal(0, INT64), "COUNT")
+        for step in self._lineage.steps_since(self._first_layer):
+            if step.kind == "ASSERTION":  # It would keep the body alive.
+                step.layer.set_input(0, ctx.literal(True, np.dtype(bool)).tensor())
+
+    def _limit_by_condition(self, again: Value, following: Value) -> None:
+        begins, limit = self._job.begins, self._job.limit
+        for is_taken in activity_of(self._ctx).branches:  # In a branch that is not taken, the loop might never end.
+            begins = begins & is_taken()
+        if limit is not None:
+            begins, again = begins & (limit > 0), again & (following < limit)
+        going = self._carry(begins)
+        going.hand_on(again)
+        self._limit(going.value, "WHILE")
+
+    def _limit(self, value: Value, kind: str) -> None:
+        self._loop.add_trip_limit(value.tensor(), getattr(self._ctx.trt.TripLimit, kind))
+        self._has_limit = True
+
+    def _carry(self, initial: Value) -> _Carried:
+        self._carried.append(carried := _Carried(self._loop, initial))
+        return carried
+
+    def _collect(self, row: Value, length: Dim) -> Value:
+        layer = self._loop.add_loop_output(row.tensor(), self._ctx.trt.LoopOutput.CONCATENATE, 0)
+        layer.set_input(1, self._ctx.tensor(length))
+        dims = [dim if self._lineage.predates(dim, self._first_layer) else None for dim in row.shape]
+        return wrap_boundary(self._ctx, layer, row, (length, *dims))
+
+    def _enter(self, index: int, state: Item) -> _Bundle:
+        if isinstance(state, Tensors) and index not in self._read:
+            earlier = Earlier()
+            self.earlier[earlier] = index
+            return _Bundle(state, Tensors([earlier]), [], earlier)
+        carried = [self._carry(value) for value in _flatten(state)]
+        return _Bundle(state, _rebuild(state, [one.value for one in carried]), carried, None)
+
+    def _close(self, bundle: _Bundle, state: Item) -> Value | None:
+        """Hands the state to the next trip. For a sequence that is only appended to, gives this trip's tensors."""
+        if bundle.earlier is not None:
+            if not isinstance(state, Tensors) or not state.parts or state.parts[0] is not bundle.earlier:
+                raise ContentsNeeded(bundle.earlier)
+            return Tensors(state.parts[1:]).stacked() if state.parts[1:] else None
+        values = _flatten(state)
+        if _layout(state) != _layout(bundle.before) or len(values) != len(bundle.carried):
+            raise obstacle_to_loop(
+                f"a state, {bundle.before!r}, is read and changes its length or kind from trip to trip"
+            )
+        for carried, value in zip(bundle.carried, values, strict=True):
+            if not self._keeps_shape(carried.value, value):
+                raise obstacle_to_loop(f"a state changes from {carried.value!r} to {value!r} in a trip")
+            carried.hand_on(value)
+        return None
+
+    def _leave(self, bundle: _Bundle, appended: Value | None) -> Item:
+        if bundle.earlier is None:
+            return _rebuild(bundle.before, [carried.last() for carried in bundle.carried])
+        if appended is None:
+            return bundle.before
+        assert isinstance(bundle.before, Tensors)
+        trips, each, *dims = appended.shape
+        return Tensors([*bundle.before.parts, Cut(appended.reshape((trips * each, *dims)))])
+
+    def _keeps_shape(self, before: Value, after: Value) -> bool:
+        """The types that a body declares are only claims. Sizes that may be equal are checked by the engine."""
+        if (before.dtype, before.rank) != (after.dtype, after.rank):
+            return False
+        limit = self._job.known_limit
+        trusting = limit is None or limit > _FEW_TRIPS
+        return all(
+            a == b or (trusting and not shape.is_nonnegative(a - b) and not shape.is_nonnegative(b - a))
+            for a, b in zip(before.shape, after.shape, strict=True)
+        )
+
+    def _check_sizes(self) -> None:
+        """TensorRT's builder fails or crashes on a size in a loop that does not follow from shapes."""
+        inside: set[Any] = {carried.stored.tensor() for carried in self._carried}
+        changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
+        for step in self._lineage.steps_since(self._first_layer):
+            inputs = step.inputs
+            if inside.isdisjoint(inputs):
+                continue
+            sizes = inputs if step.kind == "ASSERTION" else step.size_inputs
+            if not changing.isdisjoint(sizes):
+                raise obstacle_to_loop(f"a size in layer '{step.layer.name}' changes from trip to trip")
+            if not all(map(self._lineage.is_from_shapes, sizes)):
+                raise obstacle_to_loop(f"a size in layer '{step.layer.name}' depends on a tensor's values")
+            inside.update(step.outputs)
+            if step.kind != "SHAPE" and not changing.isdisjoint(inputs):
+                changing.update(step.outputs)
+
+
+class _Bundle(NamedTuple):
+    """The recurrences of one state."""
+
+    before: Item
+    inside: Item
+    carried: list[_Carried]
+    earlier: Earlier | None
+
+
+def _layout(item: Item | None) -> object:
+    if isinstance(item, Maybe):
+        return Maybe, _layout(item.content)
+    return (Tensors, isinstance(item.length, Size)) if isinstance(item, Tensors) else type(item)
+
+
+def _flatten(item: Item | None) -> list[Value]:
+    if isinstance(item, Maybe):
+        return [item.present, *_flatten(item.content)]
+    if isinstance(item, Tensors):
+        return [item.stacked()] if isinstance(item.length, Size) else item.separate()
+    return [item] if isinstance(item, Value) else []
+
+
+def _rebuild(like: Item, values: list[Value]) -> Item:
+    if isinstance(like, Maybe):
+        return Maybe(None if like.content is None else _rebuild(like.content, values[1:]), values[0])
+    if isinstance(like, Tensors):
+        return Tensors([Cut(values[0])] if isinstance(like.length, Size) else values)
+    return values[0]

@@ -21,6 +21,8 @@ BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INT4: DType = np.dtype(ml_dtypes.int4)
+UINT4: DType = np.dtype(ml_dtypes.uint4)
+UINT2: DType = np.dtype(ml_dtypes.uint2)
 FP4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
 FP8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -55,7 +57,7 @@ _STORAGE: dict[DType, tuple[DType, int]] = {
     **{dtype: (dtype, 0) for dtype in QUANTIZED},
     **dict.fromkeys(_named("int2 uint2"), (INT4, 0)),
     **dict.fromkeys(_named("float6_e2m3fn float6_e3m2fn"), (FP8, 0)),
-    np.dtype(ml_dtypes.uint4): (INT4, 8),
+    UINT4: (INT4, 8),
     UINT8: (INT8, 128),
 }
 
@@ -80,8 +82,8 @@ def storage(dtype: DType, shape: Sequence[object]) -> tuple[DType, int] | None:
 
 
 def fills_bytes(dtype: DType, shape: Sequence[object]) -> bool:
-    """TensorRT has 4-bit tensors only with an even number of elements."""
-    return bit_width(dtype) >= 8 or any(type(dim) is int and dim % 2 == 0 for dim in shape)
+    """TensorRT has 4-bit tensors only with an even number of elements, and not with none."""
+    return bit_width(dtype) >= 8 or (0 not in shape and any(type(dim) is int and dim % 2 == 0 for dim in shape))
 
 
 def binding_type(dtype: DType, shape: Sequence[object] = ()) -> DType:

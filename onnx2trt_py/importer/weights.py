@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onnx2trt_py.compat import Layer, Tensor
+from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.dtypes import FLOAT32, INT4, INT8, QUANTIZED, UINT8
+from onnx2trt_py.importer.dtypes import FLOAT32, FP4, INT4, INT8, QUANTIZED, UINT8
 from onnx2trt_py.importer.shape import fixed
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array, DType, Packed, bit_width
@@ -34,22 +35,25 @@ class Weights:
 
     def tensor(self, value: Value, dtype: DType) -> Tensor:
         """A tensor that any layer may take."""
-        ctx = self._ctx
-        if dtype in QUANTIZED or dtype == UINT8:  # Such a constant layer can feed nothing but a dequantize layer.
-            return p.convert_tensor(ctx, value.tensor(FLOAT32), FLOAT32, dtype)
-        storage = dtypes.storage(value.dtype, value.shape)
-        if storage is None or folding.is_small(value.shape):
+        ctx, storage = self._ctx, dtypes.storage(value.dtype, value.shape)
+        if dtype == FP4:
+            raise unsupported("TensorRT cannot give an FP4 constant as an output; cast it to float first")
+        # A constant layer of a quantized type can feed nothing but a dequantize layer.
+        if dtype not in QUANTIZED and dtype != UINT8 and (storage is None or folding.is_small(value.shape)):
             return self._constant(value, dtype)
-        if dtype != FLOAT32:
-            return p.convert_tensor(ctx, value.tensor(FLOAT32), FLOAT32, dtype)
-        stored, offset = storage  # Widened by the engine as it runs, so that the engine stays small.
-        return (ctx.wrap(p.convert_tensor(ctx, self.stored(value), stored, FLOAT32)) + offset).tensor()
+        if dtype == FLOAT32:
+            return self._widened(value)
+        return p.convert_tensor(ctx, value.tensor(FLOAT32), FLOAT32, dtype)
+
+    def _widened(self, value: Value) -> Tensor:
+        """To float32 as the engine runs, so that the engine stays small."""
+        ctx, (_, offset) = self._ctx, _storage(value)
+        layer = ctx.network.add_dequantize(self.stored(value), ctx.literal(1, FLOAT32), ctx.types[FLOAT32])
+        return (ctx.result(layer) + offset).tensor()
 
     def stored(self, value: Value) -> Tensor:
         """The input of a dequantize layer: the constant as `dtypes.storage` describes it."""
-        storage = dtypes.storage(value.dtype, value.shape)
-        assert storage is not None
-        return self._constant(value, storage[0])
+        return self._constant(value, _storage(value)[0])
 
     def _constant(self, value: Value, dtype: DType) -> Tensor:
         key, shape = (value.root(), dtype), fixed(value.shape)
@@ -113,6 +117,12 @@ class Weights:
         return array.astype(dtype, copy=False)
 
 
+def _storage(weights: Value | Array | Packed) -> tuple[DType, int]:
+    storage = dtypes.storage(weights.dtype, weights.shape)
+    assert storage is not None
+    return storage
+
+
 def _in_storage(array: Array | Packed, dtype: DType) -> Array | Packed:
     """Flipping the top bit of an unsigned number subtracts half its range."""
     if array.dtype == dtype:
@@ -123,5 +133,4 @@ def _in_storage(array: Array | Packed, dtype: DType) -> Array | Packed:
         return Packed(array.data ^ np.uint8(0x88), INT4, array.shape)
     if dtypes.is_float(dtype):
         return np.asarray(array).astype(FLOAT32).astype(dtype)
-    _, offset = dtypes.storage(array.dtype, array.shape) or (dtype, 0)
-    return np.asarray(np.asarray(array).astype(INT8) - offset).astype(dtype)
+    return np.asarray(np.asarray(array).astype(INT8) - _storage(array)[1]).astype(dtype)

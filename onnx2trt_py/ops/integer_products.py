@@ -15,7 +15,7 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.linear_algebra import bounded_matmul
-from onnx2trt_py.ops.quantization import centered, is_everywhere, saturating, single
+from onnx2trt_py.ops.quantization import as_filter, centered, is_everywhere, saturating, single
 
 Parameter = TypeVar("Parameter", Value, Value | None)
 
@@ -36,6 +36,11 @@ def by_row(parameter: Parameter) -> Parameter:
 
 def _by_filter(parameter: Parameter, trailing: int) -> Parameter:
     return None if parameter is None else single(parameter.reshape((parameter.size, *[1] * trailing)))
+
+
+def _filters(w: Value, zero_point: Value | None) -> Value:
+    filters = centered(w, _by_filter(zero_point, w.rank - 1))
+    return filters if w.is_weight else as_filter(filters)
 
 
 def requantize(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value | None) -> Value:
@@ -86,7 +91,7 @@ def conv_integer(
     if not largest:
         raise unsupported(f"a filter of {terms} weights cannot be summed exactly", ErrorCode.UNSUPPORTED_NODE_SHAPE)
     reach, base = _reach(x, x_zero_point), largest + 1
-    rest, filters = centered(x, x_zero_point), centered(w, _by_filter(w_zero_point, w.rank - 1))
+    rest, filters = centered(x, x_zero_point), _filters(w, w_zero_point)
 
     def convolved(digit: Value) -> Value:
         return p.unary("ROUND", ctx.op.Conv(digit, filters, **window)).astype(INT32)
@@ -121,7 +126,7 @@ def qlinear_conv(
     **window: Any,
 ) -> Value:
     """As for Conv."""
-    real, filters = centered(x, x_zero_point), centered(w, _by_filter(w_zero_point, w.rank - 1))
+    real, filters = centered(x, x_zero_point), _filters(w, w_zero_point)
     real = p.move_axis(real, -1, 1) if channels_last else real
     sums = ctx.op.Conv(real, filters, None if bias is None else bias.astype(FLOAT32), **window)
     y = requantize(sums, x_scale, _by_filter(w_scale, w.rank - 2), y_scale, y_zero_point)

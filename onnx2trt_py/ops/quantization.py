@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2trt_py.compat import Tensor, numpy_type
@@ -163,7 +164,16 @@ def dequantize(
         factors = _for_layer(scale, groups)
     layer = ctx.network.add_dequantize(stored_tensor(x), factors, ctx.types[product_type])
     layer.axis = groups.axis or 0
-    return ctx.result(layer, product_type, x.shape).astype(dtype)
+    y = ctx.result(layer, product_type, x.shape).astype(dtype)
+    is_filter = x.dtype in (INT8, UINT8) and x.rank >= 3 and (x.is_weight or x.recipe is not None)
+    return as_filter(y) if is_filter else y
+
+
+def as_filter(weights: Value) -> Value:
+    """TensorRT-RTX before 1.7 picks INT8 convolutions and then cannot build them. Adding zero hides the pattern."""
+    trt = weights.ctx.trt
+    lacks_them = trt.__name__ == "tensorrt_rtx" and tuple(map(int, trt.__version__.split(".")[:2])) < (1, 7)
+    return weights + weights.ctx.literal(0, weights.dtype, weights.rank) if lacks_them else weights
 
 
 def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, groups: Groups, dtype: DType) -> bool:
@@ -214,12 +224,13 @@ def single(parameter: Value) -> Value:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
-def quantize_dynamically(x: Value) -> tuple[Value, Value, Value]:
-    """To uint8, over the tensor's whole range, stretched to include zero."""
-    low, high = p.minimum(p.reduce("MIN", x), 0), p.maximum(p.reduce("MAX", x), 0)
+def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[Value, Value, Value]:
+    """To uint8, with its scale and zero point, for the range along `axes` or all, stretched to include zero."""
+    low = p.minimum(p.reduce("MIN", x, axes, keepdims=axes is not None), 0)
+    high = p.maximum(p.reduce("MAX", x, axes, keepdims=axes is not None), 0)
     scale = p.where(high == low, 1, (high - low) / 255)  # As in onnxruntime: the specification gives NaN.
     zero_point = saturating((-low / scale).astype(FLOAT32), None, UINT8)
-    return quantize(x, scale, zero_point, UINT8), scale, zero_point
+    return saturating((x / scale).astype(FLOAT32), zero_point, UINT8), scale, zero_point
 
 
 def default_axis(ctx: Context, axis: int | None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,8 +66,7 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
         real = x if x.dtype == FLOAT64 else cast(x, FLOAT32)
         return retype(round_to(real, dtype, saturate=saturate, round_mode=round_mode), dtype)
     wide = dtypes.carrier(dtype)
-    if bit_width(dtype) < 8 and dtypes.is_float(x.dtype):
-        # Out of range is undefined. ONNX's reference gives zero.
+    if bit_width(dtype) < 8 and dtypes.is_float(x.dtype) and _overflow_gives_zero():
         (low, high), real = dtypes.limits(dtype), cast(x, FLOAT32)
         return retype(cast(p.where((real > low - 1) & (real < high + 1), real, 0), INT32), dtype)
     if x.constant is not None and folding.is_small(x.shape):
@@ -82,6 +82,16 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
         return ctx.wrap(x.tensor(FLOAT32), dtype, x.shape)
     result = ctx.wrap(convert_tensor(ctx, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
     return retype(result, dtype) if _holds(dtype, x.dtype) else wrap_around(result, dtype)
+
+
+@functools.cache
+def _overflow_gives_zero() -> bool:
+    """ONNX leaves a float undefined that a 2- or 4-bit integer cannot hold. ml_dtypes wraps it, or from 0.7 gives zero.
+
+    ONNX's reference follows ml_dtypes and computes some of our constants, so the engine must do the same.
+    """
+    with np.errstate(invalid="ignore"):
+        return int(np.float32(9).astype(dtypes.INT4)) == 0
 
 
 def _fold(array: Array, dtype: DType) -> Array:

@@ -1,0 +1,148 @@
+"""Operators on weights that are quantized in blocks and packed into bytes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import FLOAT32, INT32, UINT2, UINT4, UINT8
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.importer.shape import Dim, fixed, normalize_axis
+from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import Packed
+from onnx2trt_py.ops.quantization import Groups, dequantize
+
+_UNSIGNED = {2: UINT2, 4: UINT4, 8: UINT8}
+
+
+def unpacked(data: Value, bits: int) -> Value:
+    """Each byte along the last axis as several numbers, lowest bits first. A constant is only viewed anew."""
+    if bits not in _UNSIGNED:
+        raise unsupported(f"weights have 2, 4 or 8 bits, and not {bits}", ErrorCode.UNSUPPORTED_NODE_ATTR)
+    if data.dtype != UINT8 or not data.rank:
+        raise invalid(f"packed numbers are uint8, and these are {data!r}")
+    if bits == 8:
+        return data
+    ctx, dtype = data.ctx, _UNSIGNED[bits]
+    shape = (*data.shape[:-1], data.shape[-1] * (8 // bits))
+    if data.constant is None:
+        places = ctx.literal(tuple(2**shift for shift in range(0, 8, bits)), INT32)
+        return p.retype((data.astype(INT32)[..., None] // places % 2**bits).reshape(shape), dtype)
+    numbers = ctx.constant(Packed(np.ascontiguousarray(data.constant).reshape(-1), dtype, fixed(shape)))
+    numbers.name, numbers.is_initializer = data.root().name, data.root().is_initializer
+    return numbers
+
+
+def unpacked_zero_points(zero_points: Value, bits: int, shape: tuple[Dim, ...]) -> Value:
+    """In the scales' shape. Each row of packed ones is padded to whole bytes."""
+    if zero_points.dtype != UINT8:
+        return zero_points.reshape(shape)
+    return unpacked(zero_points.reshape((*shape[:-1], -1)), bits)[..., : shape[-1]]
+
+
+@converter("MatMulNBits", domain="com.microsoft")
+def matmul_n_bits(
+    ctx: Context,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    g_idx: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Value:
+    """2, 4 or 8 bits, and no `weight_prepacked`. The input is never narrowed, whatever `accuracy_level` allows."""
+    if weight_prepacked:
+        raise unsupported(
+            "the weights are prepacked for onnxruntime's CUDA kernels; export without that",
+            ErrorCode.UNSUPPORTED_NODE_ATTR,
+        )
+    if min(K, N, block_size) < 1 or not a.rank or (isinstance(a.shape[-1], int) and a.shape[-1] != K):
+        raise invalid(f"K={K}, N={N} and block_size={block_size} do not fit {a!r}")
+    if b.size == 0:
+        y = p.full(ctx, (*a.shape[:-1], N), 0, a.dtype)
+        return y if bias is None else y + bias
+
+    blocks = -(-K // block_size)
+    weights = unpacked(b.reshape((N, blocks * block_size * bits // 8)), bits)
+    scales, middle = scales.reshape((N, blocks)), 2 ** (bits - 1)
+    offsets = (
+        ctx.literal(middle, weights.dtype)
+        if zero_points is None
+        else unpacked_zero_points(zero_points, bits, (N, blocks))
+    )
+    rows = a.reshape((*a.shape[:-1], K)) if a.rank > 1 else a.reshape((1, K))
+    if g_idx is not None:
+        scale, offset = (
+            p.gather(p.expand(one.astype(FLOAT32), (N, blocks)), g_idx[:K], 1) for one in (scales, offsets)
+        )
+        y = p.matmul(rows, ((weights.astype(FLOAT32)[:, :K] - offset) * scale).astype(a.dtype), transpose_b=True)
+    else:
+        padded = p.pad(rows, [0] * rows.rank, [0] * (rows.rank - 1) + [blocks * block_size - K])
+        y = _blocked_product(padded, weights, scales, offsets, Groups(1, block_size), symmetric=zero_points is None)
+    y = y.reshape((*a.shape[:-1], N))
+    return y if bias is None else y + bias
+
+
+def _blocked_product(
+    a: Value, weights: Value, scales: Value, offsets: Value, groups: Groups, *, symmetric: bool
+) -> Value:
+    storage = dtypes.storage(weights.dtype, weights.shape)
+    if symmetric or a.dtype == FLOAT32 or not weights.is_weight or not storage or not storage[1]:
+        return p.matmul(a, dequantize(weights, scales, offsets, groups, a.dtype), transpose_b=True)
+    # TensorRT's kernels for quantized weights know no zero points. Their share is a much smaller product.
+    middle = a.ctx.literal(storage[1], weights.dtype)
+    y = p.matmul(a, dequantize(weights, scales, middle, groups, a.dtype), transpose_b=True)
+    shifts = ((offsets.astype(FLOAT32) - storage[1]) * scales.astype(FLOAT32)).astype(FLOAT32)
+    sums = p.reduce("SUM", Groups(a.rank - 1, groups.block).split(a.astype(FLOAT32)), [-1])
+    return y - p.matmul(sums, shifts, transpose_b=True).astype(a.dtype)
+
+
+@converter("GatherBlockQuantized", domain="com.microsoft")
+def gather_block_quantized(
+    ctx: Context,
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    along, blocked = normalize_axis(gather_axis, data.rank), normalize_axis(quantize_axis, data.rank)
+    offsets = zero_points
+    if data.dtype == UINT8:
+        data = unpacked(data, bits)
+        middle = ctx.literal(2 ** (bits - 1), data.dtype)
+        offsets = middle if zero_points is None else unpacked_zero_points(zero_points, bits, scales.shape)
+    block, count = block_size or int(data.shape[blocked]), data.shape[along]
+    Groups.of(data, scales, blocked, block)
+
+    inside = (indices >= -count) & (indices < count)  # The others give zeros.
+    positions = p.where(inside, p.where(indices < 0, indices + count, indices), 0).reshape((indices.size,))
+
+    def selected(parameter: Value) -> Value:
+        if parameter.rank == 0 or parameter.shape[along] == 1:
+            return parameter.astype(FLOAT32)
+        return p.gather(parameter.astype(FLOAT32), positions // block if along == blocked else positions, along)
+
+    # Only the selected rows are scaled.
+    rows, factors = p.gather(data.astype(FLOAT32), positions, along), selected(scales)
+    shifts = None if offsets is None else selected(offsets)
+    if along == blocked:
+        y = ((rows if shifts is None else rows - shifts) * factors).astype(scales.dtype)
+    else:
+        y = dequantize(rows, factors, shifts, Groups(blocked, block), scales.dtype)
+    y = p.where(inside.reshape((indices.size, *[1] * (data.rank - along - 1))), y, 0)
+    return y.reshape((*data.shape[:along], *indices.shape, *data.shape[along + 1 :]))

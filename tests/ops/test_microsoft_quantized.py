@@ -174,3 +174,16 @@ def test_qembed_layer_normalization():
     parameters = [scales(rng) for _ in tables] + [steps(rng, np.uint8) for _ in tables]
     inputs = ids, segments, *tables, np.ones_like(ids), *parameters
     check_contrib("QEmbedLayerNormalization", *inputs, outputs=2, constants={*range(2, 18)} - {7}, atol=1e-4)
+
+
+@pytest.mark.parametrize(("direction", "per_gate"), [("forward", False), ("bidirectional", True)])
+def test_dynamic_quantize_lstm(direction, per_gate):
+    rng, count = np.random.default_rng(0), 1 + (direction == "bidirectional")
+    grid = (count, 12) if per_gate else (count,)
+    w, r = (steps(rng, np.int8, (count, size, 12)) // 2 for size in (5, 3))
+    parameters = [one for _ in "wr" for one in (scales(rng, grid) / 4, np.zeros(grid, np.int8))]
+    inputs = rng.normal(0, 1, (4, 1, 5)).astype(np.float32), w, r, scales(rng, (count, 24)), *[None] * 4, *parameters
+    check_contrib(
+        "DynamicQuantizeLSTM", *inputs, hidden_size=3, direction=direction, outputs=3,
+        constants=range(1, 12), dynamic=[0], atol=2e-3, build=True,
+    )  # fmt: skip

@@ -16,6 +16,7 @@ from onnx2trt_py.ops.integer_products import by_row, requantize
 from onnx2trt_py.ops.microsoft.attention import attend_projected
 from onnx2trt_py.ops.microsoft.normalization import embed_layer_normalization
 from onnx2trt_py.ops.quantization import centered, dequantize, quantize, quantize_dynamically, single
+from onnx2trt_py.ops.recurrent import run_lstm
 
 _DOMAIN = "com.microsoft"
 
@@ -42,6 +43,29 @@ def dynamic_quantize_matmul(
 ) -> Value:
     steps, scale, zero_point = quantize_dynamically(a)
     return matmul_integer_to_float(ctx, steps, b, scale, b_scale, zero_point, b_zero_point, bias)
+
+
+@converter("DynamicQuantizeLSTM", domain=_DOMAIN)
+def dynamic_quantize_lstm(
+    ctx: Context, x: Value, w: Value, r: Value, *others: Value | None, **attributes: Any
+) -> list[Value | None]:
+    """As for LSTM."""
+    if len(others) != 9:
+        raise invalid(f"DynamicQuantizeLSTM takes 12 inputs, and has {len(others) + 3}")
+    w_scale, w_zero_point, r_scale, r_zero_point = others[5:]
+
+    def weights(steps: Value, scale: Value | None, zero_point: Value | None) -> Value:
+        if scale is None or zero_point is None or steps.rank != 3:
+            raise invalid(f"the weights {steps!r} need three axes, a scale and a zero point")
+        scale, zero_point = (one.reshape((steps.shape[0], 1, -1)) for one in (scale, zero_point))
+        return (centered(steps, zero_point) * scale).transpose((0, 2, 1))
+
+    def rounded(operand: Value) -> Value:
+        steps, scale, zero_point = quantize_dynamically(operand, None if operand is x else (1, 2))
+        return centered(steps, zero_point) * scale
+
+    w, r = weights(w, w_scale, w_zero_point), weights(r, r_scale, r_zero_point)
+    return run_lstm(x, w, r, others[:5], attributes, rounded)
 
 
 @converter("QAttention", domain=_DOMAIN)

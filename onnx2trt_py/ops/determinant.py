@@ -9,6 +9,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Size, is_static, volume
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.search import iterate
 
 
 @converter("Det")
@@ -38,20 +39,15 @@ def _by_elimination(ctx: Context, x: Value) -> Value:
     """Gauss's, with partial pivoting, as a loop over the columns."""
     count, size, _ = x.shape
     rows, last = p.arange(ctx, size).reshape((1, size, 1)), ctx.value([size - 1]).astype(INT32)
-    initial = [x, p.full(ctx, (count, 1, 1), 1, FLOAT32), ctx.literal(0, INT32, 1)]
-    loop = ctx.network.add_loop()
-    loop.add_trip_limit(ctx.value(size).astype(INT32).tensor(), ctx.trt.TripLimit.COUNT)
-    recurrences = [loop.add_recurrence(value.tensor()) for value in initial]
-    x, result, k = (ctx.result(layer, one.dtype, one.shape) for layer, one in zip(recurrences, initial, strict=True))
 
-    magnitudes = p.where(rows < k, -1, abs(p.gather(x, k, 2)))
-    is_largest = magnitudes == p.reduce("MAX", magnitudes, [1], keepdims=True)
-    best = p.reduce("MIN", p.where(is_largest, rows, last), [1], keepdims=True)
-    pivot_row = p.reduce("SUM", p.where(rows == best, x, 0), [1], keepdims=True)
-    pivot = p.gather(pivot_row, k, 2)
-    x = p.where(rows == best, p.gather(x, k, 1), x)  # Row k is not read again, so half a swap does.
-    x = x - p.gather(x, k, 2) / p.where(pivot == 0, 1, pivot) * pivot_row
+    def eliminate(product: Value, x: Value, k: Value) -> tuple[Value, ...]:
+        magnitudes = p.where(rows < k, -1, abs(p.gather(x, k, 2)))
+        is_largest = magnitudes == p.reduce("MAX", magnitudes, [1], keepdims=True)
+        best = p.reduce("MIN", p.where(is_largest, rows, last), [1], keepdims=True)
+        pivot_row = p.reduce("SUM", p.where(rows == best, x, 0), [1], keepdims=True)
+        pivot = p.gather(pivot_row, k, 2)
+        x = p.where(rows == best, p.gather(x, k, 1), x)  # Row k is not read again, so half a swap does.
+        x = x - p.gather(x, k, 2) / p.where(pivot == 0, 1, pivot) * pivot_row
+        return product * p.where(best == k, pivot, -pivot), x, k + 1
 
-    for layer, value in zip(recurrences, (x, result * p.where(best == k, pivot, -pivot), k + 1), strict=True):
-        layer.set_input(1, value.tensor())
-    return ctx.result(loop.add_loop_output(result.tensor(), ctx.trt.LoopOutput.LAST_VALUE), FLOAT32, result.shape)
+    return iterate(size, eliminate, p.full(ctx, (count, 1, 1), 1, FLOAT32), x, ctx.literal(0, INT32, 1))

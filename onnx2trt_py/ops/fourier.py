@@ -52,6 +52,19 @@ def unit_roots(steps: Value, count: Dim) -> Complex:
     return Complex(p.unary("COS", angle), p.unary("SIN", angle)).times(turned.map(lambda x: p.gather(x, quadrant)))
 
 
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Veltkamp's split into the leading 11 bits and the rest, written so that fused multiply-adds change nothing."""
+    spread = x * 2**13 + x
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def _precise_matmul(a: Value, b: Value) -> Value:
+    """TF32 reads 11 bits of each factor, which would bury quiet frequencies under the error of loud ones."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return p.matmul(p.concat([a_low, a_high, a_high], -1), p.concat([b_high, b_low, b_high], -2))
+
+
 def _root_table(ctx: Context, rows: Dim, columns: Dim, count: Dim) -> Complex:
     return unit_roots(p.arange(ctx, rows, INT64)[:, None] * p.arange(ctx, columns, INT64), count)
 
@@ -60,7 +73,7 @@ def transform(x: Complex, bins: Dim, longest: Dim) -> Complex:
     """The first `bins` frequencies of each row of a matrix. `longest` bounds a length that is known at run time."""
     length = x.real.shape[1]
     if any(not isinstance(bound, Size) and bound <= _LONGEST_DIRECT for bound in (length, longest)):
-        return x.times(_root_table(x.real.ctx, length, bins, length), p.matmul)
+        return x.times(_root_table(x.real.ctx, length, bins, length), _precise_matmul)
     if not isinstance(length, Size):
         root = math.isqrt(length)
         factor = next(factor for factor in range(root, 0, -1) if length % factor == 0)
@@ -77,8 +90,8 @@ def _in_two_stages(x: Complex, first: Dim, second: Dim) -> Complex:
         return part.transpose((0, 2, 1))
 
     x = x.map(lambda part: swap(part.reshape((rows, first, second))))
-    x = x.times(_root_table(ctx, first, first, first), p.matmul).times(_root_table(ctx, second, first, length))
-    x = x.map(swap).times(_root_table(ctx, second, second, second), p.matmul)
+    x = x.times(_root_table(ctx, first, first, first), _precise_matmul).times(_root_table(ctx, second, first, length))
+    x = x.map(swap).times(_root_table(ctx, second, second, second), _precise_matmul)
     return x.map(lambda part: swap(part).reshape((rows, length)))
 
 

@@ -11,13 +11,18 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size, broadcast_shapes, ceil_divide, is_static, spread
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.ops.attention_fusion import find_attention
+from onnx2trt_py.ops.dot_product_attention import weigh_in_float32
 
 _FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
 
 
 @converter("MatMul")
 def matmul(ctx: Context, a: Value, b: Value) -> Value:
-    return product(a, b)
+    if ctx.options.fuse and (attention := find_attention(a, b)):
+        return attention.output()
+    attended = weigh_in_float32(a, b)
+    return product(a, b) if attended is None else attended
 
 
 @converter("Gemm")

@@ -1,8 +1,8 @@
-"""Binary search, in a number of layers that is logarithmic in the table."""
+"""Binary search, and the counted loop that it runs in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,14 +12,40 @@ from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
 
+_LONGEST_SCANNED = 32
+
+
+def iterate(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value) -> Value:
+    """The first of some values after `step` has replaced them all `count` times, with others of the same shapes.
+
+    Unrolled, a dozen gathers that each feed the next one's indices keep TensorRT compiling for minutes.
+    """
+    ctx = initial[0].ctx
+    if count == 0:
+        return initial[0]
+    trips, tensors = ctx.value(count).astype(INT32).tensor(), [value.tensor() for value in initial]
+    loop = ctx.network.add_loop()
+    loop.add_trip_limit(trips, ctx.trt.TripLimit.COUNT)
+    recurrences = [loop.add_recurrence(tensor) for tensor in tensors]
+    state = [ctx.result(layer, one.dtype, one.shape) for layer, one in zip(recurrences, initial, strict=True)]
+    for layer, value in zip(recurrences, step(*state), strict=True):
+        layer.set_input(1, value.tensor())
+    last = loop.add_loop_output(state[0].tensor(), ctx.trt.LoopOutput.LAST_VALUE)
+    return ctx.result(last, state[0].dtype, state[0].shape)
+
 
 def last_where(holds: Callable[[Value], Value], length: Dim, start: Value) -> Value:
-    """The last position below `length` at which a condition holds that only ever turns false, or else `start`."""
-    position = start
-    for bit in reversed(range(30 if isinstance(length, Size) else (length - 1).bit_length())):
-        candidate = p.minimum(position + (1 << bit), length - 1)
-        position = p.where(holds(candidate), candidate, position)
-    return position
+    """The last position below `length` at which a condition holds that only ever turns false, or else `start`.
+
+    `start` holds int32 zeros, in the shape of the result.
+    """
+
+    def halve(position: Value, stride: Value) -> tuple[Value, Value]:
+        candidate = p.minimum(position + stride, length - 1)
+        return p.where(holds(candidate), candidate, position), stride // 2
+
+    steps = 30 if isinstance(length, Size) else (length - 1).bit_length()
+    return iterate(steps, halve, start, start.ctx.literal(2**steps // 2, INT32, start.rank))
 
 
 def index_in(keys: Array, x: Value) -> Value:
@@ -28,5 +54,8 @@ def index_in(keys: Array, x: Value) -> Value:
     if not keys.size:
         return p.full(ctx, x.shape, 0, INT32)
     table = ctx.constant(np.asarray(keys, x.dtype))
-    position = last_where(lambda candidate: ~(x < p.gather(table, candidate)), len(keys), ctx.literal(0, INT32))
+    if len(keys) <= _LONGEST_SCANNED:
+        return p.reduce("MIN", p.where(x[..., None] == table, p.arange(ctx, len(keys)), len(keys)), [-1])
+    zeros = p.full(ctx, x.shape, 0, INT32)
+    position = last_where(lambda candidate: ~(x < p.gather(table, candidate)), len(keys), zeros)
     return p.where(p.gather(table, position) == x, position, len(keys))

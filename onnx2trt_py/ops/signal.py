@@ -55,7 +55,7 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    """The last dimension must be static. The transform is made of matrix products, so TF32 lowers its precision."""
+    """The last dimension must be static."""
     signal, dims = _parts(x), x.shape[:-1]
     along = -2 if axis is None else axis.dim()
     along = along % x.rank if isinstance(along, Size) else normalize_axis(along, x.rank)
@@ -98,7 +98,7 @@ def _inverse(x: Complex, longest: Dim, *, onesided: bool) -> Complex:
 def stft(
     ctx: Context, x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
 ) -> Value:
-    """The last dimension must be static. The transform is made of matrix products, so TF32 lowers its precision."""
+    """The last dimension must be static."""
     if x.rank not in (2, 3) or (window is not None and window.rank != 1):
         raise invalid(f"STFT takes a signal of rank 3 and a window of rank 1, and got {x!r} and {window!r}")
     signal = _parts(x if x.rank == 3 else x[..., None])  # PyTorch exports real signals without the last axis.

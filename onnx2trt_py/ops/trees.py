@@ -14,7 +14,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.search import index_in
+from onnx2trt_py.ops.search import index_in, iterate
 
 _TESTS = (operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne)
 _MEMBER = len(_TESTS)
@@ -64,8 +64,9 @@ def tree_ensemble(
     )
     is_member = _membership(nodes_modes, membership_values)
     branches = ctx.constant(np.stack([if_false, if_true], 1).reshape(-1))
-    samples, at = x.astype(FLOAT32), p.expand(ctx.constant(np.array(tree_roots, INT32)), (x.shape[0], 1))
-    for _ in range(_depth(np.array(tree_roots), if_true, if_false, nodes)):
+    samples, roots = x.astype(FLOAT32), np.array(tree_roots, INT32)
+
+    def descend(at: Value) -> list[Value]:
         value, split = p.gather_elements(samples, p.gather(features, at), 1), p.gather(splits, at)
         passes = None
         for code in np.unique(nodes_modes).tolist():
@@ -74,9 +75,10 @@ def tree_ensemble(
         assert passes is not None
         if any(nodes_missing_value_tracks_true):
             passes = passes | (p.unary("ISNAN", value) & (p.gather(missing, at) > 0))
-        at = p.gather(branches, at * 2 + passes.astype(INT32))
+        return [p.gather(branches, at * 2 + passes.astype(INT32))]
 
-    leaf = (at - nodes)[..., None]
+    start = p.expand(ctx.constant(roots), (x.shape[0], 1))
+    leaf = (iterate(_depth(roots, if_true, if_false, nodes), descend, start) - nodes)[..., None]
     counts = p.gather(ctx.constant(np.array(leaf_targetids, INT32)), leaf) == p.arange(ctx, n_targets)
     scores = _aggregate(p.gather(ctx.constant(leaf_weights.astype(FLOAT32)), leaf), counts, aggregate_function)
     return _transformed(scores, post_transform).astype(x.dtype)

@@ -161,3 +161,23 @@ def test_a_quantized_cache_is_refused():
     attributes = {"num_heads": 1, "kv_num_heads": 1, "k_quant_type": "PER_TENSOR"}
     with pytest.raises(AssertionError, match="quantized cache"):
         check_microsoft("GroupQueryAttention", x, x, x, None, None, *lengths, expected=x, **attributes)
+
+
+def test_causal_convolution():
+    rng = np.random.default_rng(0)
+    inputs = normal(rng, 2, 3, 5), normal(rng, 3, 1, 4), normal(rng, 3), normal(rng, 2, 3, 3)
+    attributes = {"activation": "silu", "outputs": 2, "constants": [1, 2], "dynamic": {0: [0, 2], 3: [0]}}
+    expected = tuple(check_microsoft("CausalConvWithState", *inputs, ndim=1, build=True, **attributes))
+    with pytest.raises(AssertionError, match="dilation=2 is not supported"):
+        check_microsoft("CausalConvWithState", *inputs, dilation=2, expected=expected, **attributes)
+
+
+@pytest.mark.parametrize(("rule", "tokens"), [("linear", 3), ("gated", 1), ("delta", 5), ("gated_delta", 40)])
+def test_linear_attention(rule, tokens):
+    rng = np.random.default_rng(0)
+    q, k, v = normal(rng, 2, tokens, 16), normal(rng, 2, tokens, 8) / 4, normal(rng, 2, tokens, 12)
+    decay, beta = rng.random((2, 2, tokens, 2), np.float32)
+    inputs = (q, k, v, normal(rng, 2, 2, 4, 6), -decay if "gated" in rule else None, beta if "delta" in rule else None)
+    attributes = {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": rule, "outputs": 2}
+    dynamic = {index: [0] if index == 3 else [0, 1] for index, x in enumerate(inputs) if x is not None}
+    check_microsoft("LinearAttention", *inputs, dynamic=dynamic, build=rule == "gated_delta", **attributes)

@@ -9,7 +9,7 @@ from onnx2trt_py.errors import unreadable
 
 # Below this size a field is cheaper to copy than to look into.
 SMALL_FIELD_BYTES = 1024
-_SMALL_NODE_BYTES = 16_384  # Exporters attach stack traces to nodes, which seldom hold a tensor.
+SMALL_NODE_BYTES = 16_384  # Exporters attach stack traces to nodes, which seldom hold a tensor.
 _MAX_DEPTH = 100  # Protobuf's own limit.
 _RAW_DATA = 9
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -84,7 +84,7 @@ class SplitModel:
                         f"the model is truncated or is not ONNX: a field at byte {start} "
                         f"needs {length} bytes, and {end - start} are left"
                     )
-                if length < (_SMALL_NODE_BYTES if routes.get(field) == "node" else SMALL_FIELD_BYTES):
+                if length < (SMALL_NODE_BYTES if routes.get(field) == "node" else SMALL_FIELD_BYTES):
                     continue
                 if field in routes and depth < _MAX_DEPTH:
                     replacement = self._strip(start, position, routes[field], depth + 1)

@@ -105,8 +105,10 @@ def tf_idf_vectorizer(
     counts = ctx.op.ScatterElements(zeros, hits, ones, axis=1, reduction="add")[:, :width].astype(FLOAT32)
     if mode == "IDF":
         counts = p.minimum(counts, 1)
-    if mode != "TF" and weights:  # By output column, as in onnxruntime and ONNX's reference.
-        counts = counts * np.array(weights, FLOAT32)
+    if mode != "TF" and weights:
+        by_column = np.ones(width, FLOAT32)
+        by_column[list(ngram_indexes)] = weights
+        counts = counts * by_column
     return counts.reshape((*x.shape[:-1], width))
 
 

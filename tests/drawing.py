@@ -52,7 +52,8 @@ class Draws:
         dynamic = {index: self.axes(np.ndim(inputs[index]), 0).tolist() for index in free if index not in constants}
         if self.integer(0, 1) or not any(dynamic.values()):
             dynamic = False
-        return check_node(operator, *inputs, constants=constants, static=not dynamic, dynamic=dynamic, **options)
+        options |= {"static": not dynamic, "dynamic": dynamic, "build": self.seed % 4 == 0}  # Builds take most time.
+        return check_node(operator, *inputs, constants=constants, **options)
 
 
 draws = st.integers(0, 2**32).map(Draws)

@@ -12,6 +12,7 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.ops.control import moving_slices
 
 
 @converter("Slice")
@@ -32,7 +33,7 @@ def slice_(
         firsts, lasts, strides = (
             [shape.clamp(at, -dtypes.INT32_MAX, dtypes.INT32_MAX) for at in ats] for ats in (firsts, lasts, strides)
         )
-    return p.slice_axes(
+    return moving_slices.slice_axes(
         x,
         shape.spread(along, firsts, [0] * x.rank),
         shape.spread(along, lasts, x.shape),

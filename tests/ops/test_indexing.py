@@ -1,8 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 from drawing import draws
 from hypothesis import given
 
+from onnx2trt_py.engine.network import import_model
 from onnx2trt_py.testing import check, check_node
 
 
@@ -98,6 +100,18 @@ def test_a_range_is_sized_by_data(declaration, count):
     g ({declaration}) => (int64[?] y) <int64 zero = {{0}}, int64 one = {{1}}, int64 last = {{-1}}>
     {{ {count}  y = Range (zero, n, one) }}"""
     check(model, {"x": [0, 1] * 250}, {"y": np.arange(250)}, dynamic=[0])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    ["end = Add (n, many)  y = Range (n, end, one)", "sizes = Concat <axis = 0> (many, many)  y = Expand (n, sizes)"],
+)
+def test_many_run_time_sizes_take_few_layers(nodes):
+    model = f"""<ir_version: 10, opset_import: ["" : 18]>
+    g (float[N] x) => (y) <int64 one = {{1}}, int64[1] many = {{200}}>
+    {{ size = Shape (x)  n = Add (size, one)  {nodes} }}"""
+    assert import_model(onnx.parser.parse_model(model)).num_layers < 20
+    check(model, {"x": np.zeros(3)}, static=False)
 
 
 @pytest.mark.parametrize(("operator", "indices"), [("Gather", [2]), ("GatherElements", [[-3]]), ("GatherND", [[1, 3]])])

@@ -38,7 +38,7 @@ def test_flatten_and_transpose(draw):
 
 @given(draws)
 def test_split_and_concat(draw):
-    shape, lengths = draw.shape(), draw.integers(0, 3, 3)
+    shape, lengths = draw.shape(empty=True), draw.integers(0, 3, 3)
     axis = draw.axis(len(shape))
     shape[axis] = lengths.sum()
     x = draw.tensor(shape)

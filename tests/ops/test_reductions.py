@@ -35,6 +35,10 @@ def test_an_empty_set_gives_the_neutral_element(name, neutral):
     check_node("Reduce" + name, np.zeros((2, 0), np.float32), [1], constants=[1], expected=expected)
 
 
+def test_an_empty_set_gives_the_limit_of_a_narrow_type():
+    check_node("ReduceMin", np.zeros((2, 0), np.uint8), keepdims=0, expected=np.uint8(255))
+
+
 @pytest.mark.parametrize(
     ("name", "x", "expected"),
     [

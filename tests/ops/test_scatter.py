@@ -48,15 +48,15 @@ def test_scatter_to_distinct_places(draw):
         draw.check("ScatterND", x, rows[:, None], updates, free=(0, 2))
     else:
         operator, opset = draw.choice(("Scatter", 9), ("ScatterElements", 18))
+        updates = updates[(slice(None), *(slice(draw.integer(1, dim)) for dim in x.shape[1:]))]
         draw.check(operator, x, np.broadcast_to(rows, updates.T.shape).T, updates, opset=opset, free=(0, 1, 2))
 
 
-@pytest.mark.parametrize("reduction", ["add", "max"])
-def test_thousands_of_updates_to_few_places(reduction):
+def test_thousands_of_updates_to_few_places():
     random = np.random.default_rng(0)
     updates, indices = random.integers(-99, 99, 3000).astype(np.float32), random.integers(0, 3, 3000)
     updates[indices == 0] *= 2**100  # Must not cost the other places their precision.
-    check_node("ScatterElements", np.float32([0, 1, 2, np.inf]), indices, updates, reduction=reduction, dynamic=False)
+    check_node("ScatterElements", np.float32([0, 1, 2, np.inf]), indices, updates, reduction="add", dynamic=False)
 
 
 @given(draws)

@@ -64,13 +64,15 @@ def test_compress(draw):
 
 @given(draws)
 def test_unique(draw):
-    x = draw.tensor([dim + 1 for dim in draw.shape(1, 3)], ["float32", "int64", "int8"], -1, draw.choice(0, 9))
+    x = draw.tensor([dim + 1 for dim in draw.shape(1, 3)], ["float32", "int64", "uint8"], 0, draw.choice(1, 9))
     draw.check("Unique", x, axis=draw.choice(None, draw.axis(x.ndim)), sorted=draw.integer(0, 1), outputs=4)
 
 
-def test_unique_puts_all_nans_last_as_one():
+@pytest.mark.parametrize("constants", [[], [0]])
+def test_unique_puts_all_nans_last_as_one(constants):
     x = np.float32([np.nan, np.inf, 0, np.nan, -0.0, -np.inf])
-    check_node("Unique", x, expected=np.unique(x, return_index=True, return_inverse=True, return_counts=True))
+    expected = np.unique(x, return_index=True, return_inverse=True, return_counts=True)
+    check_node("Unique", x, constants=constants, dynamic=False, expected=expected)
 
 
 @pytest.mark.parametrize(

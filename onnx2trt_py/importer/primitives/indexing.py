@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer import dtypes, folding
+from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer.dtypes import INT32_MAX
 from onnx2trt_py.importer.primitives.elementwise import where
-from onnx2trt_py.importer.primitives.movement import check_rank, reshape, strided
+from onnx2trt_py.importer.primitives.movement import can_fold, check_rank, reshape, strided
 from onnx2trt_py.importer.shape import (
     Dim,
     Shape,
@@ -103,7 +103,7 @@ def gather(x: Value, indices: Value, axis: int = 0) -> Value:
     ctx, axis = x.ctx, normalize_axis(axis, x.rank)
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     _check_range(indices, x.shape[axis])
-    if x.known is not None and indices.constant is not None and folding.is_small(shape):
+    if x.known is not None and indices.constant is not None and can_fold(shape, x):
         return ctx.folded(x.known[(slice(None),) * axis + (indices.constant,)], x.dtype)
     check_rank(len(shape))
     return ctx.result(ctx.network.add_gather(x, ctx.indices(indices), axis), x.dtype, shape)

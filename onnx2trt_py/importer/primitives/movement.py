@@ -34,10 +34,19 @@ from onnx2trt_py.importer.shape import (
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Operand, Value
 
+_MAX_FOLDED_SIZES = 64
+
 
 def check_rank(rank: int) -> None:
     if rank > MAX_RANK:
         raise unsupported(f"a tensor has rank {rank}, and TensorRT allows {MAX_RANK}", ErrorCode.UNSUPPORTED_NODE_SHAPE)
+
+
+def can_fold(shape: Sequence[Dim], *operands: Value) -> bool:
+    """Whether to compute a result of this shape on the host. Each run-time size in it could cost layers of its own."""
+    if all(operand.constant is not None for operand in operands):
+        return folding.is_small(tuple(shape))
+    return all(operand.known is not None for operand in operands) and folding.is_small(tuple(shape), _MAX_FOLDED_SIZES)
 
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
@@ -165,7 +174,7 @@ def concat(values: Sequence[Value], axis: int) -> Value:
         for position, dims in enumerate(zip(*(value.shape for value in values), strict=True))
     )
     known = [value.known for value in values if value.known is not None]
-    if len(known) == len(values) and folding.is_small(shape):
+    if can_fold(shape, *values):
         return ctx.folded(np.concatenate(known, axis), first.dtype)
     layer = ctx.network.add_concatenation(list(values))
     layer.axis = axis
@@ -192,12 +201,7 @@ def strided(
         raise invalid(f"a shape has a negative dimension: {list(shape)}")
     if 0 in shape and is_static(shape):
         return ctx.constant(np.zeros(fixed(shape), x.dtype))
-    if (
-        x.known is not None
-        and mode == "STRICT_BOUNDS"
-        and all(map(is_static, settings))
-        and folding.is_small(tuple(shape))
-    ):
+    if x.known is not None and mode == "STRICT_BOUNDS" and all(map(is_static, settings)) and can_fold(shape, x):
         positions = (start + step * np.arange(size) for start, size, step in zip(*map(fixed, settings), strict=True))
         return ctx.folded(x.known[np.ix_(*positions)], x.dtype)
     tensors = [None if is_static(dims) else ctx.shape_tensors.vector(dims) for dims in settings]

@@ -12,6 +12,7 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64, UINT64
 from onnx2trt_py.importer.primitives.casting import retype, wrap_around
+from onnx2trt_py.importer.primitives.elementwise import clip
 from onnx2trt_py.importer.primitives.generation import full
 from onnx2trt_py.importer.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
 from onnx2trt_py.importer.shape import (
@@ -88,7 +89,10 @@ def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> 
     layer = ctx.network.add_reduce(x, getattr(ctx.trt.ReduceOperation, operation), mask, keepdims)
     if operation in ("SUM", "PROD"):
         return wrap_around(ctx.result(layer, None, shape), dtype)
-    return ctx.result(layer, dtype, shape)
+    result = ctx.result(layer, None, shape)
+    if dtypes.is_integer(dtype) and result.dtype != dtype and not is_static(x.shape):
+        result = clip(result, *dtypes.limits(dtype))  # An empty set gives the limit of the wider type.
+    return retype(result, dtype)
 
 
 def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes
-from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.dtypes import INT32, INT64
 from onnx2trt_py.importer.primitives.elementwise import unary, where
 from onnx2trt_py.importer.primitives.generation import arange, full
 from onnx2trt_py.importer.primitives.indexing import gather, gather_elements, scatter_elements
@@ -74,7 +74,8 @@ def argsort_below(keys: Value, bound: Dim) -> Value:
     def by_digit(order: Value, unit: Value | int) -> Value:
         digit = gather(keys, order) // unit % _RADIX
         ranks = cumsum((digit == digits).astype(INT32).reshape((_RADIX * length,)), 0, exclusive=True)
-        return scatter_elements(positions, gather(ranks, digit * length + positions), order, 0)
+        places = gather(ranks, digit.astype(INT64) * length + positions.astype(INT64))
+        return scatter_elements(positions, places, order, 0)
 
     units = [(unit,) for unit in POWERS_OF_TWO[::_DIGIT_BITS]]
     return repeat(by_digit, positions, units, ceil_divide(doublings(ctx, bound), _DIGIT_BITS))

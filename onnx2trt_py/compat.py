@@ -84,3 +84,7 @@ def quick_plugin_request(trt: TensorRT, name: str) -> tuple[Any, ...]:
     """The last argument of a quick creator, in the releases that have ahead-of-time plugins."""
     requests = getattr(trt, "QuickPluginCreationRequest", None)
     return () if requests is None else (requests.__members__[name],)
+
+
+def is_rtx(trt: TensorRT) -> bool:
+    return hasattr(trt, "ComputeCapability")

@@ -15,6 +15,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph
 from onnx2trt_py.importer import dispatch, dtypes, schemas, walk
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.places import place_error
+from onnx2trt_py.importer.primitives.movement import check_rank
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.model.graph import Function, Node, Port
@@ -30,6 +31,7 @@ class _Unknown(Composite):
 
 
 def stand_in(ctx: Context, dtype: Any, dims: Sequence[object]) -> Value:
+    check_rank(len(dims))
     name = ctx.layers.tensor_names.claim("ONNXTRT_stand_in")
     shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
     tensor = ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype)], shape)

@@ -62,7 +62,7 @@ def _decode(attribute: AttributeProto, reader: TensorReader) -> Any:
 
 
 class Node:
-    __slots__ = ("_reader", "domain", "index", "inputs", "name", "op_type", "outputs", "proto")
+    __slots__ = ("_attribute_protos", "_reader", "_subgraphs", "domain", "index", "inputs", "name", "op_type", "outputs", "proto")
 
     def __init__(self, proto: onnx.NodeProto, index: int, reader: TensorReader) -> None:
         self.proto = proto
@@ -73,6 +73,8 @@ class Node:
         self.outputs: list[str] = proto.output[:]
         self.name: str = proto.name or f"node_of_{next(filter(None, self.outputs), '')}"
         self._reader = reader
+        self._attribute_protos = proto.attribute[:]
+        self._subgraphs: list[Graph] | None = None
 
     @property
     def function_key(self) -> tuple[str, str, str]:
@@ -80,19 +82,22 @@ class Node:
 
     def attributes(self) -> dict[str, Any]:
         """Numbers, strings, arrays and graphs, or lists of them, in a new dictionary."""
-        return {attribute.name: _decode(attribute, self._reader) for attribute in self.proto.attribute}
+        return {attribute.name: _decode(attribute, self._reader) for attribute in self._attribute_protos}
 
     def subgraphs(self) -> list[Graph]:
-        graphs: list[onnx.GraphProto] = []
-        for attribute in self.proto.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                graphs.append(attribute.g)
-            elif attribute.type == AttributeProto.GRAPHS:
-                graphs += attribute.graphs
-        return [Graph(graph, self._reader) for graph in graphs]
+        if self._subgraphs is None:  # Kept, or sorting nested graphs would take exponential time.
+            self._subgraphs = [
+                Graph(graph, self._reader)
+                for attribute in self._attribute_protos
+                if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+                for graph in attribute.graphs or [attribute.g]
+            ]
+        return self._subgraphs
 
     def needs(self) -> list[str]:
         """Its inputs, and the outer values that its subgraphs use."""
+        if not self._attribute_protos:
+            return self.inputs
         return self.inputs + [name for graph in self.subgraphs() for name in graph.captures]
 
 

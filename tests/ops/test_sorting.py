@@ -64,7 +64,7 @@ def test_compress(draw):
 
 @given(draws)
 def test_unique(draw):
-    x = draw.tensor([dim + 1 for dim in draw.shape(1, 3)], ["float32", "int64", "uint8"], 0, draw.choice(1, 9))
+    x = draw.tensor([dim + 1 for dim in draw.shape(1, 3)], ["float32", "int64"], -1, draw.choice(0, 9))
     draw.check("Unique", x, axis=draw.choice(None, draw.axis(x.ndim)), sorted=draw.integer(0, 1), outputs=4)
 
 

@@ -109,6 +109,8 @@ def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = Fals
 
 def softmax(x: Value, axis: int) -> Value:
     mask = 1 << normalize_axis(axis, x.rank)
+    if x.rank == 1:  # The layer needs two axes.
+        return softmax(with_rank(x, 2), 1).reshape(x.shape)
     layer = x.ctx.network.add_softmax(x)
     layer.axes = mask
     return x.ctx.result(layer, x.dtype, x.shape)

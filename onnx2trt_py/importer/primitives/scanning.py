@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
 
 POWERS_OF_TWO = tuple(2**exponent for exponent in range(30))
-_MAX_UNROLLED = 10
+_MAX_UNROLLED = 4  # TensorRT-RTX inlines chains of gathers, at a cost that doubles with each step.
 
 
 def doublings(ctx: Context, length: Dim) -> Dim:

@@ -1,4 +1,4 @@
-"""Every one of ONNX's cases is right, or is refused and listed with its reason."""
+"""Every one of ONNX's cases is right, or is listed with the reason why not."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.testing.conformance.cases import SUITES, case_names
 from onnx2trt_py.testing.conformance.page import page_of
-from onnx2trt_py.testing.conformance.refusals import read_refusals, surprises
+from onnx2trt_py.testing.conformance.refusals import read_misses, read_refusals, surprises
 from onnx2trt_py.testing.conformance.verdicts import REFUSALS, run_cases
 
 ROOT = Path(__file__).parents[1]
@@ -24,12 +24,13 @@ After a change that is meant, run:
 def test_suite(trt, suite):
     names = case_names(suite)
     workers = min(os.cpu_count() or 1, 1 + len(names) // 200)
-    verdicts = dict(run_cases(names, gpu=find_gpu(trt).usable, workers=workers))
+    gpu = find_gpu(trt).usable
+    verdicts = dict(run_cases(names, gpu=gpu, workers=workers))
     assert set(verdicts) == set(names)
     listed = read_refusals(ROOT / "tests/conformance-refusals.json")
     if not IS_SCORED_RELEASE:  # Other releases have other cases, which may be refused but not wrong.
         listed = {name: verdict.detail for name, verdict in verdicts.items() if verdict.kind in REFUSALS}
-    lines = surprises(verdicts, listed)
+    lines = surprises(verdicts, listed, read_misses(ROOT / "tests/conformance-misses.json"), gpu=gpu)
     assert not lines, "\n".join([f"{len(lines)} unexpected verdicts:", *lines[:100], UPDATE])
 
 

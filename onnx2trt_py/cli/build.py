@@ -73,6 +73,8 @@ def build(
     converters: options.Converters = None,
     plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
+    allow_folders: options.AllowFolders = None,
+    no_fuse: options.NoFuse = False,
     backend: options.Backend = options.BackendName.auto,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -104,7 +106,7 @@ def build(
             )
         bounds = _bounds([min_shapes or [], opt_shapes or [], max_shapes or []], profile or [])
         options.load_extensions(backend, converters, plugin_libs)
-        importing = options.import_options(backend, int64)
+        importing = options.import_options(backend, int64, allow_folders, no_fuse)
         with progress_bars() as bars:
             conversion = convert_file(model, output, importing, bounds, building, loading=loading, progress=bars)
     if as_json:

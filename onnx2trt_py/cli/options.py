@@ -58,6 +58,11 @@ PluginLibs = Annotated[
         help="A plugin library to load. May be repeated.",
     ),
 ]
+AllowFolders = Annotated[
+    list[Path] | None,
+    Option("--allow-folder", metavar="DIR", help="Let external data link into this folder. May be repeated."),
+]
+NoFuse = Annotated[bool, Option("--no-fuse", help="Convert each node on its own, without recognizing patterns.")]
 Seed = Annotated[int, Option(min=0, help="For the inputs that are drawn at random.")]
 Inputs = Annotated[
     list[str] | None,
@@ -97,8 +102,10 @@ def load_extensions(backend: BackendName, converters: list[str] | None, plugin_l
         load_converters(source)
 
 
-def import_options(backend: BackendName, int64: Int64Mode) -> ImportOptions:
-    return ImportOptions(backend=backend.value, int64=int64.value)
+def import_options(
+    backend: BackendName, int64: Int64Mode, allow_folders: list[Path] | None = None, no_fuse: bool = False
+) -> ImportOptions:
+    return ImportOptions(backend.value, int64.value, allow_folders=allow_folders or (), fuse=not no_fuse)
 
 
 def load_options(

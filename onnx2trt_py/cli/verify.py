@@ -26,6 +26,8 @@ def verify(
     converters: options.Converters = None,
     plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
+    allow_folders: options.AllowFolders = None,
+    no_fuse: options.NoFuse = False,
     backend: options.Backend = options.BackendName.auto,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -35,7 +37,7 @@ def verify(
         options.load_extensions(backend, converters, plugin_libs)
         result = verify_with(
             model,
-            options.import_options(backend, int64),
+            options.import_options(backend, int64, allow_folders, no_fuse),
             Shapes.parse(shapes),
             feed_files=options.items(inputs),
             tolerance=tolerance,

@@ -8,6 +8,7 @@ import importlib.util
 
 from onnx2trt_py.compat import TensorRT
 from onnx2trt_py.engine.device import CudaError, describe_device
+from onnx2trt_py.engine.log import logger_of
 from onnx2trt_py.errors import Onnx2TrtError
 
 _PACKAGES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
@@ -26,8 +27,10 @@ def load_backend(name: str = "auto") -> TensorRT:
         trt = importlib.import_module(package)
     except (ImportError, OSError) as error:
         raise Onnx2TrtError(f"cannot import {package} ({error}): pip install {package.replace('_', '-')}") from error
-    if name == "tensorrt" and (problem := _missing_device()):
-        raise Onnx2TrtError(f"classic TensorRT needs a GPU even to build, and {problem}. tensorrt-rtx needs none")
+    if name == "tensorrt":
+        if problem := _missing_device():
+            raise Onnx2TrtError(f"classic TensorRT needs a GPU even to build, and {problem}. tensorrt-rtx needs none")
+        trt.init_libnvinfer_plugins(logger_of(trt), "")  # NVIDIA's own plugins, as trtexec has them.
     return trt
 
 

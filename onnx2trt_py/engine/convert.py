@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import onnx
-
 from onnx2trt_py.compat import Network, module_of
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.bindings import Bindings
@@ -16,7 +14,7 @@ from onnx2trt_py.engine.build import build_plan
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.culprit import naming_culprit
 from onnx2trt_py.engine.files import require_writable, write_whole
-from onnx2trt_py.engine.network import ImportOptions, import_model, inputs_of
+from onnx2trt_py.engine.network import ImportOptions, import_model, inputs_of, read_proto
 from onnx2trt_py.engine.plan import Engine, LoadOptions
 from onnx2trt_py.engine.profiles import Bounds, Profile, make_profile
 from onnx2trt_py.engine.progress import Progress
@@ -58,7 +56,7 @@ def convert_file(
         kept = [{name: each for name, each in profile.items() if name not in changed} for profile in profiles]
         build_plan(part, kept, replace(building, output_formats=(), timing_cache=None))
 
-    with naming_culprit(lambda: (onnx.load(model, load_external_data=False), model), importing, build_part):
+    with naming_culprit(lambda: (read_proto(model), model), importing, build_part):
         plan = build_plan(network, profiles, building, progress)
     built = time.perf_counter()
     if loading is not None:

@@ -57,7 +57,7 @@ def _search(
     build: Callable[[Network], object],
     failure: BuildFailed,
 ) -> str | None:
-    nodes = load_model(model, path).graph.nodes
+    nodes = load_model(model, path, allow_folders=options.allow_folders).graph.nodes
     deadline = time.monotonic() + _SECONDS
 
     def fails(count: int) -> bool | None:

@@ -17,6 +17,7 @@ log = logging.getLogger("onnx2trt_py")
 _LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 _IRRELEVANT = (
     "catchCudaError",
+    "BuilderFlag::kTF32 is set. Disabling TF32",
     "The logger passed into",
     "strongly typed is enabled by default",
     "used only at compile-time, but is not being removed",

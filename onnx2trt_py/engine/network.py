@@ -8,25 +8,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from onnx2trt_py.compat import Network, Tensor, TensorRT, create_network
 from onnx2trt_py.engine.backend import load_backend
 from onnx2trt_py.engine.log import captured_errors, logger_of
 from onnx2trt_py.errors import Onnx2TrtError, ParserError
+from onnx2trt_py.model import formats
 from onnx2trt_py.parser import OnnxParser
+
+_CAUSES_SHOWN = 20
 
 
 class ImportFailed(Onnx2TrtError):
     """The parser returned False."""
 
     def __init__(self, errors: Sequence[ParserError]) -> None:
-        super().__init__("\n".join(map(_describe, errors)))
+        groups: dict[tuple[str, str], list[ParserError]] = {}
+        for error in errors:
+            groups.setdefault((error.node_operator(), error.cause), []).append(error)
+        lines = [_describe(group) for group in list(groups.values())[:_CAUSES_SHOWN]]
+        if len(groups) > _CAUSES_SHOWN:
+            lines.append(f"and {len(groups) - _CAUSES_SHOWN} more causes, which `onnx2trt-py inspect` lists")
+        super().__init__("\n".join(lines))
         self.errors = list(errors)
 
 
-def _describe(error: ParserError) -> str:
-    if not error.node_operator():
-        return error.desc()
-    return f"node {error.node_name()!r} ({error.node_operator()}): {error.desc()}"
+def _describe(group: list[ParserError]) -> str:
+    """Errors with one cause."""
+    first, *others = group
+    if not first.node_operator():
+        return first.desc()
+    more = f" and {len(others)} more" if others else ""
+    return f"node {first.node_name()!r}{more} ({first.node_operator()}): {first.desc()}"
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,8 @@ class ImportOptions:
     backend: str = "auto"
     int64: Any = "safe"
     converters: Sequence[Any] = ()
+    allow_folders: Sequence[Path] = ()
+    fuse: bool = True
 
 
 def import_model(model: Any, options: ImportOptions | None = None, path: Path | None = None) -> Network:
@@ -44,13 +60,27 @@ def import_model(model: Any, options: ImportOptions | None = None, path: Path | 
     options = options or ImportOptions()
     trt = load_backend(options.backend)
     network = new_network(trt)
-    parser = OnnxParser(network, logger_of(trt), int64=options.int64, converters=options.converters)
+    parser = OnnxParser(
+        network,
+        logger_of(trt),
+        int64=options.int64,
+        converters=options.converters,
+        allow_folders=options.allow_folders,
+        fuse=options.fuse,
+    )
     with captured_errors():  # The parser both logs and records them.
         is_path = isinstance(model, str | os.PathLike)
         parsed = parser.parse_from_file(model) if is_path else parser.parse(model, path and str(path))
     if not parsed:
         raise ImportFailed(list(filter(None, map(parser.get_error, range(parser.num_errors)))))
     return network
+
+
+def read_proto(path: Path) -> onnx.ModelProto:
+    """A model to edit or to give to another tool, without its external data."""
+    if text_format := formats.text_format(path):
+        return formats.parse_text(memoryview(path.read_bytes()), text_format)
+    return onnx.ModelProto.FromString(path.read_bytes())
 
 
 def new_network(trt: TensorRT) -> Network:

@@ -153,7 +153,7 @@ def _require_match(results: Arrays, wanted: Arrays, rtol: float | None, atol: fl
 
 def _ask_oracle(model: onnx.ModelProto, feeds: Arrays, path: Path | None) -> Arrays:
     try:
-        return run_oracle(model, feeds, path and path.parent)[1]
+        return run_oracle(model, feeds, path)[1]
     except OracleError as error:
         raise OracleError(f"{error}\nGive the values yourself, with expected=.") from None
 

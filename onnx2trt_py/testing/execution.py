@@ -17,6 +17,7 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import profile_around
 from onnx2trt_py.engine.progress import Progress
 from onnx2trt_py.engine.runner import Runner
+from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.testing.evaluator import evaluate
 
 # TF32 keeps 10 bits of each factor, which would hide real faults.
@@ -29,6 +30,7 @@ def run_on_cpu(network: Network, feeds: Mapping[str, ArrayLike], plugins: Any = 
     return bindings.from_network(evaluate(network, bindings.to_network(feeds), plugins=plugins))
 
 
+@without_tf32()
 def build_for(network: Network, feeds: Mapping[str, ArrayLike], progress: Progress | None = None) -> memoryview:
     """An engine that takes these inputs.
 
@@ -53,5 +55,6 @@ def _is_not_about_the_range(record: logging.LogRecord) -> bool:
     return "kMAX" not in record.getMessage()
 
 
+@without_tf32()
 def run_on_gpu(network: Network, plan: memoryview, feeds: Mapping[str, ArrayLike]) -> Arrays:
     return Runner(Engine(module_of(network), plan)).run(feeds)

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 from onnx2trt_py.engine.bindings import Arrays, by_value
+from onnx2trt_py.engine.network import read_proto
 from onnx2trt_py.errors import Onnx2TrtError
 
 DEFAULT_OPSET = 23
@@ -34,9 +35,7 @@ def as_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
         return _parse_text(source), None
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model is ONNX text, a path, a ModelProto or a graphsurgeon graph, not {type(source)}")
-    if Path(source).suffix == ".onnxtxt":
-        return _parse_text(Path(source).read_text(encoding="utf-8")), Path(source)
-    return onnx.load(source, load_external_data=False), Path(source)
+    return read_proto(Path(source)), Path(source)
 
 
 def is_text(source: object) -> bool:

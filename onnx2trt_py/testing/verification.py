@@ -107,7 +107,7 @@ def verify_with(
         given |= read_feeds(feed_files, bindings.inputs, sample_shapes(network, shapes, given))
     arrays = in_declared_types(fed_inputs(proto), complete_feeds(network, given, shapes, seed))
     bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
-    oracle, expected = run_oracle(proto, arrays, path and path.parent)
+    oracle, expected = run_oracle(proto, arrays, path, options.allow_folders)
     why_not_gpu = gpu.problem if use_gpu else "the CPU was asked for"
 
     def execute(network: Network) -> Arrays:
@@ -154,7 +154,7 @@ def _first_divergence(
     used = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
     names = [name for node in nodes for name in node.output if name and name in used]
     try:
-        _, values = run_oracle(_with_outputs(model, names), feeds, path and path.parent)
+        _, values = run_oracle(_with_outputs(model, names), feeds, path, options.allow_folders)
         expected = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
         results = execute(import_model(_with_outputs(model, list(expected)), options, path))
     except Onnx2TrtError:

@@ -122,3 +122,10 @@ def test_names_from_the_model_stay_text(cli, save):
     text = cli("build m.onnx -o e")
     assert "[red]\\x1b[2Jx" in text
     assert "\x1b" not in text
+
+
+def test_errors_with_one_cause_are_one_line(cli, save):
+    save("g (float[2] x) => (float[2] a, float[2] b) { [first] a = acme.Mystery (x)  b = acme.Mystery (x) }")
+    text = cli("build m.onnx -o e", status=1)
+    assert text.startswith("error: node 'first' and 1 more (Mystery)")
+    assert text.count("\n") == 1

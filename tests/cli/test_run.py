@@ -28,7 +28,7 @@ def test_an_engine_of_another_release_says_so(cli, adder, trt):
         pytest.skip("only TensorRT-RTX's header is read")
     plan = bytearray(Path("e").read_bytes())
     plan[24:28] = bytes([1, 0, 0, 21])
-    Path("e").write_bytes(plan)
+    Path("e").write_bytes(plan[:2000])  # TensorRT itself goes by the content, which another release writes otherwise.
     assert f"built by tensorrt_rtx 1.0.0.21, and this is tensorrt_rtx {trt.__version__}" in cli("run e", status=1)
 
 

@@ -55,3 +55,18 @@ def test_converters_from_a_file(cli, save, tmp_path):
     assert "Wrote e" in cli("build m.onnx -o e --converters verify_test_converters.py")
     assert "absent.py" in cli("verify m.onnx --converters absent.py", status=1)
     assert "absent.so" in cli("verify m.onnx --plugin-lib ./absent.so", status=1)
+
+
+def test_external_data_behind_links(cli, tmp_path):
+    """Hugging Face's cache links both files into one folder. A link to any other needs leave."""
+    x, w = np.ones((2, 64), np.float32), np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
+    for folder in ("blobs", "snapshot", "copy"):
+        (tmp_path / folder).mkdir()
+    onnx.save(node_model("MatMul", [x, w], {}, constants=[1])[0], "blobs/1", save_as_external_data=True, location="w")
+    (tmp_path / "blobs/w").rename("blobs/2")
+    for link, target in (("snapshot/m.onnx", "1"), ("snapshot/w", "2"), ("copy/w", "2")):
+        (tmp_path / link).symlink_to(f"../blobs/{target}")
+    assert cli("verify snapshot/m.onnx --json")["ok"]
+    (tmp_path / "copy/m.onnx").write_bytes((tmp_path / "blobs/1").read_bytes())
+    assert "outside" in cli("verify copy/m.onnx", status=1)
+    assert cli("verify copy/m.onnx --allow-folder blobs --no-fuse --json")["ok"]

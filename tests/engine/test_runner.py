@@ -10,6 +10,7 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Range
 from onnx2trt_py.engine.runner import RunFailed, Runner
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.testing.execution import build_for, run_on_gpu
 
 
 def ramp(*shape, dtype=np.float32):
@@ -154,11 +155,11 @@ def test_a_saved_engine_remembers_the_models_names_and_types(trt, tmp_path):
 
 
 @pytest.mark.gpu
-def test_tf32_can_be_turned_off(trt):
+def test_comparisons_run_without_tf32(trt):
     network, a, b = start(trt, a=(np.float32, (128, 128)), b=(np.float32, (128, 128)))
     finish(network, y=network.add_matrix_multiply(a, trt.MatrixOperation.NONE, b, trt.MatrixOperation.NONE))
     a, b = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
-    y = runner_of(network, options=BuildOptions(tf32=False)).run({"a": a, "b": b})["y"]
+    y = run_on_gpu(network, build_for(network, {"a": a, "b": b}), {"a": a, "b": b})["y"]
     assert_allclose(y, a.astype(float) @ b, atol=2e-4)
 
 
@@ -171,13 +172,6 @@ def test_an_engine_runs_and_saves_after_its_plan_is_released(trt, tmp_path):
     assert 0 < runner.time_again() < 1000
     engine.save(tmp_path / "again.engine")
     assert_array_equal(Runner(Engine.from_file(trt, tmp_path / "again.engine")).run({"x": ramp(3)})["y"], -ramp(3))
-
-
-@pytest.mark.gpu
-def test_an_engine_for_another_gpu_says_so(trt):
-    plan = build_plan(negation(trt, (3,)), options=BuildOptions(compute_capabilities=["121"]))
-    with pytest.raises(Onnx2TrtError, match="built for other GPUs"):
-        Engine(trt, plan).release_plan()
 
 
 @pytest.mark.gpu

@@ -121,3 +121,17 @@ def test_verify_finds_the_first_wrong_node():
     result = verify(text, {"x": X}, converters=relu_as(lambda ctx, x: ctx.op.Abs(x)))
     assert not result
     assert (result.divergence.node, result.divergence.operator) == ("culprit", "Relu")
+
+
+@pytest.mark.parametrize("has_onnxruntime", [True, False])
+def test_both_oracles_read_external_data(tmp_path, monkeypatch, has_onnxruntime):
+    model, feeds = node_model("Sum", [X, X], {}, constants=[1])
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["c"], value=onnx.numpy_helper.from_array(X)))
+    model.graph.node[1].input.append("c")
+    path = tmp_path / "m.onnx"
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    if not has_onnxruntime:
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    oracle, results = run_oracle(as_model(path)[0], feeds, path)
+    assert oracle == ("onnxruntime" if has_onnxruntime else "onnx.reference")
+    assert_array_equal(results["y0"], 3 * X)

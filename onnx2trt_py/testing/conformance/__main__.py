@@ -32,6 +32,7 @@ def _arguments() -> argparse.ArgumentParser:
     add("-k", metavar="REGEX", type=re.compile, help="only cases whose name matches")
     add("--op", metavar="NAME", action="append", help="only cases that use this operator (repeat, or join with commas)")
     add("--suite", action="append", choices=[*SUITES, "all"], help="default: node (repeat for several)")
+    add("--only-from", metavar="FILE", type=Path, help="only cases that are not ok in an earlier --json file")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--no-build", action="store_true", help="import and evaluate only")
     mode.add_argument("--gpu", action="store_true", help="run the engines too")
@@ -46,12 +47,22 @@ def _arguments() -> argparse.ArgumentParser:
 def _select(options: argparse.Namespace) -> list[str]:
     suites = SUITES if "all" in (options.suite or ()) else dict.fromkeys(options.suite or ["node"])
     operators = {name for text in options.op or () for name in text.split(",")}
+    passed = _passed_in(options.only_from) if options.only_from else set()
     return [
         name
         for suite in sorted(suites, key=SUITES.index, reverse=True)  # The slowest first.
         for name in case_names(suite)
-        if (not options.k or options.k.search(name)) and (not operators or operators & set(operators_of(name)))
+        if name not in passed
+        and (not options.k or options.k.search(name))
+        and (not operators or operators & set(operators_of(name)))
     ]
+
+
+def _passed_in(path: Path) -> set[str]:
+    try:
+        return {name for name, verdict in json.loads(path.read_bytes()).items() if verdict["kind"] == "ok"}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Onnx2TrtError(f"cannot read the verdicts in {path}: {error}") from error
 
 
 def _run(options: argparse.Namespace, names: list[str]) -> dict[str, Verdict]:

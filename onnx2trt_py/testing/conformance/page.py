@@ -14,7 +14,7 @@ import onnx
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.importer.registry import BUILT_IN, Converter
 from onnx2trt_py.testing.conformance.cases import case_names, load_case
-from onnx2trt_py.testing.conformance.refusals import read_refusals
+from onnx2trt_py.testing.conformance.refusals import Miss, read_misses, read_refusals
 
 _INTRODUCTION = """\
 # Operators
@@ -22,7 +22,8 @@ _INTRODUCTION = """\
 `python -m onnx2trt_py.testing.conformance.page` writes this page from the converters' docstrings and the
 score files in `tests/`.
 
-Of ONNX's {total:,} node tests (onnx {version}), this parser gets **{ours:,}** right and refuses the rest.
+Of ONNX's {total:,} node tests (onnx {version}), this parser gets **{ours:,}** right,
+refuses {refused:,} and [misses the tolerance](#tests-that-miss-onnxs-tolerance) on {missed:,}.
 The stock parser of TensorRT-RTX 1.6 gets {stock:,} right on a GPU.
 [Testing](testing.md#onnxs-conformance-tests) says how the cases are counted and run. An operator's row includes the
 tests of its expansion into other operators.
@@ -31,7 +32,7 @@ tests of its expansion into other operators.
 Operator = tuple[str, str]
 
 
-def render_page(refusals: Mapping[str, str], stock: Mapping[str, str]) -> str:
+def render_page(refusals: Mapping[str, str], misses: Mapping[str, Miss], stock: Mapping[str, str]) -> str:
     names = case_names("node")
     cases = _cases_by_operator(names)
     converters: dict[Operator, list[Converter]] = defaultdict(list)
@@ -40,10 +41,12 @@ def render_page(refusals: Mapping[str, str], stock: Mapping[str, str]) -> str:
     schemas = {(schema.domain, schema.name): schema for schema in onnx.defs.get_all_schemas()}
 
     def scores(group: Sequence[str]) -> tuple[int, int]:
-        return sum(name not in refusals for name in group), sum(stock.get(name) == "ok" for name in group)
+        right = [name for name in group if name not in refusals and name not in misses]
+        return len(right), sum(stock.get(name) == "ok" for name in group)
 
     ours, theirs = scores(names)
-    lines = [_INTRODUCTION.format(total=len(names), version=onnx.__version__, ours=ours, stock=theirs)]
+    failed = {"refused": len(refusals.keys() & names), "missed": len(misses.keys() & names)}
+    lines = [_INTRODUCTION.format(total=len(names), version=onnx.__version__, ours=ours, stock=theirs, **failed)]
     operators = sorted({*cases, *converters, *schemas})
     for domain in dict.fromkeys(domain for domain, _ in operators):
         lines += [f"## {domain or 'ai.onnx'}\n", "| Operator | Tests | Ours | Stock | Restrictions |", "|---" * 5 + "|"]
@@ -52,7 +55,7 @@ def render_page(refusals: Mapping[str, str], stock: Mapping[str, str]) -> str:
             counts = [len(group), *scores(group)] if group else ["", "", ""]
             lines.append(_row(operator[1], *counts, _restrictions(converters.get(operator), schemas.get(operator))))
         lines.append("")
-    return "\n".join(lines + _refusal_table(refusals))
+    return "\n".join(lines + _miss_table(misses) + _refusal_table(refusals))
 
 
 def _cases_by_operator(names: Sequence[str]) -> dict[Operator, list[str]]:
@@ -78,6 +81,14 @@ def _restrictions(converters: list[Converter] | None, schema: onnx.defs.OpSchema
     return " ".join(dict.fromkeys(notes))
 
 
+def _miss_table(misses: Mapping[str, Miss]) -> list[str]:
+    rows = [
+        _row(f"`{name}`", "GPU" if miss.only_on_gpu else "GPU and evaluator", miss.reason)
+        for name, miss in sorted(misses.items())
+    ]
+    return ["## Tests that miss ONNX's tolerance\n", "| Test | Where | Reason |", "|---" * 3 + "|", *rows, ""]
+
+
 def _refusal_table(refusals: Mapping[str, str]) -> list[str]:
     by_reason = defaultdict(list)
     for name, reason in sorted(refusals.items()):
@@ -94,7 +105,8 @@ def _row(*cells: object) -> str:
 
 def page_of(repository: Path) -> str:
     stock = json.loads((repository / "tests/stock-conformance.json").read_text())
-    return render_page(read_refusals(repository / "tests/conformance-refusals.json"), stock)
+    refusals = read_refusals(repository / "tests/conformance-refusals.json")
+    return render_page(refusals, read_misses(repository / "tests/conformance-misses.json"), stock)
 
 
 if __name__ == "__main__":

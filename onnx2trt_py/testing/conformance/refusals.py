@@ -1,14 +1,31 @@
-"""The checked-in list of the cases that are refused, each with its reason."""
+"""The checked-in lists of the cases that are refused and of those that miss ONNX's tolerance, with the reasons."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.testing.conformance.verdicts import REFUSALS, Verdict
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A case that counts as wrong, for a known reason. Any other mismatch than the recorded ones is a failure."""
+
+    reason: str
+    mismatches: Sequence[str]
+    only_on_gpu: bool = False
+
+    def explains(self, verdict: Verdict) -> bool:
+        return verdict.kind in ("wrong", "disagree") and verdict.detail.endswith(tuple(self.mismatches))
+
+
+def read_misses(path: Path) -> dict[str, Miss]:
+    return {name: Miss(**entry) for name, entry in json.loads(path.read_text(encoding="utf-8")).items()}
 
 
 def read_refusals(path: Path) -> dict[str, str]:
@@ -30,12 +47,18 @@ def _reason(verdict: Verdict) -> str:
     return f"TensorRT builds no engine: {reason}"
 
 
-def surprises(verdicts: Mapping[str, Verdict], listed: Mapping[str, str]) -> list[str]:
+def surprises(
+    verdicts: Mapping[str, Verdict], refusals: Mapping[str, str], misses: Mapping[str, Miss], *, gpu: bool = False
+) -> list[str]:
     """A line for each wrong value, crash, new refusal, and listed case that now passes."""
     lines = []
     for name, verdict in sorted(verdicts.items()):
-        if verdict.kind == "ok" and name in listed:
-            lines.append(f"{name}: passes, but is listed as refused")
-        elif verdict.kind != "ok" and not (verdict.kind in REFUSALS and name in listed):
+        miss = misses.get(name)
+        if miss and miss.only_on_gpu and not gpu:
+            miss = None
+        if verdict.kind == "ok":
+            if name in refusals or miss:
+                lines.append(f"{name}: passes, but is listed as {'a miss' if miss else 'refused'}")
+        elif not (verdict.kind in REFUSALS and name in refusals) and not (miss and miss.explains(verdict)):
             lines.append(f"{name}: {verdict.kind}: {verdict.detail}")
     return lines

@@ -69,9 +69,9 @@ def judge(case: Case, enter: Callable[[str], None], *, build: bool, gpu: bool) -
     except ImportFailed as failure:
         for error in failure.errors:
             if int(error.code()) == ErrorCode.INTERNAL_ERROR:
-                return Verdict("crash", f"{error.desc()} at {error.file()}:{error.line()}")
+                return Verdict("crash", f"{error.cause} at {error.file()}:{error.line()}")
         first = failure.errors[0]
-        return Verdict("refused", ": ".join(filter(None, [first.node_operator(), first.desc()])))
+        return Verdict("refused", ": ".join(filter(None, [first.node_operator(), first.cause])))
 
     enter("evaluator")
     on_cpu = _score(case, lambda: run_on_cpu(network, case.feeds))

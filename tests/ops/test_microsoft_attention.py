@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx2trt_py.testing import check, check_node
+from onnx2trt_py.engine.network import import_model
+from onnx2trt_py.testing import check, check_node, evaluate
+from onnx2trt_py.testing.models import node_model
 
 check_microsoft = functools.partial(check_node, domain="com.microsoft", build=False)
 sizes = st.integers(1, 4)
@@ -51,7 +53,7 @@ def test_multi_head_attention(data, rng, batch, tokens, kind):
     past = normal(rng, 2, batch, 2, held, 4) if held else ()
     biases = draw(None, normal(rng, 24)), draw(None, normal(rng, 1, 2, tokens, new + held))
     inputs = (normal(rng, batch, tokens, 8), key, value, biases[0], mask, biases[1], *past)
-    causal = draw(0, 1) if kind in ("self", "past") else 0
+    causal = draw(0, 1) if tokens in (1, new) else 0
     attributes = {"num_heads": 2, "unidirectional": causal, "outputs": 3 if held else 1}
     check_microsoft("MultiHeadAttention", *inputs, dynamic=draw(True, [0, -2]), **attributes)
 
@@ -64,6 +66,12 @@ def test_multi_head_attention_gives_its_scores():
             y, "", "", qk = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, "", ends, bias)
         }"""
     check(model, {"ends": [5, 2]}, dynamic=False)
+
+
+def test_unidirectional_cross_attention_is_refused():
+    q, k = np.zeros((1, 2, 8), np.float32), np.zeros((1, 5, 8), np.float32)
+    with pytest.raises(AssertionError, match="a new key for each"):
+        check_microsoft("MultiHeadAttention", q, k, k, num_heads=2, unidirectional=1)
 
 
 def test_packed_multi_head_attention():
@@ -154,6 +162,29 @@ def test_a_padded_prompt_gives_finite_values_and_the_unpadded_result():
     padded = run(6, atol=1e9)  # The padding's own values are unspecified.
     assert np.isfinite(padded).all()
     np.testing.assert_allclose(padded[:, :3], run(3), atol=1e-5)
+
+
+@pytest.mark.parametrize(("new", "causal"), [(3, 0), (0, 1)])
+def test_group_query_attention_both_ways_or_without_new_keys(new, causal):
+    rng = np.random.default_rng(0)
+    past = normal(rng, 2, 1, 1, 7 - new, 8)
+    inputs = (normal(rng, 1, 3, 16), *normal(rng, 2, 1, new, 8), *past, np.int32([6]), np.int32(7))
+    check_microsoft("GroupQueryAttention", *inputs, num_heads=2, kv_num_heads=1, causal=causal, outputs=3, dynamic=[-2])
+
+
+def test_a_padded_chunk_with_normalized_heads():
+    """onnxruntime normalizes only on a GPU, so it gets the unpadded chunk, already normalized."""
+    rng = np.random.default_rng(0)
+    (q, k, v), past, weights = normal(rng, 3, 1, 4, 8), normal(rng, 2, 1, 1, 9, 8), normal(rng, 2, 8)
+    cache = (*past, np.int32([4]), np.int32(5))
+    attributes = {"num_heads": 1, "kv_num_heads": 1, "outputs": 3, "dynamic": False}
+    normalized = [x * w / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) for x, w in zip((q, k), weights, strict=True)]
+    expected, *_ = check_microsoft("GroupQueryAttention", *(x[:, :2] for x in (*normalized, v)), *cache, **attributes)
+    inputs = (q, k, v, *cache, *[None] * 7, *weights, np.int32([2]))
+    model, feeds = node_model(
+        "GroupQueryAttention", inputs, {"num_heads": 1, "kv_num_heads": 1}, domain="com.microsoft"
+    )
+    np.testing.assert_allclose(evaluate(import_model(model), feeds)["y0"][:, :2], expected, atol=1e-3)
 
 
 def test_a_quantized_cache_is_refused():

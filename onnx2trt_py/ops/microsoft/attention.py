@@ -99,13 +99,16 @@ def multi_head_attention(
     unidirectional: int = 0,
     mask_filter_value: float = -10000.0,
 ) -> tuple[Value | None, ...]:
-    """No `past_sequence_length` or `cache_indirection`, which serve a shared cache."""
+    """No `past_sequence_length` or `cache_indirection`. `unidirectional` needs one query, or a new key for each."""
     if past_sequence_length is not None or cache_indirection is not None:
         raise unsupported(_NO_SHARED_BUFFER, ErrorCode.UNSUPPORTED_NODE_INPUT)
     query, key, value = _heads(_unpacked(query, key, value), bias, num_heads)
-    key, value, past_length = with_past(key, value, past_key, past_value)
+    if unidirectional and shape.equal(query.shape[2], 1) == shape.equal(query.shape[2], key.shape[2]) == 0:
+        raise unsupported("unidirectional attention needs one query, or a new key for each; use attention_bias")
+    key, value, _ = with_past(key, value, past_key, past_value)
     masks = _biases(query, key, key_padding_mask, attention_bias, mask_filter_value)
-    result = Attention(query, key, value, scale or None, masks, past_length if unidirectional else None)
+    offset = key.shape[2] - query.shape[2] if unidirectional else None  # The last query sees the last key.
+    result = Attention(query, key, value, scale or None, masks, offset)
     stages = result.stages() if ctx.node.wants(3) else None
     return merge_heads(stages.output if stages else result.output()), key, value, stages.masked if stages else None
 

@@ -90,6 +90,8 @@ def group_query_attention(
 
     if past_key is not None and past_value is not None:
         capacity = shape.maximum(past_key.shape[2], total_sequence_length.dim())
+        if query_seqlens is None and key.shape[2] != tokens:  # A layer that shares another's cache brings no keys.
+            start = p.maximum(last + 1 - key.shape[2], 0)
         key, value = _written(past_key, key, start, capacity), _written(past_value, value, start, capacity)
     elif past_key is not None or past_value is not None:
         raise invalid("past_key and past_value must be given together")

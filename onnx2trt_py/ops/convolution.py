@@ -9,6 +9,7 @@ from onnx2trt_py.compat import Layer
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.dtypes import BFLOAT16, FLOAT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, fixed, maximum, volume
 from onnx2trt_py.importer.value import Value
@@ -95,6 +96,9 @@ def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, gr
     """The window's padding is cut off the result, and added where it is negative."""
     if x.rank == 3:
         return _without_unit_axis(_deconvolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), group))
+    if x.dtype == BFLOAT16:  # TensorRT fails to build that.
+        wide_bias = None if bias is None else bias.astype(FLOAT32)
+        return _deconvolve(x.astype(FLOAT32), weights.astype(FLOAT32), wide_bias, window, group).astype(BFLOAT16)
     x = with_channels(x, int(weights.shape[0]))
     if max(window.strides) > 1 and max(window.dilations) > 1:  # TensorRT builds the one or the other.
         weights = _dilated(weights, window.dilations)

@@ -252,7 +252,9 @@ def _resample(x: Value, axis: _Axis, settings: _Filter, crop: Value | None, outs
         return p.gather(x, as_indices(_round(coordinates, axis, settings), axis.old), axis.position)
     positions, weights = _taps(coordinates, axis, settings)
     taken = p.gather(x, as_indices(positions, axis.old), axis.position).astype(FLOAT32)
-    return p.reduce("SUM", taken * weights.reshape((*weights.shape, *trailing)), [axis.position + 1]).astype(x.dtype)
+    weights = weights.reshape((*weights.shape, *trailing))
+    # On an axis that turns out to be unscaled, a NaN must not reach the next image or channel.
+    return p.reduce("SUM", p.where(weights == 0, 0, taken * weights), [axis.position + 1]).astype(x.dtype)
 
 
 def _line(axis: _Axis, transformation: str) -> tuple[Any, Any, Any, Dim]:
@@ -267,7 +269,11 @@ def _line(axis: _Axis, transformation: str) -> tuple[Any, Any, Any, Dim]:
         return 2 * down, up * axis.old + (1 - axis.new) * down, up * 2, 1
     if transformation == "pytorch_half_pixel":
         return 2 * down, several * down, up * 2, several
-    return 2 * down, down, up * 2, int(transformation == "half_pixel")
+    if transformation == "half_pixel":
+        return 2 * down, down, up * 2, 1
+    # This one shifts by half a pixel, but leaves an axis alone whose scale is 1.
+    unscaled = (up == 1).astype(FLOAT32) if isinstance(up, Value) else shape.equal(up, down)
+    return 2 * down, (1 - unscaled) * down, up * 2, 0
 
 
 def _crop_coordinates(axis: _Axis, crop: Value) -> Value:

@@ -1,5 +1,6 @@
 """Convolutions, pooling and Col2Im against onnxruntime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -61,6 +62,13 @@ def test_conv_transpose(window, group, constants, sized, data):
     dynamic = {0: range(x.ndim)}
     operands = (x, weights, noise(3 * group))
     check_node("ConvTranspose", *operands, group=group, constants=constants, dynamic=dynamic, build=False, **attributes)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_conv_transpose_builds_when_strided_and_dilated(dtype):
+    x, weights = np.ones((1, 1, 2), dtype), np.array([[[1, 2]]], dtype)
+    expected = np.array([[[1, 0, 1, 2, 0, 2]]], dtype)
+    check_node("ConvTranspose", x, weights, strides=[2], dilations=[3], constants=[1], expected=expected, dynamic=False)
 
 
 @given(windows(), st.integers(0, 1), st.sampled_from([np.float32, np.float16, np.int8, np.uint8]))

@@ -100,6 +100,26 @@ def test_opset_10(sizes, scales, mode, constants):
     check_node("Resize", x, np.float32([1, 1, *scales]), mode=mode, opset=10, **settings)
 
 
+@pytest.mark.parametrize("constants", [(), (2,)])
+def test_unscaled_axes_stay_as_they_are(constants):
+    x, scales = noise(2, 3, 4, 5), np.float32([1, 1, 2, 0.5])
+    shifting = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "round_prefer_ceil"}
+    settings = {"constants": constants, "dynamic": False, "build": False}
+    check_node("Resize", x, np.float32([]), scales, opset=11, **shifting, **settings)
+    x[1] = np.nan
+    expected = np.concatenate([reference(x[:1], None, scales, mode="linear"), np.full((1, 3, 8, 2), np.nan, x.dtype)])
+    check_node("Resize", x, None, scales, mode="linear", expected=expected, **settings)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_length_from_data_is_resized(mode):
+    text = f"""g (float[1,2,40] x, bool[40] keep) => (float[1,2,L] y) <float[3] s = {{1, 1, 0.3}}> {{
+        some = Compress <axis=2> (x, keep)
+        y = Resize <mode="{mode}"> (some, , s)
+    }}"""
+    check(text, {"x": noise(1, 2, 40), "keep": np.arange(40) % 3 > 0}, dynamic=False)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_upsample(mode):
     check_node("Upsample", noise(1, 2, 3, 4), scales=[1.0, 1.0, 2.0, 1.5], mode=mode, opset=7, build=False)

@@ -22,10 +22,10 @@ _COSINE_WEIGHTS = {
 }
 
 
-def _positive(dim: Dim, what: str) -> Dim:
-    if not isinstance(dim, Size) and dim < 1:
-        raise invalid(f"{what} must be positive, and is {dim}")
-    return shape.maximum(dim, 1)
+def _at_least(least: int, dim: Dim, what: str) -> Dim:
+    if not isinstance(dim, Size) and dim < least:
+        raise invalid(f"{what} must be at least {least}, and is {dim}")
+    return shape.maximum(dim, least)
 
 
 def _parts(x: Value) -> Complex:
@@ -73,7 +73,7 @@ def dft(
         count = longest = length.dim()
     else:
         count, longest = (2 * (given - 1), 2 * longest) if inverse and onesided else (given, longest)
-    count = _positive(count, "the transform's length")
+    count = _at_least(1, count, "the transform's length")
     bins = count // 2 + 1 if onesided and not inverse else count
 
     rows = signal.map(lambda part: part.reshape((before, given, after)).transpose((0, 2, 1)))
@@ -106,9 +106,9 @@ def stft(
     sizes = [*(() if window is None else window.shape), *(() if length is None else [length.dim()])] or [samples]
     if shape.is_static(sizes) and len(set(sizes)) > 1:
         raise invalid(f"the window has length {sizes[0]}, and frame_length is {sizes[1]}")
-    count = _positive(min(sizes, key=lambda size: isinstance(size, Size)), "the frame length")
-    hop = _positive(step.dim(), "frame_step")
-    frames = _positive((samples - count) // hop + 1, "the number of frames")
+    count = _at_least(1, min(sizes, key=lambda size: isinstance(size, Size)), "the frame length")
+    hop = _at_least(1, step.dim(), "frame_step")
+    frames = _at_least(0, (samples - count) // hop + 1, "the number of frames")
     bins = count // 2 + 1 if onesided else count
 
     positions = p.arange(ctx, frames)[:, None] * hop + p.arange(ctx, count)
@@ -126,7 +126,7 @@ def _output_type(ctx: Context, code: int) -> DType:
 @converter("HammingWindow")
 @converter("BlackmanWindow")
 def cosine_window(ctx: Context, size: Value, *, output_datatype: int = 1, periodic: int = 1) -> Value:
-    count = _positive(size.dim(), "size")
+    count = _at_least(0, size.dim(), "size")
     period, position = shape.maximum(count if periodic else count - 1, 1), p.arange(ctx, count, INT64)
     offset, *weights = _COSINE_WEIGHTS[ctx.node.op_type]
     waves = (unit_roots(position * harmonic, period).real * weight for harmonic, weight in enumerate(weights, start=1))
@@ -138,7 +138,7 @@ def mel_weight_matrix(
     ctx: Context, bands: Value, length: Value, rate: Value, lowest: Value, highest: Value, *, output_datatype: int = 1
 ) -> Value:
     """With inputs that arrive at run time, the edges of the bands are rounded to bins in float32."""
-    count, size = _positive(bands.dim(), "num_mel_bins"), _positive(length.dim(), "dft_length")
+    count, size = _at_least(0, bands.dim(), "num_mel_bins"), _at_least(1, length.dim(), "dft_length")
     # The mel scale's constant factor cancels. Constants fold in double precision.
     low, high = (p.unary("LOG", hertz.astype(FLOAT64).reshape(()) / 700 + 1) for hertz in (lowest, highest))
     mels = p.arange(ctx, count + 2, FLOAT64) * ((high - low) / (count + 2)) + low

@@ -13,7 +13,7 @@ from onnx2trt_py.importer import dtypes, folding, shape
 from onnx2trt_py.importer.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64
 from onnx2trt_py.importer.primitives import integers
 from onnx2trt_py.importer.primitives.casting import retype, wrap_around
-from onnx2trt_py.importer.primitives.movement import with_rank
+from onnx2trt_py.importer.primitives.movement import can_fold, with_rank
 from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.model.tensors import Array, DType
 
@@ -139,7 +139,7 @@ def binary(operation: str, left: Operand, right: Operand) -> Value:
     result_shape = shape.broadcast_shapes(a.shape, b.shape)
     if (dtype == BOOL) != (operation in _LOGICAL):
         return _on_booleans(operation, a, b)
-    if a.known is not None and b.known is not None and folding.is_small(result_shape):
+    if a.known is not None and b.known is not None and can_fold(result_shape, a, b):
         folded = _fold(operation, a.known, b.known)
         if folded is not None:
             return ctx.folded(folded, result_type)
@@ -205,12 +205,7 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
         raise invalid(f"a condition must be bool, and is {condition!r}")
     a, b = unify(ctx.value(if_true) if type(if_true) in (bool, int, float) else if_true, if_false)
     result_shape = shape.broadcast_shapes(condition.shape, a.shape, b.shape)
-    if (
-        condition.constant is not None
-        and a.known is not None
-        and b.known is not None
-        and folding.is_small(result_shape)
-    ):
+    if condition.constant is not None and a.known is not None and b.known is not None and can_fold(result_shape, a, b):
         return ctx.folded(np.where(condition.constant, a.known, b.known), a.dtype)
     operands = (with_rank(value, len(result_shape)) for value in (condition, a, b))
     return ctx.result(ctx.network.add_select(*operands), a.dtype, result_shape)

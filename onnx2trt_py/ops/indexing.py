@@ -28,6 +28,8 @@ def slice_(
 ) -> Value:
     firsts, lasts = starts.dims(), ends.dims()
     along: Sequence[Dim] = range(len(firsts)) if axes is None else axes.dims()
+    if len(along) > x.rank:
+        raise invalid(f"{len(along)} axes are given for {x!r}")
     strides = [1] * len(firsts) if steps is None else steps.dims()
     if not shape.is_static(along):  # Placing them then takes arithmetic, which must not overflow.
         firsts, lasts, strides = (

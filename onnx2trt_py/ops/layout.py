@@ -15,6 +15,8 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, fixed, normalize_axis
 from onnx2trt_py.importer.value import Composite, Value
 
+_MAX_UNNAMED_PARTS = 1024  # `ctx.op.Split` need not say how many outputs it wants.
+
 
 @converter("Identity")
 def identity(ctx: Context, x: Value | Composite) -> Value | Composite:
@@ -96,9 +98,12 @@ def split_by_input(
     ctx: Context, x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> list[Value]:
     axis = normalize_axis(axis, x.rank)
+    outputs, length = len(ctx.node.outputs), x.shape[axis]
+    count = (num_outputs or outputs) if split is None else len(split.dims())
+    if not outputs <= count <= max(outputs, _MAX_UNNAMED_PARTS):
+        raise invalid(f"the node has {outputs} output(s), and asks for {count} parts")
     if split is not None:
         return split_into(x, split.dims(), axis)
-    count, length = num_outputs or len(ctx.node.outputs), x.shape[axis]
     if num_outputs is None and isinstance(length, int) and length % count:
         raise invalid(f"cannot split {length} into {count} equal parts")
     part = shape.ceil_divide(length, count)
@@ -145,6 +150,8 @@ def pad(
         raise invalid(f"mode must be one of {', '.join(_PAD_MODES)}, and is {mode!r}")
     along: Sequence[Dim] = range(x.rank) if axes is None else axes.dims()
     amounts = pads.dims()
+    if len(along) > x.rank:
+        raise invalid(f"{len(along)} axes are given for {x!r}")
     before, after = (shape.spread(along, half, [0] * x.rank) for half in (amounts[: len(along)], amounts[len(along) :]))
     return p.pad(x, before, after, _PAD_MODES[mode], 0 if fill is None or fill.size == 0 else fill)
 

@@ -103,6 +103,8 @@ def test_dropout_passes_its_input_on(opset, mask_type):
         ("Reshape", [[4, -1]], {}, "cannot reshape"),
         ("Squeeze", [[0]], {}, "cannot squeeze"),
         ("Unsqueeze", [[0, -4]], {}, "an axis twice"),
+        ("Split", [], {"num_outputs": 2000}, "asks for 2000 parts"),
+        ("Slice", [[0] * 3, [1] * 3], {}, "3 axes are given"),
         ("Tile", [[2]], {}, "1 repeats"),
         ("Tile", [[1, -1]], {}, "negative"),
         ("Pad", [[1, 1, 1]], {}, "1 values are given for 2 axes"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from onnx2trt_py.compat import is_rtx
 from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.primitives.elementwise import where
 from onnx2trt_py.importer.primitives.generation import arange
@@ -49,5 +50,5 @@ def true_positions(mask: Value) -> Value:
 
 
 def builds_non_zero(ctx: Context) -> bool:
-    """TensorRT-RTX, the build that targets compute capabilities, accepts the layer and has no kernel for it."""
-    return not hasattr(ctx.trt, "ComputeCapability")
+    """TensorRT-RTX accepts the layer, and has no kernel for it."""
+    return not is_rtx(ctx.trt)

@@ -107,6 +107,8 @@ def axis_flags(axes: Sequence[Dim], rank: int) -> list[Dim]:
 
 
 def unsqueeze(x: Value, axes: Sequence[Dim]) -> Value:
+    if not is_static(axes):
+        check_rank(x.rank + len(axes))
     flags = axis_flags(axes, x.rank + len(axes))
     sources = itertools.accumulate((1 - flag for flag in flags), initial=0)
     return reshape(x, [flag + _pick(x.shape, source, 1 - flag) for flag, source in zip(flags, sources, strict=False)])

@@ -20,6 +20,7 @@ def plugins(
     model: options.Model,
     plugin_libs: options.PluginLibs = None,
     converters: options.Converters = None,
+    allow_folders: options.AllowFolders = None,
     backend: options.Backend = options.BackendName.auto,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -29,7 +30,7 @@ def plugins(
         options.load_extensions(backend, converters, plugin_libs)
         trt = load_backend(backend.value)
         with captured_errors():
-            survey = survey_plugins(new_network(trt), logger_of(trt), model)
+            survey = survey_plugins(new_network(trt), logger_of(trt), model, allow_folders or ())
     if as_json:
         print_json({"ok": survey.ok} | fields_of(survey))
     else:

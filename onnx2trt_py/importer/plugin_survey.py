@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -59,9 +60,9 @@ class Survey:
         return not self.unchecked and not any(requirement.missing for requirement in self.plugins)
 
 
-def survey_plugins(network: Network, logger: Any, source: Any) -> Survey:
+def survey_plugins(network: Network, logger: Any, source: Any, allow_folders: Sequence[Path] = ()) -> Survey:
     """Reading the nodes finds the plugins that they name. Users' converters have to run, into `network`."""
-    model = load_model(source)
+    model = load_model(source, allow_folders=allow_folders)
     ctx = Context(network, Log(module_of(network), logger), model, Options())
     try:
         reader = _Reader(ctx)

@@ -44,7 +44,10 @@ MODELS = {
         "a = Concat<axis = 0>(x, x)", "b = Neg(x)", "s = Shape<end = 1>(x)  d = Greater(s, one)", condition="d"
     ),
     "on data": model(
-        "a = Concat<axis = 1>(x, x)", "b = Neg(x)", "s = ReduceSum(x)  d0 = Less(s, zero)  d = Xor(d0, c)", condition="d"
+        "a = Concat<axis = 1>(x, x)",
+        "b = Neg(x)",
+        "s = ReduceSum(x)  d0 = Less(s, zero)  d = Xor(d0, c)",
+        condition="d",
     ),
     "shares work with what follows": model(
         "h = Cast<to = 10>(x)  f = Cast<to = 1>(h)  s = Shape(f)  a = Reshape(f, s)",
@@ -54,7 +57,9 @@ MODELS = {
     "nested": model(NESTED, "b = Abs(x)"),
     "holds a loop": model(DOUBLING, "b = Neg(x)"),
     "sequences": model(
-        "n = Neg(x)  a = SequenceConstruct(x, n)", "b = SequenceConstruct(x)", after="y = ConcatFromSequence<axis = 0>(r)"
+        "n = Neg(x)  a = SequenceConstruct(x, n)",
+        "b = SequenceConstruct(x)",
+        after="y = ConcatFromSequence<axis = 0>(r)",
     ),
     "optionals": model(
         "n = Neg(x)  a = Optional(n)",

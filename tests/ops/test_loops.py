@@ -58,7 +58,9 @@ NATIVE = {
     "state is handed on": loop("n, yes", "w = Identity(v)  f = Cast<to = 1>(i)  r = Mul(v, f)", row="r"),
     "moving slice": loop("n, c", f"{NEXT_ROW}  r = Slice(x, lo, hi, first)  w = Add(v, r)"),
     "nested": loop("n, yes", inner("i, yes, v", "q = Add(p, x)"), row="w"),
-    "nested and independent": loop("n, yes", inner("two, yes, x", "q = Add(p, p)").replace("w =", "u =") + " w = Add(u, v)"),
+    "nested and independent": loop(
+        "n, yes", inner("two, yes, x", "q = Add(p, p)").replace("w =", "u =") + " w = Add(u, v)"
+    ),
     "while in a for": loop("two, yes", inner("n, c, v", "q = Add(p, v)", "again2 = Less(k, one)")),
     "branch in a loop": loop(
         "n, yes",
@@ -67,7 +69,9 @@ NATIVE = {
         row="w",
     ),
     "list": listed("rows, yes", APPEND),
-    "list with a start": listed("n, c", f"{DOUBLE}  u = SequenceInsert(s, w)  t = SequenceInsert(u, v)", start="SequenceConstruct(x)"),
+    "list with a start": listed(
+        "n, c", f"{DOUBLE}  u = SequenceInsert(s, w)  t = SequenceInsert(u, v)", start="SequenceConstruct(x)"
+    ),
     "list in a while": listed('"", yes', APPEND, UNTIL_LARGE),
     "list of fixed length": listed(
         "n, c",
@@ -83,9 +87,13 @@ NATIVE = {
 }
 UNROLLED = {
     "state grows": loop("three, yes", GROW),
-    "state grows until a condition": loop("three, c", GROW, "top = ReduceMax<keepdims = 0>(w)  again = Less(top, half)"),
+    "state grows until a condition": loop(
+        "three, c", GROW, "top = ReduceMax<keepdims = 0>(w)  again = Less(top, half)"
+    ),
     "state grows until a constant condition": loop("endless, yes", GROW, "again = Less(i, two)"),
-    "size follows the trip": loop("three, yes", f"{NEXT_ROW}  r = Slice(x, first, hi)  m = ReduceSum(r)  w = Add(v, m)"),
+    "size follows the trip": loop(
+        "three, yes", f"{NEXT_ROW}  r = Slice(x, first, hi)  m = ReduceSum(r)  w = Add(v, m)"
+    ),
     "list is read": listed(
         "three, yes", "a = SequenceAt(s, last)  w = Add(a, v)  t = SequenceInsert(s, w)", start="SequenceConstruct(x)"
     ),
@@ -116,7 +124,8 @@ def test_unrolled_loops(name):
 
 @pytest.mark.parametrize("condition", [GOES_ON, UNTIL_LARGE], ids=["for", "while"])
 @pytest.mark.parametrize(
-    ("arguments", "n", "c"), [("n, c", 0, True), ("n, c", -3, True), ("n, c", 2, False), ("zero, c", 0, True), ("n, no", 2, True)]
+    ("arguments", "n", "c"),
+    [("n, c", 0, True), ("n, c", -3, True), ("n, c", 2, False), ("zero, c", 0, True), ("n, no", 2, True)],
 )
 def test_no_trips(arguments, n, c, condition):
     expected = {"y": X, "z": np.zeros((0, *X.shape), np.float32)}

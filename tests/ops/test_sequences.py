@@ -82,7 +82,9 @@ def test_a_long_split_takes_few_layers(name):
 
 
 def test_an_optional_input_is_bound_as_a_tensor():
-    text = "g (optional(float[2]) x) => (bool has, float[2] y) { has = OptionalHasElement(x)  y = OptionalGetElement(x) }"
+    text = (
+        "g (optional(float[2]) x) => (bool has, float[2] y) { has = OptionalHasElement(x)  y = OptionalGetElement(x) }"
+    )
     network = import_model(as_model(text)[0])
     assert tuple(network.get_input(0).shape) == (2,)
 

@@ -58,10 +58,11 @@ class _Conditional:
 
     def run(self, then_branch: Graph, else_branch: Graph) -> list[Item]:
         ctx, condition = self._ctx, self._condition
-        stand_ins = {name: self._stand_in(name) for name in dict.fromkeys(then_branch.captures + else_branch.captures)}
-        if_true = self._import(then_branch, stand_ins, lambda: condition)
-        if_false = self._import(else_branch, stand_ins, lambda: ~condition)
-        pairs = [(self._outer.get(a, a),) * 2 if a is b else (a, b) for a, b in zip(if_false, if_true, strict=True)]
+        if_true, if_false = self._import(then_branch, lambda: condition), self._import(else_branch, lambda: ~condition)
+        pairs = [
+            (self._outer[a],) * 2 if a in self._outer and self._outer[a] is self._outer.get(b) else (a, b)
+            for a, b in zip(if_false, if_true, strict=True)
+        ]
         is_plain = self._is_plain([item for pair in pairs for item in pair])
         results = [merge(ctx, pair, self._choose) for pair in pairs]
         if is_plain and "_conditional" in vars(self):
@@ -80,13 +81,13 @@ class _Conditional:
         self._outer[inner] = item
         return inner
 
-    def _import(self, branch: Graph, stand_ins: dict[str, Item], is_taken: Callable[[], Value]) -> list[Item]:
+    def _import(self, branch: Graph, is_taken: Callable[[], Value]) -> list[Item]:
         ctx, branches = self._ctx, activity_of(self._ctx).branches
         branches.append(is_taken)
         try:
             with ctx.scopes.nested():
-                for name, item in stand_ins.items():
-                    ctx.scopes.define(name, item)
+                for name in branch.captures:
+                    ctx.scopes.define(name, self._stand_in(name))
                 return import_subgraph(ctx, branch, [])
         finally:
             branches.pop()

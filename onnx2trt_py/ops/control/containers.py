@@ -10,13 +10,14 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.shape import Dim, Size
+from onnx2trt_py.importer.shape import Dim, Shape, Size
 from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import check_alike, pick
 from onnx2trt_py.ops.control.lineage import as_size
 
 MAX_SEPARATE_TENSORS = 4096
+_FEW_TENSORS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,19 @@ class Tensors(Composite):
     @property
     def length(self) -> Dim:
         return sum(map(_count, self.parts))
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether it is handled as one stacked tensor, rather than tensor by tensor."""
+        length = self.length
+        if isinstance(length, Size):
+            return True
+        cuts = [part for part in self.parts if isinstance(part, Cut) and part.is_even]
+        return length > _FEW_TENSORS and len(cuts) == len(self.parts) == 1
+
+    def stacks_with(self, dims: Shape) -> bool:
+        """For a bulk sequence: whether a tensor of this shape could be stacked with it."""
+        return isinstance(self.length, Size) or self.stacked().shape[1:] == dims
 
     def separate(self) -> list[Value]:
         length = self.length

@@ -57,7 +57,7 @@ def sequence_insert(ctx: Context, sequence: Item, tensor: Value, position: Value
     at = _place(position, old, ends=1)
     if at.constant is not None and at.constant == 0:
         return Tensors([new, *old.parts])
-    if isinstance(old.length, Size):
+    if old.is_bulk and old.stacks_with(new.shape):
         index = p.arange(ctx, old.length + 1, dtypes.INT64)
         order = p.where(index == at, old.length, index - (index > at).astype(dtypes.INT64))
         return Tensors([Cut(p.gather(Tensors([*old.parts, new]).stacked(), order))])
@@ -75,7 +75,7 @@ def sequence_erase(ctx: Context, sequence: Item, position: Value | None = None) 
     if position is None and old.parts and isinstance(old.parts[-1], Value):
         return Tensors(old.parts[:-1])
     at = _place(ctx.value(-1) if position is None else position, old, ends=0)
-    if isinstance(old.length, Size):
+    if old.is_bulk:
         index = p.arange(ctx, shape.maximum(old.length - 1, 0), dtypes.INT64)
         return Tensors([Cut(p.gather(old.stacked(), index + (index >= at).astype(dtypes.INT64)))])
     items = old.separate()
@@ -135,7 +135,7 @@ def _joined(slices: Tensors, axis: int) -> Value:
 
 @converter("SequenceMap")
 def sequence_map(ctx: Context, first: Item, *others: Item, body: Graph) -> list[Tensors]:
-    """The body is imported once for each tensor, unless the sequence's length is known only at run time."""
+    """Where the sequence's length is known only at run time, its tensors must have one shape."""
     inputs, length = (first, *others), as_sequence(first).length
     lengths = {one.length for one in inputs if isinstance(one, Tensors)}
     if sum(not isinstance(one, Size) for one in lengths) > 1:
@@ -146,7 +146,7 @@ def sequence_map(ctx: Context, first: Item, *others: Item, body: Graph) -> list[
         return Trip(ctx.value(True), [], [as_tensor(one) for one in outputs])
 
     nodes = len(body.nodes) + 1
-    if isinstance(length, Size):
+    if isinstance(length, Size) or all(one.is_bulk for one in inputs if isinstance(one, Tensors)):
         return [Tensors([Cut(stack)]) for stack in repeat(ctx, counted(ctx, apply, [], length, nodes))[1]]
     activity_of(ctx).spend(length * nodes)
     results = [apply(ctx.value(position)).rows for position in range(length)]

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_py.compat import Network, Tensor, TensorRT, module_of
+from onnx2trt_py.compat import Network, Tensor, TensorRT, is_rtx, module_of
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.network import inputs_of, outputs_of
+from onnx2trt_py.engine.tf32 import clear_tf32_flag
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.importer.record import record_of
 
@@ -46,14 +47,13 @@ def make_config(network: Network, options: BuildOptions) -> Any:
     trt = module_of(network)
     config = network.builder.create_builder_config()
     if not options.tf32:
-        config.clear_flag(trt.BuilderFlag.TF32)
+        clear_tf32_flag(trt, config)
     if options.exclude_lean_runtime and not options.version_compatible:
         raise UsageError("only a version-compatible engine has a lean runtime to exclude")
-    # TensorRT-RTX ships no lean runtime, and fails when it is asked to embed one.
-    is_rtx = hasattr(trt, "ComputeCapability")
     switches = {
         "VERSION_COMPATIBLE": options.version_compatible,
-        "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime or (options.version_compatible and is_rtx),
+        # TensorRT-RTX ships no lean runtime, and fails when it is asked to embed one.
+        "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime or (options.version_compatible and is_rtx(trt)),
         "GPU_FALLBACK": options.allow_gpu_fallback,
     }
     for name in [*options.flags, *(name for name, wanted in switches.items() if wanted)]:
@@ -115,7 +115,7 @@ def _set_formats(trt: TensorRT, tensors: list[Tensor], formats: Sequence[str], k
 
 
 def _set_targets(trt: TensorRT, config: Any, targets: Sequence[str]) -> None:
-    if not hasattr(trt, "ComputeCapability"):
+    if not is_rtx(trt):
         if targets:
             raise _lacks(trt, "a choice of compute capabilities: it builds for the GPU that it runs on")
         return

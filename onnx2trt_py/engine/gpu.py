@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from onnx2trt_py.compat import TensorRT, create_network
+from onnx2trt_py.compat import TensorRT, create_network, is_rtx
 from onnx2trt_py.engine.device import CudaError, describe_device
 from onnx2trt_py.engine.log import captured_errors, logger_of, reasons
 
@@ -33,7 +33,7 @@ def find_gpu(trt: TensorRT) -> Gpu:
     with captured_errors() as errors:
         if _engine_loads(trt, own_target=False):
             return Gpu(name)
-        if hasattr(trt, "ComputeCapability") and _engine_loads(trt, own_target=True):
+        if is_rtx(trt) and _engine_loads(trt, own_target=True):
             return Gpu(name, needs_own_target=True)
     return Gpu(name, f"{trt.__name__} {trt.__version__} loads no engine on the {name}: {reasons(errors[:1])}")
 
@@ -50,7 +50,5 @@ def _engine_loads(trt: TensorRT, *, own_target: bool) -> bool:
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     plan = builder.build_serialized_network(network, config)
-    engine = None if plan is None else runtime.deserialize_cuda_engine(plan)
-    loads = engine is not None and engine.create_execution_context() is not None
-    del engine  # Before its runtime.
-    return loads
+    # No execution context: the first one settles whether the process uses TF32.
+    return plan is not None and runtime.deserialize_cuda_engine(plan) is not None

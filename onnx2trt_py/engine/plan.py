@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.compat import TensorRT, is_rtx
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.gpu import find_gpu
@@ -17,6 +17,7 @@ from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.plugins.loading import creators_of, load_plugin_library
 
 _RTX_MAGIC = b"vtrt"
+_RTX_SIZE = slice(16, 24)
 _RTX_VERSION = slice(24, 28)
 _DIAGNOSES = {
     "VERSION_MISMATCH": "it was built by another version of TensorRT",
@@ -78,16 +79,16 @@ class Engine:
         write_whole(path, memoryview(self._loaded.serialize()) if self._plan is None else self._plan)
 
     def _deserialize(self, plan: bytes | memoryview) -> Any:
-        gpu, foreign = find_gpu(self.trt), self._foreign_origin(plan)
+        gpu, flaw = find_gpu(self.trt), self._header_problem(plan)
         if not gpu.usable:
-            raise Onnx2TrtError(f"cannot load the engine: {'; also, '.join(filter(None, [foreign, gpu.problem]))}")
+            raise Onnx2TrtError(f"cannot load the engine: {'; also, '.join(filter(None, [flaw, gpu.problem]))}")
         with captured_errors() as errors:
             runtime = self._create_runtime()
             engine = runtime.deserialize_cuda_engine(plan)
             if engine is not None:
                 return engine
             reason = reasons(errors)
-            cause = foreign or self._diagnose(runtime, plan, reason)
+            cause = flaw or self._diagnose(runtime, plan, reason)
         raise Onnx2TrtError(f"cannot load the engine on the {gpu.name}: {cause}\n{reason}")
 
     def _create_runtime(self) -> Any:
@@ -120,14 +121,18 @@ class Engine:
             runtime.DLA_core = options.dla_core
         return runtime
 
-    def _foreign_origin(self, plan: bytes | memoryview) -> str | None:
-        """What the header shows: that another package, or another release of TensorRT-RTX, built the plan."""
-        ours, is_rtx = describe_backend(self.trt), hasattr(self.trt, "ComputeCapability")
+    def _header_problem(self, plan: bytes | memoryview) -> str | None:
+        """What the header shows: that the plan is from another package or release, or is incomplete."""
+        ours = describe_backend(self.trt)
+        if not is_rtx(self.trt):
+            return None
         if bytes(plan[:4]) != _RTX_MAGIC:
-            return f"it was not built by TensorRT-RTX, and this is {ours}; try --backend tensorrt" if is_rtx else None
+            return f"it was not built by TensorRT-RTX, and this is {ours}; try --backend tensorrt"
         version = ".".join(map(str, plan[_RTX_VERSION]))
-        if is_rtx and version != self.trt.__version__ and len(plan) >= _RTX_VERSION.stop:
+        if version != self.trt.__version__ and len(plan) >= _RTX_VERSION.stop:
             return f"it was built by tensorrt_rtx {version}, and this is {ours}; build it again"
+        if len(plan) < (size := int.from_bytes(plan[_RTX_SIZE], "little")):
+            return f"it is cut short, with {len(plan)} of its {size} bytes"
         return None
 
     def _diagnose(self, runtime: Any, plan: bytes | memoryview, reason: str) -> str:

@@ -1,4 +1,8 @@
-"""Turning TF32 off. TensorRT-RTX 1.6 ignores the builder's flag, and obeys only an environment variable."""
+"""Turning TF32 off.
+
+TensorRT-RTX 1.6 ignores the builder's flag and obeys only an environment variable. An engine runs only under the value
+that it was built under, and the value at the process's first run decides the precision of all later ones.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,20 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from typing import Any
+
+from onnx2trt_py.compat import TensorRT, is_rtx
+from onnx2trt_py.engine.log import log
 
 _VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _lock = threading.RLock()
+
+
+def clear_tf32_flag(trt: TensorRT, config: Any) -> None:
+    """Leaves the variable to the user, since an engine built under it would not run in a program without it."""
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if is_rtx(trt) and os.environ.get(_VARIABLE) != "0":
+        log.warning("TensorRT-RTX may use TF32 all the same: set %s=0 both to build and to run the engine", _VARIABLE)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.compat import TensorRT, is_rtx
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.log import log
@@ -21,7 +21,7 @@ def attach_timing_cache(trt: TensorRT, config: Any, path: Path) -> Any:
         content = path.read_bytes() if path.exists() else b""
     except OSError as error:
         raise UsageError(f"cannot read the timing cache {path}: {error.strerror}") from error
-    if hasattr(trt, "ComputeCapability"):
+    if is_rtx(trt):
         log.warning("%s times no kernels, so a timing cache saves it nothing", describe_backend(trt))
     with _deprecation_ignored():
         for attempt in dict.fromkeys([content, b""]):

@@ -5,6 +5,8 @@ from pathlib import Path
 import onnx
 import pytest
 
+from onnx2trt_py.compat import is_rtx
+
 STATIC = "g (float[2,3] x) => (float[2,3] y) { y = Relu (x) }"
 DYNAMIC = "g (float[batch,3] x, float[batch,3] bias) => (float[batch,3] y) { y = Add (x, bias) }"
 
@@ -129,3 +131,10 @@ def test_errors_with_one_cause_are_one_line(cli, save):
     text = cli("build m.onnx -o e", status=1)
     assert text.startswith("error: node 'first' and 1 more (Mystery)")
     assert text.count("\n") == 1
+
+
+def test_no_tf32_says_what_rtx_needs_besides(cli, save, trt, monkeypatch):
+    save(STATIC)
+    assert "warning" not in cli("build m.onnx -o e --no-tf32")
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    assert ("set NVIDIA_TF32_OVERRIDE=0" in cli("build m.onnx -o e --no-tf32")) == is_rtx(trt)

@@ -6,6 +6,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+from onnx2trt_py.compat import is_rtx
 from onnx2trt_py.engine.gpu import find_gpu
 
 ADD = "g (float[n,3] a, float[n,3] b) => (float[n,3] y) { y = Add (a, b) }"
@@ -24,7 +25,7 @@ def test_files_that_are_no_engine(cli, save):
 
 
 def test_an_engine_of_another_release_says_so(cli, adder, trt):
-    if not hasattr(trt, "ComputeCapability"):
+    if not is_rtx(trt):
         pytest.skip("only TensorRT-RTX's header is read")
     plan = bytearray(Path("e").read_bytes())
     plan[24:28] = bytes([1, 0, 0, 21])

@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -70,3 +74,13 @@ def test_external_data_behind_links(cli, tmp_path):
     (tmp_path / "copy/m.onnx").write_bytes((tmp_path / "blobs/1").read_bytes())
     assert "outside" in cli("verify copy/m.onnx", status=1)
     assert cli("verify copy/m.onnx --allow-folder blobs --no-fuse --json")["ok"]
+
+
+@pytest.mark.gpu
+def test_a_new_process_compares_without_tf32(save, tmp_path, monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    save("g (float[128,128] a, float[128,128] b) => (float[128,128] y) { y = MatMul (a, b) }")
+    command = [sys.executable, "-m", "onnx2trt_py", "verify", tmp_path / "m.onnx", "--json"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert report["why_not_gpu"] is None
+    assert report["outputs"][0]["error"] < 1e-5

@@ -2,15 +2,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from engine.networks import constant, finish, from_text, runner_of, start
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
+from onnx2trt_py.compat import is_rtx
 from onnx2trt_py.engine.build import build_plan
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Range
 from onnx2trt_py.engine.runner import RunFailed, Runner
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.testing.execution import build_for, run_on_gpu
 
 
 def ramp(*shape, dtype=np.float32):
@@ -155,15 +155,6 @@ def test_a_saved_engine_remembers_the_models_names_and_types(trt, tmp_path):
 
 
 @pytest.mark.gpu
-def test_comparisons_run_without_tf32(trt):
-    network, a, b = start(trt, a=(np.float32, (128, 128)), b=(np.float32, (128, 128)))
-    finish(network, y=network.add_matrix_multiply(a, trt.MatrixOperation.NONE, b, trt.MatrixOperation.NONE))
-    a, b = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
-    y = run_on_gpu(network, build_for(network, {"a": a, "b": b}), {"a": a, "b": b})["y"]
-    assert_allclose(y, a.astype(float) @ b, atol=2e-4)
-
-
-@pytest.mark.gpu
 def test_an_engine_runs_and_saves_after_its_plan_is_released(trt, tmp_path):
     engine = Engine(trt, build_plan(negation(trt, (3,))))
     engine.release_plan()
@@ -174,7 +165,6 @@ def test_an_engine_runs_and_saves_after_its_plan_is_released(trt, tmp_path):
     assert_array_equal(Runner(Engine.from_file(trt, tmp_path / "again.engine")).run({"x": ramp(3)})["y"], -ramp(3))
 
 
-@pytest.mark.gpu
 def test_a_truncated_engine_is_an_error(trt):
-    with pytest.raises(Onnx2TrtError, match="cannot load the engine"):
+    with pytest.raises(Onnx2TrtError, match="cut short, with 2000 of" if is_rtx(trt) else "cannot load the engine"):
         Engine(trt, bytes(build_plan(negation(trt, (3,))))[:2000]).release_plan()

@@ -64,8 +64,8 @@ def fused_layer(trt, network):
 
 @pytest.mark.parametrize(("operator", "inputs", "attributes"), CASES)
 def test_the_network_is_the_stock_parsers(trt, operator, inputs, attributes):
-    if tuple(map(int, trt.__version__.split(".")[:2])) < (1, 7):
-        pytest.skip("older stock parsers have other schemas")
+    if tuple(map(int, trt.__version__.split(".")[:2])) < (1, 6):
+        pytest.skip("the schemas are those of the stock parser from TensorRT-RTX 1.6 on")
     model, feeds = node_model(operator, inputs, attributes, opset=23)
     model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
     logger = trt.Logger(trt.Logger.ERROR)

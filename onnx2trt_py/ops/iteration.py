@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.value import Value
 
 
@@ -19,3 +20,12 @@ def iterate(step: Callable[..., Sequence[Value]], goes_on: Value, *state: Value)
         recurrence.set_input(1, value.tensor())
     last = ctx.trt.LoopOutput.LAST_VALUE
     return [ctx.result(loop.add_loop_output(x.tensor(), last), x.dtype, x.shape) for x in current]
+
+
+def snapshot(counter: Value) -> Value:
+    """A copy of a part of the state, for a step that broadcasts it.
+
+    TensorRT updates the state in place, even within a fused kernel whose other threads have yet to read it.
+    It fuses nothing across a cumulative layer.
+    """
+    return p.cumsum(counter[..., None], -1).reshape(counter.shape)

@@ -15,7 +15,7 @@ from onnx2trt_py.importer.primitives import compaction
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.iteration import iterate
+from onnx2trt_py.ops.iteration import iterate, snapshot
 
 _STRUCK, _LOWEST_SCORE = -3e38, -2e38
 _LAYER_CANDIDATES = 5000  # TensorRT's layer silently drops all but so many pairs of box and class.
@@ -96,6 +96,7 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
     order = p.arange(ctx, block)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
+        total = snapshot(total)
         best, indices = p.top_k(remaining, block)
         own = [p.gather(side, indices + starts) for side in sides]
         leaders = [side[..., None] for side in own]

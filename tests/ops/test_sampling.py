@@ -117,6 +117,13 @@ def test_the_native_layer_is_made_to_keep_onnxs_order(trt, operands):
     np.testing.assert_equal(run_on_cpu(network, feeds), run_oracle(model, feeds)[1])
 
 
+def test_counts_survive_many_passes_over_many_boxes():
+    """On a GPU, this many threads show a race on the loop's state."""
+    random = np.random.default_rng(0)
+    boxes, scores = boxes_in(random, 1, 1500, span=150), uniform(random, 0, 1, 1, 9, 1500)
+    check_node("NonMaxSuppression", boxes, scores, [200], [0.3], constants=[2, 3], dynamic=False, build=False)
+
+
 def test_a_chain_of_overlaps_keeps_every_other_box():
     left = np.arange(301, dtype=np.float32)
     boxes = np.stack([0 * left, left, 0 * left + 1, left + 2], -1)[None]

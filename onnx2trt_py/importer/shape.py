@@ -224,10 +224,20 @@ def broadcast_dims(a: Dim, b: Dim) -> Dim:
     if isinstance(a, Size) and isinstance(b, Size):
         # Flattened and ordered, so that broadcasting against the same sizes again gives the same symbol.
         members = {*_broadcast_members(a), *_broadcast_members(b)}
-        return _table(a).size("BROADCAST", *sorted(members, key=_ordering))
+        kept = sorted((size for size in members if _capped_size(size) not in members), key=_ordering)
+        return kept[0] if len(kept) == 1 else _table(a).size("BROADCAST", *kept)
     if isinstance(a, Size) or isinstance(b, Size):
         return b if isinstance(a, Size) else a
     raise invalid(f"dimensions {a} and {b} do not broadcast")
+
+
+def _capped_size(size: Size) -> Size | None:
+    """The `s` of `minimum(s, n)`, as in a slice of a position table. Wherever the two broadcast, they give `s`."""
+    symbol = as_symbol(size)
+    if symbol is None or symbol.kind != "MIN":
+        return None
+    capped, cap = sorted(symbol.operands, key=lambda dim: isinstance(dim, int))
+    return capped if isinstance(cap, int) and cap > 0 else None
 
 
 def _broadcast_members(size: Size) -> tuple[Size, ...]:

@@ -17,7 +17,7 @@ from onnx2trt_py.importer.layers import Layers, NetworkProxy
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.names import Scopes
 from onnx2trt_py.importer.plugin_layers import PluginLayers
-from onnx2trt_py.importer.registry import BUILT_IN, Registry
+from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
 from onnx2trt_py.importer.shape import Dim, Size, SymbolTable, is_static
 from onnx2trt_py.importer.shape_tensors import ShapeTensors
 from onnx2trt_py.importer.value import Composite, Value
@@ -122,6 +122,8 @@ class Context:
         self.node = NodeInfo("", "", "", 0, ())
         self.node_outputs: dict[str, list[Tensor]] = {}
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
+        self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
+        self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.
         self._shared: dict[tuple[object, Value], Any] = {}
         self._literals: dict[tuple[str, DType], Value] = {}
 
@@ -261,6 +263,8 @@ class Context:
 
 
 def _reconcile(inferred: tuple[Dim, ...], expected: Sequence[Dim]) -> tuple[Dim, ...]:
+    if inferred == tuple([-1 if type(dim) is Size else dim for dim in expected]):
+        return tuple(expected)
     dims = tuple(ours if theirs == -1 else theirs for theirs, ours in zip(inferred, expected, strict=False))
     if len(inferred) != len(expected) or any(type(b) is int and a != b for a, b in zip(dims, expected, strict=True)):
         raise _shape_disagreement(inferred, expected)

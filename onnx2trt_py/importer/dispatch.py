@@ -22,13 +22,16 @@ def opset_of(opsets: dict[str, int], domain: str) -> int:
 
 def route(ctx: Context, node: Node, opset: int, attributes: dict[str, Any]) -> Route:
     """None leaves only the function body in the operator's ONNX schema."""
-    for registry in ctx.user_registries:
-        if users := registry.find(node.domain, node.op_type, opset):
-            return users
-    prefers_plugin = ctx.plugins.overrides or "plugin_namespace" in attributes
+    key = (node.domain, node.op_type, opset)
+    if key not in ctx.converters:
+        found = (registry.find(*key) for registry in (*ctx.user_registries, BUILT_IN))
+        ctx.converters[key] = next(filter(None, found), None)
+    converter = ctx.converters[key]
+    is_users = converter is not None and not converter.is_built_in
+    prefers_plugin = not is_users and (ctx.plugins.overrides or "plugin_namespace" in attributes)
     return (
         (ctx.plugins.find(node.op_type, node.domain, attributes) if prefers_plugin else None)
-        or BUILT_IN.find(node.domain, node.op_type, opset)
+        or converter
         or ctx.model.functions.get(node.function_key)
         or ctx.plugins.find(node.op_type, node.domain, attributes)
     )

@@ -25,12 +25,12 @@ class Symbol:
         self.serial = len(table)
 
 
-class SymbolTable(dict[tuple[Any, ...], "Size"]):
-    """Makes each symbol once, so that equal expressions are recognized and computed once."""
+class SymbolTable(dict[tuple[Any, ...], Any]):
+    """Makes each symbol once, so that equal expressions are recognized and computed once. Remembers arithmetic too."""
 
     def size(self, kind: str, *operands: Any, nonnegative: bool = True) -> Size:
         key = (kind, *operands)
-        size = self.get(key)
+        size: Size | None = self.get(key)
         if size is None:
             size = self[key] = Size((((Symbol(self, kind, operands, nonnegative),), 1),))
         return size
@@ -46,10 +46,11 @@ class Size:
     `==` tells whether two are known to be equal. Using one where Python needs a number refuses the node.
     """
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "table", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
+        self.table: SymbolTable = terms[0][0][0].table
         self._hash = hash(terms)
 
     def __hash__(self) -> int:
@@ -62,18 +63,10 @@ class Size:
         return "?"
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect(self.terms + _terms(other)) if isinstance(other, _DIM_TYPES) else NotImplemented
+        return _remembered(_add, self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, _DIM_TYPES):
-            return NotImplemented
-        if len(self.terms) > 1 and len(_terms(other)) > 1:  # Multiplying out would grow exponentially.
-            return _operation("PROD", self, other, is_nonnegative(self) and is_nonnegative(other))
-        return _collect(
-            (tuple(sorted(mine + theirs, key=_serial)), left * right)
-            for mine, left in self.terms
-            for theirs, right in _terms(other)
-        )
+        return _remembered(_multiply, self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -88,7 +81,7 @@ class Size:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
+        return _remembered(_floor_divide, self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> Dim:
         return _floor_divide(other, self)
@@ -117,6 +110,29 @@ def _terms(dim: Dim) -> Terms:
     return dim.terms if isinstance(dim, Size) else (((), int(dim)),)
 
 
+def _remembered(operation: Callable[[Size, Dim], Dim], a: Size, b: Dim) -> Dim:
+    """Each layer of a model repeats the same few sums and products."""
+    key = (operation, a, b)
+    result: Dim | None = a.table.get(key)
+    if result is None:
+        result = a.table[key] = operation(a, b)
+    return result
+
+
+def _add(a: Size, b: Dim) -> Dim:
+    return _collect(a.terms + _terms(b))
+
+
+def _multiply(a: Size, b: Dim) -> Dim:
+    if len(a.terms) > 1 and len(_terms(b)) > 1:  # Multiplying out would grow exponentially.
+        return _operation("PROD", a, b, is_nonnegative(a) and is_nonnegative(b))
+    return _collect(
+        (tuple(sorted(mine + theirs, key=_serial)), left * right)
+        for mine, left in a.terms
+        for theirs, right in _terms(b)
+    )
+
+
 def _collect(terms: Iterable[tuple[Factors, int]]) -> Dim:
     sums: dict[Factors, int] = {}
     for factors, coefficient in terms:
@@ -130,7 +146,7 @@ def _collect(terms: Iterable[tuple[Factors, int]]) -> Dim:
 
 
 def _table(*dims: Dim) -> SymbolTable:
-    return next(dim for dim in dims if isinstance(dim, Size)).terms[0][0][0].table
+    return next(dim for dim in dims if isinstance(dim, Size)).table
 
 
 def _operation(kind: str, a: Dim, b: Dim, nonnegative: bool) -> Size:
@@ -175,6 +191,8 @@ def as_symbol(dim: Dim) -> Symbol | None:
 
 def is_nonnegative(dim: Dim) -> bool:
     """Whether that is certain."""
+    if not isinstance(dim, Size):
+        return dim >= 0
     return all(
         coefficient >= 0 and all(symbol.nonnegative for symbol in factors) for factors, coefficient in _terms(dim)
     )

@@ -17,6 +17,8 @@ from onnx2trt_py.importer.value import Composite, Producer, Value
 from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
 from onnx2trt_py.model.limits import MAX_NESTING, too_deep
 
+_ON_SIZES = frozenset(["Shape", "Slice", "Concat"])
+
 Item: TypeAlias = Value | Composite
 
 
@@ -174,15 +176,28 @@ def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: di
         return ctx.plugins.convert(found, inputs, attributes)
     if not found.is_built_in:
         return user_converters.call(ctx, found, inputs, attributes)
+    key = _fold_key(node, opset, inputs, attributes)
+    if key in ctx.folds:
+        return ctx.folds[key][0]
     returned = found(ctx, inputs, attributes)
     if type(returned) is Value:
         if returned.known is not None:
+            if key:
+                ctx.folds[key] = returned, inputs  # The inputs are kept, so that their ids stay theirs.
             return returned
         # A converter may hand back one of its inputs, or a tensor that an earlier node gave.
         if not node.domain and returned.producer is None and not ctx.layers.is_named(returned.emitted()):
             returned.producer = Producer(node.op_type, opset, inputs, attributes)
     _leave_recipes(ctx.node, inputs, attributes, returned)
     return returned
+
+
+def _fold_key(node: Node, opset: int, inputs: list[Any], attributes: dict[str, Any]) -> tuple[Any, ...]:
+    """Exporters repeat the same arithmetic on sizes in each layer of a model. Empty for other nodes."""
+    if node.op_type not in _ON_SIZES or node.domain or not all(type(item) is int for item in attributes.values()):
+        return ()
+    operands = inputs[0].shape if node.op_type == "Shape" and inputs and type(inputs[0]) is Value else map(id, inputs)
+    return (node.op_type, opset, tuple(operands), *attributes.items())
 
 
 def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any], returned: Any) -> None:

@@ -12,7 +12,7 @@ from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, fixed, normalize_axis
+from onnx2trt_py.importer.shape import Dim, Size, normalize_axis
 from onnx2trt_py.importer.value import Composite, Value
 
 _MAX_UNNAMED_PARTS = 1024  # `ctx.op.Split` need not say how many outputs it wants.
@@ -62,10 +62,14 @@ def squeeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None =
 
 @converter("Squeeze", since=13)
 def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
-    """Without `axes`, the shape must be static."""
-    if axes is None:
-        return x.reshape([dim for dim in fixed(x.shape) if dim != 1])
-    return p.squeeze(x, axes.dims())
+    """Without `axes`, dynamic dimensions stay, and the engine refuses inputs that make one of them 1."""
+    if axes is not None:
+        return p.squeeze(x, axes.dims())
+    ones = sum(shape.equal(dim, 1) for dim in x.shape if isinstance(dim, Size))
+    if isinstance(ones, Size):
+        problem = f"Squeeze '{ctx.node.name}' has no axes, so a dynamic dimension of 1 would change its rank"
+        ctx.network.add_assertion(ctx.value(ones) < 1, f"{problem}; give it axes")
+    return x.reshape([dim for dim in x.shape if dim != 1])
 
 
 @converter("Unsqueeze")

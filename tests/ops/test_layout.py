@@ -27,6 +27,12 @@ def test_squeeze_and_unsqueeze(draw):
         draw.check(operator, source, axes=axes.tolist(), opset=11)
 
 
+def test_squeeze_without_axes_keeps_dynamic_dimensions_and_guards_them():
+    check_node("Squeeze", np.ones((2, 1, 3), np.float32), dynamic=[0, 2])
+    with pytest.raises(AssertionError, match="would change its rank"):
+        check_node("Squeeze", np.ones((1, 1, 3), np.float32), dynamic=[0], static=False)
+
+
 @given(draws)
 def test_flatten_and_transpose(draw):
     x = draw.tensor(draw.shape(empty=True))

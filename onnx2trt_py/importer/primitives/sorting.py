@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes
-from onnx2trt_py.importer.dtypes import INT32, INT64
+from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.primitives.elementwise import unary, where
 from onnx2trt_py.importer.primitives.generation import arange, full
 from onnx2trt_py.importer.primitives.indexing import gather, gather_elements, scatter_elements
@@ -73,8 +73,10 @@ def argsort_below(keys: Value, bound: Dim) -> Value:
 
     def by_digit(order: Value, unit: Value | int) -> Value:
         digit = gather(keys, order) // unit % _RADIX
-        ranks = cumsum((digit == digits).astype(INT32).reshape((_RADIX * length,)), 0, exclusive=True)
-        places = gather(ranks, digit.astype(INT64) * length + positions.astype(INT64))
+        hits = (digit == digits).astype(INT32)
+        with_lower_digit = cumsum(reduce("SUM", hits, [1]), 0, exclusive=True)
+        earlier_with_same = gather_elements(cumsum(hits, 1, exclusive=True), with_rank(digit, 2), 0)
+        places = gather(with_lower_digit, digit) + earlier_with_same.reshape((length,))
         return scatter_elements(positions, places, order, 0)
 
     units = [(unit,) for unit in POWERS_OF_TWO[::_DIGIT_BITS]]

@@ -9,9 +9,9 @@ from onnx2trt_py.compat import Layer
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import BFLOAT16, FLOAT32
+from onnx2trt_py.importer.dtypes import BFLOAT16
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, fixed, maximum, volume
+from onnx2trt_py.importer.shape import Dim, fixed, is_static, maximum, spread, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.windows import Window
 
@@ -60,7 +60,7 @@ def conv_transpose(
     before, after = window.before, window.after
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-count:] if output_shape else map(lambda a, b: a * b, x.shape[2:], window.strides)
-        totals = [full + extra - size for full, extra, size in zip(_spread(x, window), extras, wanted, strict=True)]
+        totals = [full + extra - size for full, extra, size in zip(_full_sizes(x, window), extras, wanted, strict=True)]
         # An output larger than the kernel reaches grows at its end.
         before = tuple(maximum(total + (auto_pad != "SAME_UPPER"), 0) // 2 for total in totals)
         after = tuple(total - first for total, first in zip(totals, before, strict=True))
@@ -96,37 +96,46 @@ def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, gr
     """The window's padding is cut off the result, and added where it is negative."""
     if x.rank == 3:
         return _without_unit_axis(_deconvolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), group))
-    if x.dtype == BFLOAT16:  # TensorRT fails to build that.
-        wide_bias = None if bias is None else bias.astype(FLOAT32)
-        return _deconvolve(x.astype(FLOAT32), weights.astype(FLOAT32), wide_bias, window, group).astype(BFLOAT16)
     x = with_channels(x, int(weights.shape[0]))
-    if max(window.strides) > 1 and max(window.dilations) > 1:  # TensorRT builds the one or the other.
-        weights = _dilated(weights, window.dilations)
-        window = replace(window, kernel=tuple(window.extents), dilations=(1,) * len(window.kernel))
+    if not _suits_deconvolution(x, window, group):
+        return _as_convolution(x, weights, bias, window, group)
     if not window.has_plain_padding:
         zeros = (0,) * len(window.kernel)
         y = _deconvolve(x, weights, None, replace(window, before=zeros, after=zeros), group)
         before, after = ([0, 0, *(-amount for amount in side)] for side in (window.before, window.after))
         return add_bias(p.pad(y, before, after), bias)
-    sizes = [size - a - b for size, a, b in zip(_spread(x, window), window.before, window.after, strict=True)]
+    sizes = [size - a - b for size, a, b in zip(_full_sizes(x, window), window.before, window.after, strict=True)]
     result_shape = (x.shape[0], int(weights.shape[1]) * group, *sizes)
     return _add_layer(x.ctx.network.add_deconvolution_nd, x, weights, bias, window, group, result_shape)
 
 
-def _dilated(weights: Value, dilations: Sequence[int]) -> Value:
-    """With zeros between the taps."""
-    for axis, dilation in enumerate(dilations, start=2):
-        if dilation > 1:
-            before, size, after = weights.shape[:axis], weights.shape[axis], weights.shape[axis + 1 :]
-            spaced = p.pad(weights.reshape((volume(before), size, 1, volume(after))), [0] * 4, [0, 0, dilation - 1, 0])
-            extent = (size - 1) * dilation + 1
-            weights = spaced.reshape((volume(before), size * dilation, -1))[:, :extent].reshape(
-                (*before, extent, *after)
+def _suits_deconvolution(x: Value, window: Window, group: int) -> bool:
+    """TensorRT-RTX fails to build the first two kinds, and leaves part of the result unwritten for the third."""
+    strided_and_dilated = max(window.strides) > 1 and max(window.dilations) > 1
+    return not (strided_and_dilated or x.dtype == BFLOAT16 or (group > 1 and not is_static(x.shape)))
+
+
+def _as_convolution(x: Value, weights: Value, bias: Value | None, window: Window, group: int) -> Value:
+    """The mirrored kernel, over the input with zeros between its elements."""
+    channels, maps = fixed(weights.shape[:2])
+    taps = weights.reshape((group, channels // group, maps, volume(window.kernel)))[..., ::-1]
+    mirrored = taps.transpose([0, 2, 1, 3]).reshape((group * maps, channels // group, *window.kernel))
+    for axis, stride in enumerate(window.strides, start=2):
+        if stride > 1:
+            outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            spaced = p.pad(
+                x.reshape((*outer, size, 1, *inner)),
+                [0] * (x.rank + 1),
+                spread([axis + 1], [stride - 1], [0] * (x.rank + 1)),
             )
-    return weights
+            x = spaced.reshape((*outer, size * stride, *inner))
+    before = tuple(extent - 1 - cut for extent, cut in zip(window.extents, window.before, strict=True))
+    ends = zip(window.extents, window.strides, window.after, strict=True)
+    after = tuple(extent - stride - cut for extent, stride, cut in ends)  # The last element has its zeros too.
+    return convolve(x, mirrored, bias, replace(window, strides=(1,) * len(before), before=before, after=after), group)
 
 
-def _spread(x: Value, window: Window) -> list[Dim]:
+def _full_sizes(x: Value, window: Window) -> list[Dim]:
     """The sizes of a transposed convolution without padding."""
     geometry = zip(x.shape[2:], window.strides, window.extents, strict=True)
     return [(size - 1) * stride + extent for size, stride, extent in geometry]

@@ -14,7 +14,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
-from onnx2trt_py.ops.search import last_where
 
 
 def _draw(ctx: Context, operation: str, shape: Sequence[Dim], seed: float | None) -> Value:
@@ -93,5 +92,6 @@ def multinomial(ctx: Context, x: Value, *, dtype: int = 6, sample_size: int = 1,
     starts = p.cumsum(weights, 1, exclusive=True)
     # Classes of weight zero at the end start at the total, which a draw must stay below even after rounding.
     draws = uniform(ctx, shape, seed) * (p.reduce("MAX", starts + weights, [1], keepdims=True) * (1 - 2**-20))
-    chosen = last_where(lambda k: ~(draws < p.gather_elements(starts, k, 1)), x.shape[1], p.full(ctx, shape, 0, INT32))
-    return chosen.astype(_type(ctx, dtype))
+    # No binary search: a loop that reads random numbers gets wrong results.
+    passed = ~(draws[:, :, None] < starts[:, None, :])
+    return (p.reduce("SUM", passed.astype(INT32), [2]) - 1).astype(_type(ctx, dtype))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -174,3 +174,10 @@ class ParserError:
             return text
         place = self.place
         return f"In node {place.index} with name: {place.name} and operator: {place.operator} {text}"
+
+
+def group_by_cause(errors: Iterable[ParserError]) -> list[list[ParserError]]:
+    groups: dict[tuple[str, str], list[ParserError]] = {}
+    for error in errors:
+        groups.setdefault((error.node_operator(), error.cause), []).append(error)
+    return list(groups.values())

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias, get_args
 import onnx2trt_py.ops  # noqa: F401 - registers the built-in converters.
 from onnx2trt_py import compat
 from onnx2trt_py.compat import Network, Tensor, TensorRT
-from onnx2trt_py.errors import ErrorCode, ModelError, ParserError
+from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer.context import Context, Int64Mode, Options
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.main_graph import import_model
@@ -109,10 +109,7 @@ class ModelLoader:
     def _fail(self, error: ModelError) -> bool:
         found = [ParserError(one, self._trt.ErrorCode) for one in (error, *error.further)]
         self._errors += found
-        by_cause: dict[tuple[str, str], list[ParserError]] = {}
-        for one in found:
-            by_cause.setdefault((one.node_operator(), one.cause), []).append(one)
-        for first, *others in by_cause.values():
+        for first, *others in group_by_cause(found):
             self._log.error(f"{first} The same holds for {len(others)} more node(s)." if others else str(first))
         return False
 

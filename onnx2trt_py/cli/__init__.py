@@ -3,6 +3,7 @@
 import typer
 
 from onnx2trt_py.cli.build import build
+from onnx2trt_py.cli.inspect import inspect
 from onnx2trt_py.cli.plugins import plugins
 from onnx2trt_py.cli.run import run
 from onnx2trt_py.cli.verify import verify
@@ -15,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (build, verify, plugins, run):
+for command in (build, verify, inspect, plugins, run):
     app.command(no_args_is_help=True)(command)
 
 

@@ -153,11 +153,25 @@ class Initializer:
         return self.reader.view(self.proto)
 
 
-def _sorted_nodes(protos: Sequence[onnx.NodeProto], reader: TensorReader, given: set[str]) -> list[Node]:
-    return sort_nodes([Node(proto, index, reader) for index, proto in enumerate(protos)], given)
+class Body:
+    """The nodes of a graph or function. `given` names what is defined before any of them."""
+
+    def __init__(self, protos: Sequence[onnx.NodeProto], reader: TensorReader, given: set[str]) -> None:
+        self._protos = protos
+        self._reader = reader
+        self._given = given
+
+    @cached_property
+    def unsorted_nodes(self) -> list[Node]:
+        return [Node(proto, index, self._reader) for index, proto in enumerate(self._protos)]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Each after those that it depends on."""
+        return sort_nodes(self.unsorted_nodes, self._given)
 
 
-class Graph:
+class Graph(Body):
     """A graph or subgraph. Large tensors in `proto` are placeholders: read them through this class."""
 
     def __init__(self, proto: onnx.GraphProto, reader: TensorReader) -> None:
@@ -168,13 +182,7 @@ class Graph:
         constants = {initializer.name for initializer in self.initializers}
         self.inputs = [Port(port.name, port.type) for port in proto.input if port.name not in constants]
         self.outputs = [Port(port.name, port.type) for port in proto.output]
-        self._given = constants | {port.name for port in self.inputs}
-        self._reader = reader
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        """Each after those that it depends on."""
-        return _sorted_nodes(self.proto.node, self._reader, self._given)
+        super().__init__(proto.node, reader, constants | {port.name for port in self.inputs})
 
     @cached_property
     def captures(self) -> list[str]:
@@ -184,7 +192,7 @@ class Graph:
         return [name for name in dict.fromkeys(used) if name not in defined]
 
 
-class Function:
+class Function(Body):
     """A model-local function, or an operator's body from its schema."""
 
     def __init__(self, proto: onnx.FunctionProto, reader: TensorReader) -> None:
@@ -193,11 +201,7 @@ class Function:
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         self.opsets = opset_table(proto.opset_import)
-        self._reader = reader
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        return _sorted_nodes(self.proto.node, self._reader, set(self.inputs))
+        super().__init__(proto.node, reader, set(self.inputs))
 
     @cached_property
     def defaults(self) -> dict[str, Any]:

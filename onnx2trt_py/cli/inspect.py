@@ -1,0 +1,88 @@
+"""`inspect`: what a model holds, and what keeps it from importing."""
+
+from __future__ import annotations
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnx2trt_py.cli import options
+from onnx2trt_py.cli.output import fields_of, print_json, print_table, reporting, say
+from onnx2trt_py.engine.extraction import extract_node
+from onnx2trt_py.engine.files import write_whole
+from onnx2trt_py.engine.inspection import Inspection, PortReport, Problem, inspect_model
+from onnx2trt_py.engine.usage import UsageError
+
+_NODES_SHOWN = 3
+
+
+def inspect(
+    model: options.Model,
+    layers: Annotated[bool, typer.Option("--layers", help="Show the TensorRT layers that each node became.")] = False,
+    extract: Annotated[
+        str | None, typer.Option(metavar="NODE", help="Save this node, by name or index, as a model of its own.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The file for --extract.")] = None,
+    converters: options.Converters = None,
+    plugin_libs: options.PluginLibs = None,
+    allow_folders: options.AllowFolders = None,
+    int64: options.Int64 = options.Int64Mode.safe,
+    no_fuse: options.NoFuse = False,
+    backend: options.Backend = options.BackendName.auto,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Show a model's inputs, outputs and operators, and every problem with importing it."""
+    with reporting(as_json, verbose):
+        if (extract is None) != (output is None):
+            raise UsageError("--extract NODE and -o FILE go together")
+        options.load_extensions(backend, converters, plugin_libs)
+        importing = options.import_options(backend, int64, allow_folders, no_fuse)
+        if extract is not None and output is not None:
+            if output.exists() and model.exists() and output.samefile(model):
+                raise UsageError("-o names the model itself")
+            write_whole(output, memoryview(extract_node(model, extract, importing).SerializeToString()))
+            print_json({"ok": True, "file": output}) if as_json else say(f"Wrote {output}")
+            return
+        report = inspect_model(model, importing)
+    if as_json:
+        shown = {key: content for key, content in fields_of(report).items() if layers or key != "layers"}
+        print_json({"ok": not report.problems} | shown)
+    else:
+        _print(report, layers)
+    raise typer.Exit(1 if report.problems else 0)
+
+
+def _print(report: Inspection, layers: bool) -> None:
+    for title, ports in (("Inputs", report.inputs), ("Outputs", report.outputs)):
+        say(title)
+        print_table(map(_port_row, ports))
+    say("Opsets")
+    print_table(report.opsets.items())
+    say("Operators")
+    print_table((f"{one.domain}.{one.operator}".lstrip("."), one.nodes, one.kind) for one in report.operators)
+    if layers:
+        say("Layers")
+        print_table((node, ", ".join(kinds)) for node, kinds in report.layers.items())
+    say("Problems" if report.problems else "No problems.")
+    for problem in report.problems:
+        _print_problem(problem)
+
+
+def _port_row(port: PortReport) -> tuple[str, str, str]:
+    dims = "" if port.shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in port.shape)}]"
+    changes = [change for change in (port.binding_dtype, port.binding_name and repr(port.binding_name)) if change]
+    return port.name, f"{port.dtype or '?'}{dims}", f"bound as {' '.join(changes)}" if changes else ""
+
+
+def _print_problem(problem: Problem) -> None:
+    # Tables keep a line break in a name from starting a line of its own.
+    print_table([[f"{problem.operator}: {problem.cause}" if problem.operator else problem.cause]])
+    lines = [f"node {node['index']} {node['name']!r}: {node['details']}" for node in problem.nodes[:_NODES_SHOWN]]
+    if len(problem.nodes) > _NODES_SHOWN:
+        lines.append(f"and {len(problem.nodes) - _NODES_SHOWN} more nodes")
+    print_table([[line] for line in (*lines, problem.remedy) if line], indent="    ")
+    if problem.skeleton:
+        say(f"\n{textwrap.indent(problem.skeleton, '    ')}\n")

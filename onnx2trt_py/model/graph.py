@@ -62,7 +62,18 @@ def _decode(attribute: AttributeProto, reader: TensorReader) -> Any:
 
 
 class Node:
-    __slots__ = ("_attribute_protos", "_reader", "_subgraphs", "domain", "index", "inputs", "name", "op_type", "outputs", "proto")
+    __slots__ = (
+        "_attribute_protos",
+        "_reader",
+        "_subgraphs",
+        "domain",
+        "index",
+        "inputs",
+        "name",
+        "op_type",
+        "outputs",
+        "proto",
+    )
 
     def __init__(self, proto: onnx.NodeProto, index: int, reader: TensorReader) -> None:
         self.proto = proto

@@ -13,6 +13,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import dtypes, walk
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.diagnosis import Diagnosis
+from onnx2trt_py.importer.primitives.casting import output_type
 from onnx2trt_py.importer.record import Binding
 from onnx2trt_py.importer.shape import MAX_RANK, Dim
 from onnx2trt_py.importer.value import Value
@@ -157,7 +158,7 @@ def _as_declared(ctx: Context, port: Port, value: Value) -> Value:
 def _own_tensor(ctx: Context, value: Value) -> Tensor:
     if value.dtype == dtypes.FLOAT64:
         ctx.warn_of_double()
-    tensor = value.tensor(dtypes.binding_type(value.dtype, value.shape))
+    tensor = value.tensor(output_type(value))
     if value.known is None and not value.is_weight and not tensor.is_network_input and not tensor.is_network_output:
         return tensor
     return ctx.network.add_identity(tensor).get_output(0)

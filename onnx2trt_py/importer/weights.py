@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from onnx2trt_py.compat import Layer, Tensor
-from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.dtypes import FLOAT32, FP4, INT4, INT8, QUANTIZED, UINT8
+from onnx2trt_py.importer.dtypes import FLOAT32, FP4, FP8, INT4, INT8, QUANTIZED, UINT8
 from onnx2trt_py.importer.shape import fixed
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array, DType, Packed, bit_width
@@ -36,8 +35,6 @@ class Weights:
     def tensor(self, value: Value, dtype: DType) -> Tensor:
         """A tensor that any layer may take."""
         ctx, storage = self._ctx, dtypes.storage(value.dtype, value.shape)
-        if dtype == FP4:
-            raise unsupported("TensorRT cannot give an FP4 constant as an output; cast it to float first")
         # A constant layer of a quantized type can feed nothing but a dequantize layer.
         if dtype not in QUANTIZED and dtype != UINT8 and (storage is None or folding.is_small(value.shape)):
             return self._constant(value, dtype)
@@ -47,8 +44,9 @@ class Weights:
 
     def _widened(self, value: Value) -> Tensor:
         """To float32 as the engine runs, so that the engine stays small."""
-        ctx, (_, offset) = self._ctx, _storage(value)
-        layer = ctx.network.add_dequantize(self.stored(value), ctx.literal(1, FLOAT32), ctx.types[FLOAT32])
+        ctx, (dtype, offset) = self._ctx, _storage(value)
+        stored = self._constant(value, FP8 if dtype == FP4 else dtype)  # See `casting.output_type`.
+        layer = ctx.network.add_dequantize(stored, ctx.literal(1, FLOAT32), ctx.types[FLOAT32])
         return (ctx.result(layer) + offset).tensor()
 
     def stored(self, value: Value) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import FLOAT32, INT8, INT32, UINT8
@@ -47,9 +48,9 @@ def requantize(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_ze
     """The scales are combined first, as integer runtimes do, so that ties fall the same way."""
     a_scale, b_scale, y_scale = (single(scale).astype(FLOAT32) for scale in (a_scale, b_scale, y_scale))
     dtype = UINT8 if y_zero_point is None else y_zero_point.dtype
-    return saturating(
-        sums * (a_scale * b_scale / y_scale), None if y_zero_point is None else single(y_zero_point), dtype
-    )
+    steps = sums * (a_scale * b_scale / y_scale)
+    steps = steps if dtypes.is_float(dtype) else p.unary("ROUND", steps)
+    return saturating(steps, None if y_zero_point is None else single(y_zero_point), dtype)
 
 
 @converter("MatMulInteger")
@@ -99,7 +100,7 @@ def conv_integer(
     # Where a sum could grow too large, the input is split into digits of at most `largest`.
     parts: list[Value] = []
     while reach > largest:
-        upper = (rest / base).astype(INT32).astype(FLOAT32)
+        upper = (rest.astype(INT32) / base).astype(FLOAT32)
         parts.append(convolved(rest - upper * base))
         rest, reach = upper, reach // base
     total = convolved(rest)

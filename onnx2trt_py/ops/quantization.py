@@ -18,6 +18,7 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType, bit_width, dtype_from_onnx
 
 _MICROSCALING_BLOCK = 32
+_NO_FRACTION = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
@@ -124,19 +125,26 @@ def quantize(
         layer.axis = groups.axis or 0
         return ctx.result(layer, dtype, x.shape)
     scale = _computable(scale)
-    steps = (groups.split(x.astype(scale.dtype)) / groups.align(scale, x)).astype(FLOAT32)
+    steps = _steps(groups.split(x.astype(scale.dtype)), groups.align(scale, x), dtype)
     offset = None if zero_point is None else groups.align(zero_point, x)
     return groups.join(saturating(steps, offset, dtype, saturate=saturate), x)
 
 
+def _steps(x: Value, scale: Value, dtype: DType) -> Value:
+    """The quotient in float32, and whole if `dtype` is."""
+    quotient = (x / scale).astype(FLOAT32)
+    # Before a rounding layer TensorRT divides only approximately, which moves ties. A sum this large rounds too.
+    return quotient if dtypes.is_float(dtype) else quotient + _NO_FRACTION - _NO_FRACTION
+
+
 def saturating(steps: Value, zero_point: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
-    """The last stage of quantizing, after the division by the scale."""
+    """The last stage of quantizing, after the division by the scale and, for integers, the rounding."""
     offset = 0 if zero_point is None or is_everywhere(zero_point, 0) else zero_point.astype(FLOAT32)
     if dtypes.is_float(dtype):
         return p.cast(steps + offset, dtype, saturate=saturate)
     if dtypes.carrier(dtype) != INT32:
         raise invalid(f"cannot quantize to {dtype}")
-    whole = p.clip(p.unary("ROUND", steps) + offset, *dtypes.limits(dtype))
+    whole = p.clip(steps + offset, *dtypes.limits(dtype))
     return p.retype(whole.astype(INT32), dtype)
 
 
@@ -229,8 +237,8 @@ def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[V
     low = p.minimum(p.reduce("MIN", x, axes, keepdims=axes is not None), 0)
     high = p.maximum(p.reduce("MAX", x, axes, keepdims=axes is not None), 0)
     scale = p.where(high == low, 1, (high - low) / 255)  # As in onnxruntime: the specification gives NaN.
-    zero_point = saturating((-low / scale).astype(FLOAT32), None, UINT8)
-    return saturating((x / scale).astype(FLOAT32), zero_point, UINT8), scale, zero_point
+    zero_point = saturating(_steps(-low, scale, UINT8), None, UINT8)
+    return saturating(_steps(x, scale, UINT8), zero_point, UINT8), scale, zero_point
 
 
 def default_axis(ctx: Context, axis: int | None) -> int:

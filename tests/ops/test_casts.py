@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import first_error, imported, model_from
+from helpers import imported, model_from
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +11,6 @@ from onnx2trt_py.testing import check_node
 SMALL_FLOATS = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float6_e2m3fn float6_e3m2fn float4_e2m1fn"
 INTEGERS = "int2 uint2 int4 uint4 int8 uint8 int16 uint16 int32 uint32 int64 uint64"
 OTHERS = "bool float16 bfloat16 float32"
-FP4 = np.dtype(ml_dtypes.float4_e2m1fn)
 E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
@@ -22,9 +21,6 @@ def types(*names):
 def check_cast(x, expected, build=False, **attributes):
     """In the engine and on the host, exactly."""
     to = onnx.helper.np_dtype_to_tensor_dtype(expected.dtype)
-    if expected.dtype == FP4 and x.size % 2 == 0:  # A constant is refused in this binding type, so it gets another.
-        check_node("Cast", x, expected=expected, to=to, opset=28, rtol=0, atol=0, dynamic=False, build=build)
-        x, expected = (np.resize(one, one.size + 1) for one in (x, expected))
     for constants in ([], [0]):
         check_node(
             "Cast", x, expected=expected, to=to, opset=28, constants=constants,
@@ -107,11 +103,6 @@ def test_uint64_and_floats():
 def test_binding_types(declared, bound):
     network = imported(model_from(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}", 23))
     assert network.get_input(0).dtype.name == network.get_output(0).dtype.name == bound
-
-
-def test_an_fp4_constant_is_refused_as_an_output():
-    model = model_from("g () => (float4e2m1[2] y) { y = Identity(c) }", 23, c=np.ones(2, FP4))
-    assert "cast it to float first" in first_error(model).desc()
 
 
 @pytest.mark.parametrize("dtype", types("int2 uint2 int4 uint4"), ids=str)

@@ -187,3 +187,10 @@ def test_dynamic_quantize_lstm(direction, per_gate):
         "DynamicQuantizeLSTM", *inputs, hidden_size=3, direction=direction, outputs=3,
         constants=range(1, 12), dynamic=[0], atol=2e-3, build=True,
     )  # fmt: skip
+
+
+def test_gather_from_a_large_fp4_table():
+    rng, rows = np.random.default_rng(0), np.array([299, 4])
+    table, scale = steps(rng, ml_dtypes.float4_e2m1fn, (300, 256)), scales(rng, (300, 1))
+    expected = (table.astype(np.float32) * scale)[rows]
+    check_contrib("GatherBlockQuantized", table, rows, scale, block_size=0, constants=[0, 2], expected=expected)

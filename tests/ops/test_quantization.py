@@ -193,3 +193,11 @@ def test_an_int32_input_and_a_chosen_precision():
     check_node("QuantizeLinear", np.array([-70, 5, 9], np.int32), np.int32(2), expected=np.array([0, 2, 4], np.uint8))
     x, half = np.array([2049], np.float32), onnx.TensorProto.FLOAT16
     check_node("QuantizeLinear", x, 1.0, np.int16(0), precision=half, expected=np.array([2048], np.int16))
+
+
+def test_ties_with_a_zero_point_fall_as_an_exact_division_has_them():
+    scale = np.float32(5 / 255)
+    x = (np.arange(-150, 100, dtype=np.float32) + 0.5) * scale
+    expected = (np.rint(x / scale) + 153).astype(np.uint8)
+    for constants in ([], [1, 2]):
+        check_node("QuantizeLinear", x, scale, np.uint8(153), constants=constants, expected=expected)

@@ -57,6 +57,13 @@ def as_stored(x: Value) -> Tensor:
     return x.emitted() if is_stored(x) else x.tensor()
 
 
+def output_type(x: Value) -> DType:
+    """The type of a network output. TensorRT-RTX 1.6 crashes when it fuses an FP4 layer with most others."""
+    if x.dtype == dtypes.FP4 and not is_stored(x):
+        return FLOAT32
+    return dtypes.binding_type(x.dtype, x.shape)
+
+
 def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Value:
     """As ONNX's Cast: floats round to floats and truncate to integers, and integers wrap."""
     ctx = x.ctx

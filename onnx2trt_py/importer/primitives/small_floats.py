@@ -15,8 +15,6 @@ from onnx2trt_py.model.tensors import DType
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
 
-_FEW_EXPONENTS = 3  # FP4 must be among these: TensorRT-RTX 1.6 crashes on a gather beside an FP4 layer.
-
 
 def round_to(x: Value, dtype: DType, *, saturate: bool, round_mode: str) -> Value:
     """The nearest numbers that `dtype` has, ties to even, still in `x`'s own type."""
@@ -24,7 +22,9 @@ def round_to(x: Value, dtype: DType, *, saturate: bool, round_mode: str) -> Valu
         return _power_of_two(abs(x), saturate, round_mode)
     info = ml_dtypes.finfo(dtype)
     largest, has_nan = float(info.max), info.bits == 8
-    spacing = _spacing(abs(x), info.minexp, info.maxexp, info.nmant)
+    # Next to a power of two the exponent may be off by one. Either spacing then rounds to that power.
+    position = _exponent(abs(x), info.minexp, info.maxexp) - info.minexp
+    spacing = _powers(position, x.dtype, info.minexp - info.nmant, info.maxexp - info.nmant)
     y = p.unary("ROUND", x / spacing) * spacing
 
     with np.errstate(invalid="ignore"):
@@ -34,17 +34,6 @@ def round_to(x: Value, dtype: DType, *, saturate: bool, round_mode: str) -> Valu
     if not has_nan:
         return p.where(p.unary("ISNAN", x), 0.0, y)
     return p.where(y == 0, 0.0, y) if dtype.name.endswith("uz") else y
-
-
-def _spacing(magnitude: Value, low: int, high: int, digits: int) -> Value:
-    """The distance between neighbours of this magnitude, in a format with exponents from `low` to below `high`."""
-    if high - low > _FEW_EXPONENTS:
-        # Next to a power of two the exponent may be off by one. Either spacing then rounds to that power.
-        return _powers(_exponent(magnitude, low, high) - low, magnitude.dtype, low - digits, high - digits)
-    spacing = magnitude.ctx.literal(2.0 ** (low - digits), magnitude.dtype)
-    for exponent in range(low + 1, high):
-        spacing = p.where(magnitude < 2.0**exponent, spacing, 2.0 ** (exponent - digits))
-    return spacing
 
 
 def _power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:

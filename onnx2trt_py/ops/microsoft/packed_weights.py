@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import FLOAT32, INT32, UINT2, UINT4, UINT8
@@ -88,23 +87,10 @@ def matmul_n_bits(
         y = p.matmul(rows, ((weights.astype(FLOAT32)[:, :K] - offset) * scale).astype(a.dtype), transpose_b=True)
     else:
         padded = p.pad(rows, [0] * rows.rank, [0] * (rows.rank - 1) + [blocks * block_size - K])
-        y = _blocked_product(padded, weights, scales, offsets, Groups(1, block_size), symmetric=zero_points is None)
+        real = dequantize(weights, scales, offsets, Groups(1, block_size), a.dtype)
+        y = p.matmul(padded, real, transpose_b=True)
     y = y.reshape((*a.shape[:-1], N))
     return y if bias is None else y + bias
-
-
-def _blocked_product(
-    a: Value, weights: Value, scales: Value, offsets: Value, groups: Groups, *, symmetric: bool
-) -> Value:
-    storage = dtypes.storage(weights.dtype, weights.shape)
-    if symmetric or a.dtype == FLOAT32 or not weights.is_weight or not storage or not storage[1]:
-        return p.matmul(a, dequantize(weights, scales, offsets, groups, a.dtype), transpose_b=True)
-    # TensorRT's kernels for quantized weights know no zero points. Their share is a much smaller product.
-    middle = a.ctx.literal(storage[1], weights.dtype)
-    y = p.matmul(a, dequantize(weights, scales, middle, groups, a.dtype), transpose_b=True)
-    shifts = ((offsets.astype(FLOAT32) - storage[1]) * scales.astype(FLOAT32)).astype(FLOAT32)
-    sums = p.reduce("SUM", Groups(a.rank - 1, groups.block).split(a.astype(FLOAT32)), [-1])
-    return y - p.matmul(sums, shifts, transpose_b=True).astype(a.dtype)
 
 
 @converter("GatherBlockQuantized", domain="com.microsoft")

@@ -13,7 +13,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import dtypes, walk
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.diagnosis import Diagnosis
-from onnx2trt_py.importer.primitives.casting import output_type
+from onnx2trt_py.importer.primitives.casting import convert_tensor, output_type
 from onnx2trt_py.importer.record import Binding
 from onnx2trt_py.importer.shape import MAX_RANK, Dim
 from onnx2trt_py.importer.value import Value
@@ -158,6 +158,8 @@ def _as_declared(ctx: Context, port: Port, value: Value) -> Value:
 def _own_tensor(ctx: Context, value: Value) -> Tensor:
     if value.dtype == dtypes.FLOAT64:
         ctx.warn_of_double()
+    if value.dtype == dtypes.UINT8:  # Only inputs and outputs may have this type, so each gets a cast of its own.
+        return convert_tensor(ctx, value.tensor(dtypes.FLOAT32), dtypes.FLOAT32, dtypes.UINT8)
     tensor = value.tensor(output_type(value))
     if value.known is None and not value.is_weight and not tensor.is_network_input and not tensor.is_network_output:
         return tensor

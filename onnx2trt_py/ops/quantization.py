@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx2trt_py.compat import Tensor, numpy_type
+from onnx2trt_py.compat import Tensor, builds_int8_convolutions, numpy_type
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer import primitives as p
@@ -178,10 +178,9 @@ def dequantize(
 
 
 def as_filter(weights: Value) -> Value:
-    """TensorRT-RTX before 1.7 picks INT8 convolutions and then cannot build them. Adding zero hides the pattern."""
-    trt = weights.ctx.trt
-    lacks_them = trt.__name__ == "tensorrt_rtx" and tuple(map(int, trt.__version__.split(".")[:2])) < (1, 7)
-    return weights + weights.ctx.literal(0, weights.dtype, weights.rank) if lacks_them else weights
+    """Where INT8 convolutions do not build, adding zero keeps TensorRT from choosing one."""
+    ctx = weights.ctx
+    return weights if builds_int8_convolutions(ctx.trt) else weights + ctx.literal(0, weights.dtype, weights.rank)
 
 
 def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, groups: Groups, dtype: DType) -> bool:

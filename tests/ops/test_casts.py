@@ -6,7 +6,7 @@ from helpers import imported, model_from
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx2trt_py.testing import check_node
+from onnx2trt_py.testing import check, check_node
 
 SMALL_FLOATS = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float6_e2m3fn float6_e3m2fn float4_e2m1fn"
 INTEGERS = "int2 uint2 int4 uint4 int8 uint8 int16 uint16 int32 uint32 int64 uint64"
@@ -110,3 +110,17 @@ def test_floats_beyond_tiny_integers_agree_with_the_reference(dtype):
     x = np.arange(-20, 21).astype(np.float32)
     with np.errstate(invalid="ignore"):
         check_cast(x, x.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", types("uint8 int8 int4 float8_e4m3fn float4_e2m1fn"), ids=str)
+def test_one_narrow_value_under_several_output_names(dtype):
+    code, x = onnx.helper.np_dtype_to_tensor_dtype(dtype), np.array([1, 3], np.float32)
+    name, narrow = onnx.TensorProto.DataType.Name(code).lower(), x.astype(dtype)
+    outputs = ", ".join(f"{name}[2] {output}" for output in "abcdef")
+    text = f"""g (float[2] x, {name}[2] given) => ({outputs}) {{
+        a = Cast<to={code}>(x)  b = Identity(a)
+        c = Identity(constant)  d = Identity(c)
+        e = Identity(given)  f = Identity(e)
+    }}"""
+    model = model_from(text, 23, constant=narrow)
+    check(model, {"x": x, "given": narrow}, dict.fromkeys("abcdef", narrow), dynamic=False)

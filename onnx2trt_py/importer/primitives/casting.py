@@ -58,9 +58,12 @@ def as_stored(x: Value) -> Tensor:
 
 
 def output_type(x: Value) -> DType:
-    """The type of a network output. TensorRT-RTX 1.6 crashes when it fuses an FP4 layer with most others."""
-    if x.dtype == dtypes.FP4 and not is_stored(x):
-        return FLOAT32
+    """The type of a network output.
+
+    None becomes 4-bit for its own sake: TensorRT-RTX fails on such a constant, and crashes on FP4 after most layers.
+    """
+    if bit_width(x.dtype) == 4 and (not is_stored(x) or x.recipe is not None):
+        return dtypes.carrier(x.dtype)
     return dtypes.binding_type(x.dtype, x.shape)
 
 

@@ -17,7 +17,6 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.float_sizes import sizes_from
 from onnx2trt_py.ops.interpolation import REACH, as_indices, is_outside, kernel_weights, neighbours, rounded_to
 
 _CROP = "tf_crop_and_resize"
@@ -136,7 +135,7 @@ def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axi
     scales = scales.astype(FLOAT32).reshape((len(positions),))
     olds, known = [x.shape[position] for position in positions], scales.try_constant()
     if known is None:
-        news = sizes_from(x.ctx.value(olds).astype(FLOAT32) * scales)
+        news = (x.ctx.value(olds).astype(FLOAT32) * scales).astype(INT64).dims()
         return [_Axis(at, olds[i], news[i], scales[i : i + 1], 1) for i, at in enumerate(positions)]
     if not (np.isfinite(known) & (known > 0)).all():
         raise invalid(f"scales must be positive, and are {known.tolist()}")
@@ -146,7 +145,7 @@ def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axi
         if ratio == scale:
             new = old * ratio.numerator // ratio.denominator
         else:  # The product is rounded to float32 first, as onnxruntime does.
-            (new,) = sizes_from(x.ctx.value([old]).astype(FLOAT32) * scale)
+            new = (x.ctx.value([old]).astype(FLOAT32) * scale).astype(INT64).dim()
         up, down = (ratio if np.float32(float(ratio)) == scale else Fraction(scale)).as_integer_ratio()
         axes.append(_Axis(position, old, new, up, down))
     return axes

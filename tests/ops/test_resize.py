@@ -28,7 +28,9 @@ def reference(*inputs, **attributes):
 
 
 @st.composite
-def filters(draw, transformations=TRANSFORMATIONS):
+def filters(draw):
+    # With half_pixel_symmetric, the reference takes the wrong neighbours of a coordinate that is nearly whole.
+    transformations = [name for name in TRANSFORMATIONS if name != "half_pixel_symmetric"]
     return {
         "mode": draw(st.sampled_from(["linear", "cubic"])),
         "coordinate_transformation_mode": draw(st.sampled_from(transformations)),
@@ -50,8 +52,6 @@ def test_interpolation_by_scales(sizes, scales, attributes, constants):
 @given(SIZES, SIZES, filters(), CONSTANTS, st.sampled_from(["stretch", "not_larger", "not_smaller"]), st.data())
 def test_interpolation_by_sizes(old, new, attributes, constants, policy, data):
     attributes |= {"axes": data.draw(st.sampled_from([[2, 3], [3, 2], [1, 2]])), "keep_aspect_ratio_policy": policy}
-    if attributes["coordinate_transformation_mode"] == "half_pixel_symmetric":
-        assume(policy == "stretch")  # Otherwise the reference takes the wrong neighbours of a coordinate like -1e-16.
     inputs = (noise(2, 5, *old), None, None, new)
     expected = reference(*inputs, **attributes)
     assume(1 not in expected.shape)
@@ -62,6 +62,14 @@ def test_interpolation_by_sizes(old, new, attributes, constants, policy, data):
 def test_linear_matches_onnxruntime(old, new, transformation, constants):
     attributes = {"mode": "linear", "coordinate_transformation_mode": transformation, "constants": constants}
     check_node("Resize", noise(2, 3, *old), None, None, [2, 3, *new], dynamic={0: [2, 3]}, build=False, **attributes)
+
+
+@given(SIZES, SCALES, st.sampled_from(["linear", "cubic"]), CONSTANTS)
+def test_symmetric_matches_onnxruntime(sizes, scales, mode, constants):
+    attributes = {"mode": mode, "coordinate_transformation_mode": "half_pixel_symmetric", "constants": constants}
+    check_node(
+        "Resize", noise(2, 3, *sizes), None, np.float32([1, 1, *scales]), dynamic=DYNAMIC, build=False, **attributes
+    )
 
 
 @given(SIZES, st.data(), st.sampled_from(TRANSFORMATIONS[:4]), ROUNDINGS, CONSTANTS)

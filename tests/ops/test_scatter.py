@@ -3,7 +3,7 @@ import pytest
 from drawing import draws
 from hypothesis import given
 
-from onnx2trt_py.testing import check_node
+from onnx2trt_py.testing import check, check_node
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 TYPES = ("float32", "int32", "int64", "uint8", "bool")
@@ -57,6 +57,17 @@ def test_thousands_of_updates_to_few_places():
     updates, indices = random.integers(-99, 99, 3000).astype(np.float32), random.integers(0, 3, 3000)
     updates[indices == 0] *= 2**100  # Must not cost the other places their precision.
     check_node("ScatterElements", np.float32([0, 1, 2, np.inf]), indices, updates, reduction="add", dynamic=False)
+
+
+def test_a_reduction_inside_a_loop():
+    model = """<ir_version: 10, opset_import: ["" : 18]>
+    g (int64 trips, float[50] x, int64[50] places) => (float[50] y) {
+      y = Loop (trips, , x) <body = b (int64 trip, bool going, float[50] before) => (bool goes, float[50] after) {
+        goes = Identity (going)
+        after = ScatterElements <reduction = "add"> (before, places, before)
+      }>
+    }"""
+    check(model, {"trips": 3, "x": np.arange(50) % 7, "places": np.arange(50) % 5}, dynamic=False)
 
 
 @given(draws)

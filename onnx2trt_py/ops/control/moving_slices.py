@@ -46,4 +46,4 @@ def _split(dim: Dim, number: Size) -> tuple[Dim, Dim]:
     symbol = shape.as_symbol(number)
     terms = dim.terms if isinstance(dim, Size) else ()
     moving = sum(Size((term,)) for term in terms if symbol in term[0])
-    return moving // number, dim - moving
+    return (0, dim) if moving == 0 else (moving // number, dim - moving)

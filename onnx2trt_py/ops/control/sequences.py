@@ -108,7 +108,8 @@ def split_to_sequence(
             raise invalid(f"parts of {lengths} do not add up to {x.shape[axis]}")
         starts = itertools.accumulate(lengths, initial=0)
         return Tensors(Piece(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
-    return Tensors([Cut(x, axis, shape.maximum(lengths[0], 1), keeps_axis=True)])
+    # ONNX says that `keepdims` is ignored here, but torch writes `unbind` this way, and onnxruntime follows torch.
+    return Tensors([Cut(x, axis, shape.maximum(lengths[0], 1), bool(keepdims) or lengths[0] != 1)])
 
 
 @converter("ConcatFromSequence")

@@ -5,9 +5,9 @@ import weakref
 
 import numpy as np
 import pytest
+from helpers import first_error, imported, layers_of, model_from
 
 from onnx2trt_py.testing import check
-from helpers import first_error, imported, layers_of, model_from
 
 X = np.float32([[1, -2, 3], [0.5, 2, -1]])
 LOCAL = '<domain: "local", opset_import: ["": 20, "local": 1]>'
@@ -92,12 +92,15 @@ def test_a_reference_that_is_not_given_leaves_the_operators_default():
 
 
 def test_references_of_every_kind_reach_into_subgraphs():
+    choice = branches(
+        "{ s = Constant<value: tensor = @step>()  a = Add(v, s) }", "b = Gelu<approximate: string = @mode>(v)"
+    )
     text = f"""g (float[2,3] x, bool c) => (float[3,2] y) {{
         y = local.F<order = [1, 0], trips = 3, step = float[1] {{0.5}}, mode = "none">(x, c) }}
     {LOCAL} F <order, trips, step, mode> (x, c) => (q) {{
         n = Constant<value_int: int = @trips>()
         r = Loop(n, "", x) <body = b (int64 i, bool go, float[2,3] v) => (bool go, float[2,3] w) {{
-            w = {branches("{ s = Constant<value: tensor = @step>()  a = Add(v, s) }", "b = Gelu<approximate: string = @mode>(v)")} }}>
+            w = {choice} }}>
         q = Transpose<perm: ints = @order>(r) }}"""
     expect(text, (X + 1.5).T, c=True)
 
@@ -150,7 +153,8 @@ def test_an_error_names_the_inner_node_and_the_top_level_index():
 
 def repeated(nodes):
     return f"""g (float[2,3] x) => (float[?,3] y) <int64 n = {{3}}> {{ [before] m = Neg(x)
-        [loop] y = Loop(n, "", m) <body = b (int64 i, bool c, float[?,3] v) => (bool c, float[?,3] w) {{ {nodes} }}> }}"""
+        [loop] y = Loop(n, "", m) <body = b (int64 i, bool c, float[?,3] v) => (bool c, float[?,3] w) {{
+            {nodes} }}> }}"""
 
 
 def test_an_error_in_a_loop_names_the_inner_node():

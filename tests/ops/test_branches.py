@@ -84,7 +84,9 @@ def test_any_two_shapes(data):
     p, q = (np.arange(np.prod(shape)).reshape(shape).astype(dtype) + k for k, shape in enumerate(shapes))
     condition, kind = data.draw(st.booleans()), f"{name}[{','.join('?' * rank)}]"
     text = f"""g ({kind} p, {kind} q, bool c) => ({kind} y) {{
-        y = If(c) <then_branch = t () => (a) {{ a = Identity(p) }}, else_branch = e () => (b) {{ b = Identity(q) }}> }}"""
+        y = If(c) <then_branch = t () => (a) {{ a = Identity(p) }},
+                   else_branch = e () => (b) {{ b = Identity(q) }}>
+    }}"""
     check(text, {"p": p, "q": q, "c": condition}, {"y": p if condition else q}, build=False)
 
 
@@ -97,6 +99,14 @@ def test_a_condition_from_fixed_sizes_drops_the_other_branch():
 def test_only_plain_branches_get_input_layers():
     assert "CONDITIONAL_INPUT" in layers(MODELS["products"])
     assert "CONDITIONAL_INPUT" not in layers(MODELS["holds a loop"])
+
+
+def test_sizes_of_tensors_that_a_branch_does_not_read():
+    """Through the stock parser, these crash TensorRT's builder."""
+    text = model(
+        "top = ReduceMax(x)  wide = Expand(top, dims)  a = ReduceSum(wide)", "b = ReduceMin(x)", "dims = Shape(other)"
+    )
+    check(text.replace("bool c)", "bool c, float[P,Q] other)"), {"x": X, "c": True, "other": X}, static=False)
 
 
 def test_an_endless_loop_in_the_other_branch_does_not_start():

@@ -132,6 +132,15 @@ def test_no_trips(arguments, n, c, condition):
     check(loop(arguments, DOUBLE, condition, "w"), {"x": X, "n": n, "c": c}, expected, build=False)
 
 
+def test_sizes_of_tensors_that_the_body_does_not_read():
+    """Through the stock parser, these crash TensorRT's builder."""
+    text = """g (float[N,3] x, float[P,Q] other) => (float[N,3] y) <int64 n = {3}> {
+        dims = Shape(other)
+        y = Loop(n, "", x) <body = b (int64 i, bool go, float[N,3] v) => (bool go, float[N,3] w) {
+            top = ReduceMax(v)  wide = Expand(top, dims)  sum = ReduceSum(wide)  w = Sub(v, sum) }> }"""
+    check(text, {"x": X, "other": X[:2]}, static=False)
+
+
 def test_the_largest_count_as_an_input():
     check(NATIVE["count and condition"], {"x": X, "n": ENDLESS, "c": True}, build=False)
 
@@ -152,7 +161,8 @@ def test_drawn_bodies(data):
         names.append(name)
     text = graph(
         f"""y, u, z = Loop({data.draw(st.sampled_from(["n", "three", "rows"]))}, c, x, x) <body = body
-            (int64 i, bool go, float[?,?] v, float[?,?] s) => (bool again, float[?,?] w, float[?,?] t, float[?,?] row) {{
+            (int64 i, bool go, float[?,?] v, float[?,?] s)
+            => (bool again, float[?,?] w, float[?,?] t, float[?,?] row) {{
                 {"  ".join(nodes)}  {data.draw(st.sampled_from([GOES_ON, UNTIL_LARGE]))}
                 row = Identity({data.draw(st.sampled_from(names))}) }}>""",
         "float[?,?] y, float[?,?] u, float[?,?,?] z",
@@ -191,7 +201,8 @@ def test_scan(data):
     steps, axes = data.draw(st.integers(1, 4)), draw_two(-3, 2)
     random = np.random.default_rng(0)
     p, q = (np.moveaxis(random.standard_normal((steps, 2, 5), np.float32), 0, axis) for axis in axes)
-    text = f"""g (float[?,?] start, float[?,?,?] p, float[?,?,?] q) => (float[?,?] end, float[?,?,?] y, float[?,?,?] z) {{
+    text = f"""g (float[?,?] start, float[?,?,?] p, float[?,?,?] q)
+        => (float[?,?] end, float[?,?,?] y, float[?,?,?] z) {{
         end, y, z = Scan<num_scan_inputs = 2, scan_input_axes = {axes}, scan_input_directions = {draw_two(0, 1)},
             scan_output_axes = {draw_two(-3, 2)}, scan_output_directions = {draw_two(0, 1)},
             body = b (float[?,?] v, float[?,?] a, float[?,?] b) => (float[?,?] w, float[?,?] r, float[?,?] s) {{

@@ -34,7 +34,8 @@ MODELS = {
     "insert among ragged": graph(f"{RAGGED}  r = SequenceInsert(s, extra, at)  {JOIN}"),
     "erase among ragged": graph(f"{RAGGED}  r = SequenceErase(s, at)  {JOIN}"),
     "map rows": graph(
-        f"{ROWS}  r = SequenceMap<body = b (float[?,?] a, float[?,?] e) => (float[?,?] o) {{ o = Mul(a, e) }}>(s, extra) {JOIN}"
+        f"""{ROWS}  r = SequenceMap<body = b (float[?,?] a, float[?,?] e) => (float[?,?] o) {{
+            o = Mul(a, e) }}>(s, extra)  {JOIN}"""
     ),
     "map ragged": graph(
         f"""{RAGGED}  r, u = SequenceMap<body = b (float[?,?] a, float[?,?] e) => (float[?,?] o, int64[2] d) {{

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from onnx2trt_py.compat import Layer, Tensor
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import INT32, INT32_MAX, INT64
-from onnx2trt_py.importer.shape import Dim, Size, clamp
+from onnx2trt_py.importer.shape import Dim, Size, Symbol, clamp
 from onnx2trt_py.importer.value import Value
 
 _SIZE_ARITHMETIC = frozenset(
     ["CAST", "CONCATENATION", "CONSTANT", "ELEMENTWISE", "GATHER", "IDENTITY", "SELECT", "SHUFFLE", "SLICE", "UNARY"]
 )
+_READINGS = ("DIMENSION", "ELEMENT")
 _SIZE_INPUTS = {"SLICE": (1, 2, 3), "SHUFFLE": (1,), "FILL": (0,), "RESIZE": (1,), "TOPK": (1,), "LOOP_OUTPUT": (1,)}
 
 
@@ -75,8 +76,17 @@ class Lineage:
 
     def predates(self, dim: Dim, position: int) -> bool:
         """Whether the size needs no layer from this position on."""
-        steps = (self._producer(tensor) for _, tensor in sources(dim))
+        steps = (self._producer(symbol.operands[0]) for symbol in symbols([dim]) if symbol.kind in _READINGS)
         return all(step is None or step.position < position for step in steps)
+
+    def behind(self, tensors: Iterable[Tensor], first: int) -> list[Step]:
+        """The layers from position `first` on whose data flow into these tensors."""
+        wanted, found = set(tensors), []
+        for step in reversed(self.steps_since(first)):
+            if not wanted.isdisjoint(step.outputs):
+                found.append(step)
+                wanted.update(set(step.inputs) - set(step.size_inputs))
+        return found
 
 
 _LINEAGES: weakref.WeakKeyDictionary[Context, Lineage] = weakref.WeakKeyDictionary()
@@ -88,18 +98,23 @@ def lineage_of(ctx: Context) -> Lineage:
     return _LINEAGES[ctx]
 
 
-def sources(dim: Dim) -> Iterator[tuple[str, Tensor]]:
-    """The tensors that a size reads, each with "DIMENSION" or "ELEMENT"."""
-    pending, seen = [dim], set()
+def symbols(dims: Iterable[Dim]) -> set[Symbol]:
+    """All that these sizes are made of, at any depth."""
+    pending, found = list(dims), set()
     while pending:
         size = pending.pop()
-        if isinstance(size, Size) and size not in seen:
-            seen.add(size)
-            for symbol in (symbol for factors, _ in size.terms for symbol in factors):
-                if symbol.kind in ("DIMENSION", "ELEMENT"):
-                    yield symbol.kind, symbol.operands[0]
-                else:
-                    pending += symbol.operands
+        terms = size.terms if isinstance(size, Size) else ()
+        for symbol in {symbol for factors, _ in terms for symbol in factors} - found:
+            found.add(symbol)
+            pending += () if symbol.kind in _READINGS else symbol.operands
+    return found
+
+
+def size_symbols(ctx: Context, steps: Iterable[Step]) -> set[Symbol]:
+    """Those in the sizes that these layers are given."""
+    tensors = {tensor for step in steps for tensor in step.size_inputs}
+    vectors = ctx.shape_tensors._cache.items()
+    return symbols(dim for dims, tensor in vectors if tensor in tensors for dim in dims)
 
 
 def as_size(count: Value) -> Dim:

@@ -11,12 +11,12 @@ from onnx2trt_py.importer import dtypes, folding, shape
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import INT64
-from onnx2trt_py.importer.shape import Dim, Size, volume
+from onnx2trt_py.importer.shape import Dim, Size, Symbol, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
 from onnx2trt_py.ops.control.job import Repetition, Results, activity_of, is_known
-from onnx2trt_py.ops.control.lineage import lineage_of, wrap_boundary
+from onnx2trt_py.ops.control.lineage import Step, lineage_of, size_symbols, symbols, wrap_boundary
 
 _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
 _TINY_STATE = 8
@@ -72,6 +72,7 @@ class NativeLoop:
         self._loop = ctx.network.add_loop()
         self._carried: list[_Carried] = []
         self._has_limit = False
+        self._witness: Value | None = None
         self.earlier: dict[Earlier, int] = {}
         self._counter = self._carry(ctx.literal(0, INT64))
 
@@ -86,12 +87,13 @@ class NativeLoop:
         open_loops.append((trip_number, job))
         try:
             trip = job.body(number, [bundle.inside for bundle in bundles])
+            self._witness = self._bring_along(size_symbols(ctx, self._checked_body()))
             appended = [self._close(bundle, state) for bundle, state in zip(bundles, trip.states, strict=True)]
         finally:
             open_loops.pop()
         following = self._counter.value + 1
         self._counter.hand_on(following)
-        self._check_sizes()
+        self._checked_body()
 
         rows = [*trip.rows, *(stack for stack in appended if stack is not None)]
         count, stacks = job.most_trips if is_known(trip.again, True) else None, []
@@ -101,7 +103,7 @@ class NativeLoop:
                 return self._counter.last()
         else:
             self._limit(ctx.value(count), "COUNT")
-            stacks = [self._collect(row, count) for row in rows]
+            stacks = [self._collect(self._witnessed(row), count) for row in rows]
         extra = iter(stacks[len(trip.rows) :])
         states = [
             self._leave(bundle, None if stack is None else next(extra))
@@ -126,7 +128,7 @@ class NativeLoop:
         if limit is not None:
             begins, again = begins & (limit > 0), again & (following < limit)
         going = self._carry(begins)
-        going.hand_on(again)
+        going.hand_on(self._witnessed(again))
         self._limit(going.value, "WHILE")
 
     def _limit(self, value: Value, kind: str) -> None:
@@ -165,7 +167,7 @@ class NativeLoop:
         for carried, value in zip(bundle.carried, values, strict=True):
             if not self._keeps_shape(carried.value, value):
                 raise obstacle_to_loop(f"a state changes from {carried.value!r} to {value!r} in a trip")
-            carried.hand_on(value)
+            carried.hand_on(self._witnessed(value))
         return None
 
     def _leave(self, bundle: _Bundle, appended: Value | None) -> Item:
@@ -188,8 +190,25 @@ class NativeLoop:
             for a, b in zip(before.shape, after.shape, strict=True)
         )
 
-    def _check_sizes(self) -> None:
-        """TensorRT's builder fails or crashes on a size in a loop that does not follow from shapes."""
+    def _bring_along(self, used: set[Symbol]) -> Value | None:
+        """The builder crashes on a dimension that the body uses as a size, unless some tensor brings it along.
+
+        Gives a flag that is always true, and is read from such a tensor.
+        """
+        ctx, brought = self._ctx, symbols(dim for carried in self._carried for dim in carried.value.shape)
+        foreign = sorted((one for one in used - brought if one.kind == "DIMENSION"), key=lambda one: one.serial)
+        sizes = [ctx.symbols.size(one.kind, *one.operands) for one in foreign]
+        total = sum(size for size in sizes if self._lineage.predates(size, self._first_layer))
+        if total == 0:
+            return None
+        return p.gather(p.arange(ctx, total + 1, INT64), p.minimum(self._counter.value, 0)) < 1
+
+    def _witnessed(self, value: Value) -> Value:
+        return value if self._witness is None else p.where(self._witness, value, 0)
+
+    def _checked_body(self) -> list[Step]:
+        """The layers inside the loop. The builder fails or crashes on a size there that does not follow from shapes."""
+        body = []
         inside: set[Any] = {carried.stored.tensor() for carried in self._carried}
         changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
         for step in self._lineage.steps_since(self._first_layer):
@@ -201,9 +220,11 @@ class NativeLoop:
                 raise obstacle_to_loop(f"a size in layer '{step.layer.name}' changes from trip to trip")
             if not all(map(self._lineage.is_from_shapes, sizes)):
                 raise obstacle_to_loop(f"a size in layer '{step.layer.name}' depends on a tensor's values")
+            body.append(step)
             inside.update(step.outputs)
             if step.kind != "SHAPE" and not changing.isdisjoint(inputs):
                 changing.update(step.outputs)
+        return body
 
 
 class _Bundle(NamedTuple):

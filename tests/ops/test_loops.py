@@ -141,6 +141,27 @@ def test_sizes_of_tensors_that_the_body_does_not_read():
     check(text, {"x": X, "other": X[:2]}, static=False)
 
 
+@pytest.mark.parametrize(
+    "condition", ["again = Identity(go)", "top = ReduceMax<keepdims = 0>(t)  again = Less(top, limit)"]
+)
+def test_a_small_state_that_is_broadcast_over_a_large_one(condition):
+    """On a GPU, this goes wrong if the small state is updated in place."""
+    text = f"""g (float[N,64,512] x, float[1,64,1] m) => (float[N,64,512] y, float[1,64,1] z)
+        <int64 n = {{6}}, float one = {{1}}, float limit = {{5}}> {{
+        y, z = Loop(n, "", x, m) <body = b (int64 i, bool go, float[N,64,512] v, float[1,64,1] s)
+            => (bool again, float[N,64,512] w, float[1,64,1] t) {{ t = Add(s, one)  w = Add(v, t)  {condition} }}> }}"""
+    check(text, {"x": np.ones((8, 64, 512), np.float32), "m": np.zeros((1, 64, 1), np.float32)})
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("bool", bool), ("uint8", "u1"), ("int64", "i8"), ("float16", "f2")])
+def test_states_of_other_types(name, dtype):
+    text = f"""g ({name}[N,N] x, int64 n) => ({name}[N,N] y, {name}[?,N,N] z) {{
+        y, z = Loop(n, "", x) <body = b (int64 i, bool go, {name}[N,N] v) => (bool go, {name}[N,N] w, {name}[N,N] r) {{
+            w = Transpose(v)  r = Identity(v) }}> }}"""
+    x = np.array([[0, 200], [0, 1]]).astype(dtype)
+    check(text, {"x": x, "n": 3}, {"y": x.T, "z": np.stack([x, x.T, x])})
+
+
 def test_the_largest_count_as_an_input():
     check(NATIVE["count and condition"], {"x": X, "n": ENDLESS, "c": True}, build=False)
 

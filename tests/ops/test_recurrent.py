@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnx2trt_py.engine.network import import_model
-from onnx2trt_py.testing import check_node
+from onnx2trt_py.testing import check, check_node
 from onnx2trt_py.testing.models import node_model
 from onnx2trt_py.testing.oracle import run_oracle
 
@@ -83,6 +83,31 @@ def test_a_full_lstm_builds():
     check_node(
         "LSTM", *inputs, hidden_size=32, direction="bidirectional", outputs=3, constants=[1, 2, 3, 7], dynamic=dynamic
     )
+
+
+@pytest.mark.parametrize("operator", GATES)
+def test_one_example_with_a_wide_state(operator):
+    """Here the product with the state can be fused with the state's update."""
+    x, w, r = operands(operator, 1, 6, 1, 8, 300)[:3]
+    check_node(operator, x, w, r / 16, hidden_size=300, outputs=2, constants=[1, 2], dynamic=False, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        """y = Loop(n, "", x) <body = b (int64 i, bool go, float[T,B,3] v) => (bool go, float[T,B,3] u) {
+            h = GRU<hidden_size = 3>(v, w, r)  u = Squeeze(h, axis) }>""",
+        """c = Greater(n, axis)  y = If(c) <
+            then_branch = t () => (a) { h = GRU<hidden_size = 3>(x, w, r)  a = Squeeze(h, axis) },
+            else_branch = e () => (b) { b = Neg(x) }>""",
+    ],
+    ids=["loop", "branch"],
+)
+def test_inside_control_flow(nodes):
+    text = f"""g (float[T,B,3] x, float[1,9,3] w, float[1,9,3] r, int64 n) => (float[T,B,3] y) <int64[1] axis = {{1}}> {{
+        {nodes} }}"""
+    x, w, r = operands("GRU", 1, 4, 2, 3, 3)[:3]
+    check(text, {"x": x, "w": w, "r": r, "n": 2}, atol=1e-4)
 
 
 def test_half_precision():

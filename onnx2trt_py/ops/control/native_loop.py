@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
-from onnx2trt_py.importer import dtypes, folding, shape
 from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import INT64
-from onnx2trt_py.importer.shape import Dim, Size, Symbol, volume
+from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64
+from onnx2trt_py.importer.shape import Dim, Size, Symbol
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
 from onnx2trt_py.ops.control.job import Repetition, Results, activity_of, is_known
 from onnx2trt_py.ops.control.lineage import Step, lineage_of, size_symbols, symbols, wrap_boundary
+from onnx2trt_py.ops.iteration import snapshot
 
 _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
-_TINY_STATE = 8
 
 
 def obstacle_to_loop(what: str) -> ModelError:
@@ -27,39 +27,30 @@ def obstacle_to_loop(what: str) -> ModelError:
 
 
 class _Carried:
-    """One recurrence.
-
-    The builder takes a tiny state for a shape and follows it through the loop symbolically, which may never end.
-    So such a state travels above rows of zeros, and comes out through a sum, at which the builder stops.
-    """
+    """One recurrence."""
 
     def __init__(self, loop: Any, initial: Value) -> None:
         self._loop = loop
-        self._is_tiny = (
-            dtypes.is_float(initial.dtype) and initial.size != 0 and folding.is_small(initial.shape, _TINY_STATE)
-        )
-        self._shape = initial.shape
-        packed = self._pack(initial)
-        self.layer = loop.add_recurrence(packed.tensor())
-        self.stored = initial.ctx.result(self.layer, initial.dtype, packed.shape)
-        self.value = self._unpack(self.stored)
+        self._layer = loop.add_recurrence(initial.tensor())
+        self.value = initial.ctx.result(self._layer, initial.dtype, initial.shape)
 
-    def _pack(self, value: Value) -> Value:
-        if not self._is_tiny:
-            return value
-        width = volume(self._shape)
-        return p.concat([value.reshape((1, width)), p.full(value.ctx, (_TINY_STATE, width), 0, value.dtype)], 0)
+    def read(self) -> Value:
+        """A copy for the body, which a broadcast would otherwise read while it is overwritten.
 
-    def _unpack(self, stored: Value) -> Value:
-        return p.reduce("SUM", stored, [0]).reshape(self._shape) if self._is_tiny else stored
+        It also keeps the builder from following a tiny state through the loop symbolically, which may never end.
+        """
+        value = self.value
+        numbers = value.astype(INT32) if value.dtype == BOOL else value
+        flat = numbers.reshape((value.size,)) if value.rank == shape.MAX_RANK else numbers
+        return snapshot(flat).reshape(value.shape).astype(value.dtype)
 
     def hand_on(self, value: Value) -> None:
-        self.layer.set_input(1, self._pack(value).tensor())
+        self._layer.set_input(1, value.tensor())
 
     def last(self) -> Value:
-        ctx, stored = self.stored.ctx, self.stored
-        layer = self._loop.add_loop_output(stored.tensor(), ctx.trt.LoopOutput.LAST_VALUE)
-        return self._unpack(wrap_boundary(ctx, layer, stored, stored.shape))
+        ctx, value = self.value.ctx, self.value
+        layer = self._loop.add_loop_output(value.tensor(), ctx.trt.LoopOutput.LAST_VALUE)
+        return wrap_boundary(ctx, layer, value, value.shape)
 
 
 class NativeLoop:
@@ -114,12 +105,12 @@ class NativeLoop:
     def abandon(self) -> None:
         ctx = self._ctx
         for carried in self._carried:
-            carried.layer.set_input(1, carried.stored.tensor())
+            carried.hand_on(carried.value)
         if not self._has_limit:
             self._limit(ctx.literal(0, INT64), "COUNT")
         for step in self._lineage.steps_since(self._first_layer):
             if step.kind == "ASSERTION":  # It would keep the body alive.
-                step.layer.set_input(0, ctx.literal(True, np.dtype(bool)).tensor())
+                step.layer.set_input(0, ctx.literal(True, BOOL).tensor())
 
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit
@@ -151,7 +142,7 @@ class NativeLoop:
             self.earlier[earlier] = index
             return _Bundle(state, Tensors([earlier]), [], earlier)
         carried = [self._carry(value) for value in _flatten(state)]
-        return _Bundle(state, _rebuild(state, [one.value for one in carried]), carried, None)
+        return _Bundle(state, _rebuild(state, [one.read() for one in carried]), carried, None)
 
     def _close(self, bundle: _Bundle, state: Item) -> Value | None:
         """Hands the state to the next trip. For a sequence that is only appended to, gives this trip's tensors."""
@@ -209,7 +200,7 @@ class NativeLoop:
     def _checked_body(self) -> list[Step]:
         """The layers inside the loop. The builder fails or crashes on a size there that does not follow from shapes."""
         body = []
-        inside: set[Any] = {carried.stored.tensor() for carried in self._carried}
+        inside: set[Any] = {carried.value.tensor() for carried in self._carried}
         changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
         for step in self._lineage.steps_since(self._first_layer):
             inputs = step.inputs

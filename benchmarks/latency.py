@@ -17,16 +17,15 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.runner import Runner
 from onnx2trt_py.testing.compare import relative_error
 
-BATCH, TOKENS = 8, 256
 WARM_UP, ROUNDS, RUNS_A_ROUND = 10, 5, 10
-DEFAULT = ["resnet50-int8"] + [
+DEFAULT = ["vit-int8"] + [
     name + suffix for name in ("resnet50", "vit", "bert", "distilgpt2-dynamo", "smollm2") for suffix in ("", "-fp16")
 ]
 
 
-def enlarged(feed):
+def enlarged(feed, batch, tokens):
     return {
-        name: np.resize(array, (BATCH, TOKENS) if array.ndim == 2 else (BATCH, *array.shape[1:]))
+        name: np.resize(array, (batch, tokens) if array.ndim == 2 else (batch, *array.shape[1:]))
         for name, array in feed.items()
     }
 
@@ -37,8 +36,8 @@ def stock_network(trt, path):
     return network
 
 
-def prepare(trt, path, small):
-    feed = enlarged(small)
+def prepare(trt, path, small, batch=8, tokens=256):
+    feed = enlarged(small, batch, tokens)
     networks = import_model(path), stock_network(trt, path)
     runners = [Runner(Engine(trt, build_plan(one, [profile_for([small, feed])])), specialize=True) for one in networks]
     ours, stock = (runner.run(feed) for runner in runners)
@@ -54,10 +53,14 @@ def time_in_turns(runners):
 
 
 if __name__ == "__main__":
-    options = command_line(__doc__, DEFAULT).parse_args()
+    arguments = command_line(__doc__, DEFAULT)
+    arguments.add_argument("--batch", type=int, default=8)
+    arguments.add_argument("--tokens", type=int, default=256)
+    options = arguments.parse_args()
     print_header("Model", "Ours, ms", "Stock, ms", "Ratio", "Relative difference")
     for name in options.names:
         model = MODELS[name]
-        runners, difference = prepare(load_backend("auto"), model.path(options.random_weights), model.feeds()[0])
+        path, small = model.path(options.random_weights), model.feeds()[0]
+        runners, difference = prepare(load_backend("auto"), path, small, options.batch, options.tokens)
         ours, stock = time_in_turns(runners)
         print_row(name, f"{ours:.2f}", f"{stock:.2f}", f"{ours / stock:.2f}", f"{difference:.0e}")

@@ -152,21 +152,28 @@ def exported(half):
 
 
 def symmetric_int8(path, random_weights, example):
-    """ResNet-50 with the only kind of QuantizeLinear and DequantizeLinear pairs that the stock parser takes."""
+    """ViT with the only kind of QuantizeLinear and DequantizeLinear pairs that the stock parser takes."""
     from onnxruntime import quantization
 
     batches = iter([example])
     reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(batches, None)})()
     path.parent.mkdir(parents=True, exist_ok=True)
-    options = {"ActivationSymmetric": True, "QuantizeBias": False}
-    source = MODELS["resnet50"].path(random_weights)
-    quantization.quantize_static(source, path, reader, per_channel=True, extra_options=options)
+    options = {
+        "ActivationSymmetric": True,
+        "QuantizeBias": False,
+        "MatMulConstBOnly": True,
+        "OpTypesToExcludeOutputQuantization": ["MatMul"],
+    }
+    source = MODELS["vit"].path(random_weights)
+    quantization.quantize_static(
+        source, path, reader, op_types_to_quantize=["MatMul"], per_channel=True, extra_options=options
+    )
     return path
 
 
 MINILM = Model("minilm", download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), BERT_TEXT)
 MODELS = {model.name: model for model in (MINILM, *exported(half=False), *exported(half=True))}
-MODELS["resnet50-int8"] = Model("resnet50-int8", symmetric_int8, MODELS["resnet50"].make_feeds)
+MODELS["vit-int8"] = Model("vit-int8", symmetric_int8, MODELS["vit"].make_feeds)
 STANDARD = ["minilm", "resnet50", "distilgpt2", "distilgpt2-dynamo", "vit", "whisper-encoder", "smollm2"]
 
 

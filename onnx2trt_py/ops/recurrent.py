@@ -42,6 +42,8 @@ def _activate(activation: Activation, x: Value) -> Value:
     kind, parameters = activation
     if kind == "AFFINE":
         return x * parameters[0] + parameters[1]
+    if kind == "ELU":  # TensorRT's own can fail to build in a loop.
+        return p.where(x > 0, x, (p.unary("EXP", x) - 1) * parameters[0])
     return x.ctx.op.Softplus(x) if kind == "SOFTPLUS" else p.activation(kind, x, *parameters)
 
 
@@ -249,7 +251,7 @@ def run_lstm(
     """
     if len(others) > 5:
         raise invalid(f"LSTM takes at most 8 inputs, and has {len(others) + 3}")
-    b, sequence_lens, initial_h, initial_c, peepholes = (*others, *[None] * (5 - len(others)))
+    b, sequence_lens, initial_h, initial_c, peepholes = [*others, *[None] * 5][:5]
     attributes = dict(attributes)
     input_forget = attributes.pop("input_forget", 0)
     layer = _Layer(x, w, r, 4, ["Sigmoid", "Tanh", "Tanh"], **_common(attributes))

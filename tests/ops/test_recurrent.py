@@ -104,8 +104,8 @@ def test_one_example_with_a_wide_state(operator):
     ids=["loop", "branch"],
 )
 def test_inside_control_flow(nodes):
-    text = f"""g (float[T,B,3] x, float[1,9,3] w, float[1,9,3] r, int64 n) => (float[T,B,3] y) <int64[1] axis = {{1}}> {{
-        {nodes} }}"""
+    text = f"""g (float[T,B,3] x, float[1,9,3] w, float[1,9,3] r, int64 n) => (float[T,B,3] y)
+        <int64[1] axis = {{1}}> {{ {nodes} }}"""
     x, w, r = operands("GRU", 1, 4, 2, 3, 3)[:3]
     check(text, {"x": x, "w": w, "r": r, "n": 2}, atol=1e-4)
 

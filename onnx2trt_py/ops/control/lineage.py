@@ -100,7 +100,8 @@ def lineage_of(ctx: Context) -> Lineage:
 
 def symbols(dims: Iterable[Dim]) -> set[Symbol]:
     """All that these sizes are made of, at any depth."""
-    pending, found = list(dims), set()
+    pending = list(dims)
+    found: set[Symbol] = set()
     while pending:
         size = pending.pop()
         terms = size.terms if isinstance(size, Size) else ()

@@ -174,7 +174,7 @@ def scan_batches(
             given = [p.gather(x, positions[bool(back)]) for x, back in zip(rows, backwards, strict=True)]
             outputs = [as_tensor(one) for one in import_subgraph(ctx, body, [*states, *given])]
             if lengths is not None:  # Past its length, an example keeps its states and gives zeros.
-                idle = [*map(as_tensor, states), *[0] * (len(outputs) - len(states))]
+                idle: list[Value | int] = [*map(as_tensor, states), *[0] * (len(outputs) - len(states))]
                 outputs = [p.where(step < length, new, old) for new, old in zip(outputs, idle, strict=True)]
             return Trip(ctx.value(True), outputs[: len(states)], outputs[len(states) :])
 

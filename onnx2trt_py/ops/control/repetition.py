@@ -67,7 +67,8 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
     fits = limit is not None and limit <= MAX_UNROLLED_TRIPS and activity.affords(limit * job.nodes)
     if obstacle is not None and not fits and not _stops_by_itself(job):
         raise _cannot_unroll(obstacle)
-    history, rows, flags, again = [job.states], [], [], job.begins
+    history, flags, again = [job.states], [], job.begins
+    rows: list[Sequence[Value]] = []
     while len(rows) != limit and not is_known(again, False):
         if obstacle is not None and not fits and (again.constant is None or len(rows) == MAX_UNROLLED_TRIPS):
             raise _cannot_unroll(obstacle)

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from onnx2trt_py.engine.backend import load_backend
 from onnx2trt_py.engine.gpu import find_gpu
 
-# For the whole run, since the first engine that runs settles it for the process.
+# For the whole run, since the first use of TensorRT settles it for the process.
 os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
 
 # The same few examples on every run. HYPOTHESIS_EXAMPLES=500 searches further.

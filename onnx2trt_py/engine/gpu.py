@@ -50,5 +50,4 @@ def _engine_loads(trt: TensorRT, *, own_target: bool) -> bool:
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
     plan = builder.build_serialized_network(network, config)
-    # No execution context: the first one settles whether the process uses TF32.
     return plan is not None and runtime.deserialize_cuda_engine(plan) is not None

@@ -1,7 +1,7 @@
 """Turning TF32 off.
 
 TensorRT-RTX 1.6 ignores the builder's flag and obeys only an environment variable. An engine runs only under the value
-that it was built under, and the value at the process's first run decides the precision of all later ones.
+that it was built under, and the value when the process first uses TensorRT decides the precision from then on.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def clear_tf32_flag(trt: TensorRT, config: Any) -> None:
 
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
-    """For building an engine, and for loading and running it. The variable is the whole process's meanwhile."""
+    """Around everything from the first builder to the run. The variable is the whole process's meanwhile."""
     with _lock:
         previous = os.environ.get(_VARIABLE)
         os.environ[_VARIABLE] = "0"

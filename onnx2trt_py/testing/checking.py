@@ -17,6 +17,7 @@ from onnx2trt_py.engine.feeds import complete_feeds
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.network import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes
+from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import first_mismatch
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
@@ -28,6 +29,7 @@ Dynamic: TypeAlias = bool | Sequence[int] | Mapping[str, Sequence[int]]
 _InputShapes: TypeAlias = dict[str, list[int | str | None]]
 
 
+@without_tf32()
 def check(
     model: Any,
     feeds: Mapping[str, ArrayLike] | None = None,

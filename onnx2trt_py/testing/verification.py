@@ -21,6 +21,7 @@ from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.network import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.engine.progress import Progress
+from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import form_mismatch, mismatch, relative_error
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
@@ -85,6 +86,7 @@ def verify(
     return verify_with(model, options, Shapes.parse(shapes), feeds=feeds, tolerance=tolerance, seed=seed)
 
 
+@without_tf32()
 def verify_with(
     model: Any,
     options: ImportOptions,

@@ -13,6 +13,7 @@ from onnx2trt_py.engine.bindings import Arrays
 from onnx2trt_py.engine.build import BuildFailed
 from onnx2trt_py.engine.log import log
 from onnx2trt_py.engine.network import ImportFailed, import_model
+from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import ErrorCode, Onnx2TrtError
 from onnx2trt_py.testing.compare import first_mismatch
 from onnx2trt_py.testing.conformance.cases import Case, load_case
@@ -62,6 +63,7 @@ def _job(name: str, enter: Callable[[str], None], *, build: bool, gpu: bool) -> 
     return replace(verdict, seconds=round(time.perf_counter() - start, 3))
 
 
+@without_tf32()
 def judge(case: Case, enter: Callable[[str], None], *, build: bool, gpu: bool) -> Verdict:
     enter("import")
     try:

@@ -94,6 +94,12 @@ UNROLLED = {
     "size follows the trip": loop(
         "three, yes", f"{NEXT_ROW}  r = Slice(x, first, hi)  m = ReduceSum(r)  w = Add(v, m)"
     ),
+    "branch changes a length": loop(
+        "three, yes",
+        """odd = Equal(i, one)  u = If(odd) <
+            then_branch = t () => (a) { a = Concat<axis = 0>(v, v) }, else_branch = e () => (b) { b = Neg(v) }>
+        m = ReduceSum(u, first)  w = Add(v, m)""",
+    ),
     "list is read": listed(
         "three, yes", "a = SequenceAt(s, last)  w = Add(a, v)  t = SequenceInsert(s, w)", start="SequenceConstruct(x)"
     ),

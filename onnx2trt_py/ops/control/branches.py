@@ -17,7 +17,7 @@ from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
-from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_one_shape, pad_alike
+from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_one_shape, pad_alike, seem_equal
 from onnx2trt_py.ops.control.containers import as_scalar, merge
 from onnx2trt_py.ops.control.job import activity_of, is_in_loop
 from onnx2trt_py.ops.control.lineage import as_size, lineage_of, size_symbols, symbols, wrap_boundary
@@ -128,7 +128,7 @@ class _Conditional:
         check_alike(pair)
         if have_one_shape(pair):
             return self._choose_sizes(pair) if all(map(_holds_sizes, pair)) else self._output(pair)
-        if is_in_loop(self._ctx) and not any(map(_differ, pair[0].shape, pair[1].shape)):
+        if is_in_loop(self._ctx) and all(map(seem_equal, pair[0].shape, pair[1].shape)):
             return self._output(pair)  # No size may depend on the trip, so TensorRT is left to find them equal.
         # A conditional's own output fails at run time when the lengths differ.
         return crop(self._output(pad_alike(pair)), self._taken, [one.shape for one in pair])
@@ -152,7 +152,3 @@ def _is_symbolic(value: Value) -> bool:
 def _holds_sizes(value: Value) -> bool:
     is_short = value.known is not None and value.known.size <= 2 * shape.MAX_RANK
     return is_short and value.dtype in (dtypes.INT32, dtypes.INT64)
-
-
-def _differ(a: Dim, b: Dim) -> bool:
-    return shape.equal(a, b) == 0

@@ -31,6 +31,11 @@ def have_one_shape(values: Sequence[Value]) -> bool:
     return all(value.shape == values[0].shape for value in values)
 
 
+def seem_equal(a: Dim, b: Dim) -> bool:
+    """False where one is the other plus something. Sizes that cannot be compared are mostly equal after all."""
+    return a == b or not (shape.is_nonnegative(a - b) or shape.is_nonnegative(b - a))
+
+
 def pad_alike(candidates: Sequence[Value]) -> list[Value]:
     """Each grown with zeros, at the far ends, to a shape that holds them all."""
     largest = [functools.reduce(shape.maximum, dims) for dims in zip(*(one.shape for one in candidates), strict=True)]

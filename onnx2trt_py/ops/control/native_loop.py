@@ -14,6 +14,7 @@ from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64
 from onnx2trt_py.importer.shape import Dim, Size, Symbol
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
+from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
 from onnx2trt_py.ops.control.job import Repetition, Results, activity_of, is_known
 from onnx2trt_py.ops.control.lineage import Step, lineage_of, size_symbols, symbols, wrap_boundary
@@ -175,11 +176,9 @@ class NativeLoop:
         if (before.dtype, before.rank) != (after.dtype, after.rank):
             return False
         limit = self._job.known_limit
-        trusting = limit is None or limit > _FEW_TRIPS
-        return all(
-            a == b or (trusting and not shape.is_nonnegative(a - b) and not shape.is_nonnegative(b - a))
-            for a, b in zip(before.shape, after.shape, strict=True)
-        )
+        if limit is not None and limit <= _FEW_TRIPS:
+            return before.shape == after.shape
+        return all(map(seem_equal, before.shape, after.shape))
 
     def _bring_along(self, used: set[Symbol]) -> Value | None:
         """The builder crashes on a dimension that the body uses as a size, unless some tensor brings it along.

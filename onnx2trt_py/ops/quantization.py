@@ -18,7 +18,7 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType, bit_width, dtype_from_onnx
 
 _MICROSCALING_BLOCK = 32
-_NO_FRACTION = 1.5 * 2**23
+_BEYOND_ANY_STEP = 2**17
 
 
 @dataclass(frozen=True)
@@ -133,8 +133,15 @@ def quantize(
 def _steps(x: Value, scale: Value, dtype: DType) -> Value:
     """The quotient in float32, and whole if `dtype` is."""
     quotient = (x / scale).astype(FLOAT32)
-    # Before a rounding layer TensorRT divides only approximately, which moves ties. A sum this large rounds too.
-    return quotient if dtypes.is_float(dtype) else quotient + _NO_FRACTION - _NO_FRACTION
+    if dtypes.is_float(dtype):
+        return quotient
+    if scale.dtype == FLOAT32 and quotient.constant is None:
+        # Fused with later layers, TensorRT's division is approximate, which moves ties. So the distance from the
+        # nearest tie is measured anew, with the scale in two parts, the first short enough to multiply exactly.
+        tie = p.unary("FLOOR", p.clip(quotient, -_BEYOND_ANY_STEP, _BEYOND_ANY_STEP)) + 0.5
+        coarse = scale.astype(dtypes.BFLOAT16).astype(FLOAT32)
+        quotient = tie + (x - tie * coarse - tie * (scale - coarse)) / scale
+    return p.unary("ROUND", quotient)
 
 
 def saturating(steps: Value, zero_point: Value | None, dtype: DType, *, saturate: bool = True) -> Value:

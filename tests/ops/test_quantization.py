@@ -201,3 +201,8 @@ def test_ties_with_a_zero_point_fall_as_an_exact_division_has_them():
     expected = (np.rint(x / scale) + 153).astype(np.uint8)
     for constants in ([], [1, 2]):
         check_node("QuantizeLinear", x, scale, np.uint8(153), constants=constants, expected=expected)
+
+
+def test_huge_values_saturate():
+    x = np.array([np.inf, -np.inf, 3e38, -1e9], np.float32)
+    check_node("QuantizeLinear", x, 0.013, np.uint8(3), expected=np.array([255, 0, 255, 0], np.uint8))

@@ -4,13 +4,16 @@ from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.parser import OnnxParser, replace_stock_parser
+from onnx2trt_py.parser import OnnxParser
 from onnx2trt_py.plugins.loading import load_plugin_library
+from onnx2trt_py.refitter import OnnxParserRefitter
+from onnx2trt_py.replacement import replace_stock_parser
 
 __all__ = [
     "Context",
     "Onnx2TrtError",
     "OnnxParser",
+    "OnnxParserRefitter",
     "Value",
     "converter",
     "load_plugin_library",

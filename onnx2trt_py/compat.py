@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -19,6 +19,10 @@ Tensor: TypeAlias = Any
 
 PLUGIN_METHODS = ("add_plugin", "add_plugin_v2", "add_plugin_v3")
 
+_IRREGULAR_CLASS_NAMES = {
+    "CONDITIONAL_INPUT": "IIfConditionalInputLayer",
+    "CONDITIONAL_OUTPUT": "IIfConditionalOutputLayer",
+}
 _NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "FLOAT": np.dtype(np.float32),
     "HALF": np.dtype(np.float16),
@@ -93,3 +97,24 @@ def quick_plugin_request(trt: TensorRT, name: str) -> tuple[Any, ...]:
 
 def is_rtx(trt: TensorRT) -> bool:
     return hasattr(trt, "ComputeCapability")
+
+
+def typed_layers(network: Network) -> Iterator[tuple[str, Layer]]:
+    """The name of each layer's `trt.LayerType`, and the layer in the class that has its settings."""
+    trt = module_of(network)
+    classes = _layer_classes(trt)
+    for index in range(network.num_layers):
+        layer = network.get_layer(index)
+        kind = trt.ILayer.type.fget(layer).name  # Some subclasses hide `type` behind a setting of that name.
+        if type(layer) is trt.ILayer and kind in classes:
+            layer.__class__ = classes[kind]
+        yield kind, layer
+
+
+def _layer_classes(trt: TensorRT) -> dict[str, type]:
+    by_name = {name.lower(): getattr(trt, name) for name in dir(trt) if name.endswith("Layer")}
+    names = {
+        kind: _IRREGULAR_CLASS_NAMES.get(kind, f"I{kind.replace('_', '')}Layer").lower()
+        for kind in trt.LayerType.__members__
+    }
+    return {kind: by_name[name] for kind, name in names.items() if name in by_name}

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-import importlib
-import importlib.util
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeAlias, get_args
 
 import onnx2trt_py.ops  # noqa: F401 - registers the built-in converters.
 from onnx2trt_py import compat
 from onnx2trt_py.compat import Network, Tensor, TensorRT
 from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
-from onnx2trt_py.importer.context import Context, Int64Mode, Options
+from onnx2trt_py.importer.context import Context, Int64Mode, Options, Preparation
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.main_graph import import_model
 from onnx2trt_py.importer.record import record_of
@@ -124,6 +120,8 @@ class OnnxParser(ModelLoader):
     `fuse` turns attention that an exporter spelled out into TensorRT's own.
     """
 
+    _preparations: Sequence[Preparation] = ()
+
     def __init__(
         self,
         network: Network,
@@ -219,7 +217,7 @@ class OnnxParser(ModelLoader):
             self._network,
             self._log,
             model,
-            Options(self._int64, self._converters, flags, self._initializers, self._fuse),
+            Options(self._int64, self._converters, flags, self._initializers, self._fuse, self._preparations),
         )
         self._node_outputs = ctx.node_outputs
         try:
@@ -236,20 +234,3 @@ class OnnxParser(ModelLoader):
             for warning in model.files.warnings:
                 self._log.warning(warning)
         self._subgraphs = [([node.index for node in model.graph.nodes], True)]
-
-
-@contextmanager
-def replace_stock_parser(*modules: TensorRT, **options: Any) -> Iterator[None]:
-    """Within the block, `trt.OnnxParser` is this package's parser, for tools such as Polygraphy.
-
-    It applies to the given modules, or else to each TensorRT package that is installed. `options` go to `OnnxParser`.
-    """
-    installed = (name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name))
-    modules = modules or tuple(map(importlib.import_module, installed))
-    methods = {"__init__": functools.partialmethod(OnnxParser.__init__, **options)}
-    replacement = type("OnnxParser", (OnnxParser,), methods) if options else OnnxParser
-    with ExitStack() as stack:
-        for module in modules:
-            stack.callback(setattr, module, "OnnxParser", module.OnnxParser)
-            module.OnnxParser = replacement
-        yield

@@ -3,8 +3,10 @@
 import typer
 
 from onnx2trt_py.cli.build import build
+from onnx2trt_py.cli.build_visual import build_visual
 from onnx2trt_py.cli.inspect import inspect
 from onnx2trt_py.cli.plugins import plugins
+from onnx2trt_py.cli.refit import refit
 from onnx2trt_py.cli.run import run
 from onnx2trt_py.cli.verify import verify
 
@@ -16,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (build, verify, inspect, plugins, run):
+for command in (build, verify, inspect, plugins, run, refit, build_visual):
     app.command(no_args_is_help=True)(command)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,12 +11,19 @@ from typer import Option
 
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
+from onnx2trt_py.engine.compression import Compression
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.convert import Conversion, convert_file
-from onnx2trt_py.engine.profiles import Bounds, Shapes
+from onnx2trt_py.engine.profiles import Bounds, Shapes, make_profile
 from onnx2trt_py.engine.usage import UsageError
 
 _UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+class Sparsity(enum.StrEnum):
+    disable = "disable"
+    enable = "enable"
+    force = "force"
 
 
 def _shapes(*names: str, help: str) -> Any:
@@ -70,6 +78,14 @@ def build(
         str | None,
         Option("--compute-capabilities", "--computeCapabilities", metavar="CC,...", help="For RTX: 86,120 or current."),
     ] = None,
+    refit: Annotated[bool, Option("--refit", help="Let the refit command replace the weights.")] = False,
+    strip_weights: Annotated[
+        bool, Option("--strip-weights", "--stripWeights", help="Leave the weights out, for refit to put back.")
+    ] = False,
+    sparsity: Annotated[
+        Sparsity, Option(help="enable uses sparse kernels for weights that are 2:4 already; force prunes them first.")
+    ] = Sparsity.disable,
+    calibration_table: options.CalibrationTable = None,
     converters: options.Converters = None,
     plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
@@ -94,6 +110,9 @@ def build(
             dla_core=dla_core,
             allow_gpu_fallback=allow_gpu_fallback,
             compute_capabilities=options.items(compute_capabilities),
+            refit=refit,
+            strip_weights=strip_weights,
+            sparse_weights=sparsity != Sparsity.disable,
         )
         loading = None
         if lean_runtime or tempdir or tempfile_controls:
@@ -108,12 +127,20 @@ def build(
         options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
         with progress_bars() as bars:
-            conversion = convert_file(model, output, importing, bounds, building, loading=loading, progress=bars)
+            conversion = convert_file(
+                model,
+                output,
+                importing,
+                lambda network: [make_profile(network, *each) for each in bounds or [(None, None, None)]],
+                building,
+                compression=Compression.of(prune=sparsity == Sparsity.force, table=calibration_table),
+                loading=loading,
+                progress=bars,
+            )
     if as_json:
-        profiles = [{name: each._asdict() for name, each in ranges.items()} for ranges in conversion.profiles]
-        print_json({"ok": True} | fields_of(conversion) | {"profiles": profiles})
+        print_json(conversion_fields(conversion))
     else:
-        _print(conversion)
+        print_conversion(conversion)
 
 
 def _bytes(size: str) -> int:
@@ -134,7 +161,18 @@ def _bounds(columns: list[list[str]], numbers: list[int]) -> list[Bounds]:
     return list(zip(low, best, high, strict=True))
 
 
-def _print(conversion: Conversion) -> None:
+def conversion_fields(conversion: Conversion) -> dict[str, Any]:
+    profiles = [{name: each._asdict() for name, each in ranges.items()} for ranges in conversion.profiles]
+    fields = {"ok": True} | fields_of(conversion) | {"profiles": profiles}
+    del fields["compression"]
+    if pruning := conversion.compression.pruning:
+        fields["pruned"] = pruning.pruned
+    if table := conversion.compression.calibration:
+        fields["calibration"] = {"quantized": table.quantized, "skipped": table.skipped, "unmatched": table.unmatched}
+    return fields
+
+
+def print_conversion(conversion: Conversion) -> None:
     say(f"Wrote {conversion.engine} ({conversion.size / 2**20:.1f} MiB) with {conversion.backend}.")
     times = f"{conversion.import_seconds:.2f} s, built in {conversion.build_seconds:.1f} s"
     say(f"Imported {conversion.layers} layers in {times}.")
@@ -148,3 +186,12 @@ def _print(conversion: Conversion) -> None:
                 notes.append(f"named {port.onnx_name} in the model")
             rows.append((kind, port.name, port.dtype.name, shape_text(port.shape), "; ".join(notes)))
     print_table(rows)
+    if pruning := conversion.compression.pruning:
+        say(f"Pruned {len(pruning.pruned)} weight(s) to 2:4.")
+        print_table((one.weights, shape_text(one.shape), f"{one.zeroed} set to zero") for one in pruning.pruned)
+    if table := conversion.compression.calibration:
+        say(f"Quantized {len(table.quantized)} node(s) to INT8, and left {len(table.skipped)}.")
+        print_table(table.skipped.items())
+        if table.unmatched:
+            say(f"{len(table.unmatched)} name(s) in the table match no tensor:")
+            print_table([name] for name in table.unmatched)

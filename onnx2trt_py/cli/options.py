@@ -37,6 +37,7 @@ class Verbosity(enum.StrEnum):
 
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+EngineFile = Annotated[Path, Argument(metavar="ENGINE", help="An engine file.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Print TensorRT's whole log.")]
 Backend = Annotated[BackendName, Option(help="auto is classic TensorRT if it is installed and has a GPU, else RTX.")]
@@ -71,6 +72,15 @@ Inputs = Annotated[
 ProfilingVerbosity = Annotated[
     Verbosity | None,
     Option("--profiling-verbosity", "--profilingVerbosity", help="How much the engine keeps about its layers."),
+]
+CalibrationTable = Annotated[
+    Path | None,
+    Option(
+        "--calibration-table", "--calib", metavar="FILE", help="Quantize to INT8 with a calibration cache's scales."
+    ),
+]
+TrustEngine = Annotated[
+    bool, Option("--version-compatible", "--versionCompatible", "--vc", help="Trust the native code in the engine.")
 ]
 DlaCore = Annotated[int | None, Option("--dla-core", "--useDLACore", metavar="N", help="Use this DLA core.")]
 LeanRuntime = Annotated[

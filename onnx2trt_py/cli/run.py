@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from typer import Argument, Option
+from typer import Option
 
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import print_json, print_table, reporting, say, shape_text
@@ -21,7 +21,7 @@ from onnx2trt_py.engine.usage import UsageError
 
 
 def run(
-    engine: Annotated[Path, Argument(metavar="ENGINE", help="An engine file.", show_default=False)],
+    engine: options.EngineFile,
     inputs: options.Inputs = None,
     shapes: Annotated[
         str, Option("--shapes", metavar="SHAPES", help="Of random and raw inputs. Default: the profile's optimum.")
@@ -37,10 +37,7 @@ def run(
     iterations: Annotated[int, Option(min=0, help="Timed runs.")] = 100,
     warm_up: Annotated[float, Option("--warm-up", "--warmUp", min=0, help="Milliseconds of untimed runs.")] = 200,
     percentile: Annotated[str, Option(metavar="P,...", help="The latency percentiles to report.")] = "50,90,95,99",
-    version_compatible: Annotated[
-        bool,
-        Option("--version-compatible", "--versionCompatible", "--vc", help="Trust the native code in the engine."),
-    ] = False,
+    version_compatible: options.TrustEngine = False,
     lean_runtime: options.LeanRuntime = None,
     tempdir: options.Tempdir = None,
     tempfile_controls: options.TempfileControls = None,

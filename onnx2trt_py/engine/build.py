@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from onnx2trt_py.compat import Network, module_of
+from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.bindings import Bindings
 from onnx2trt_py.engine.blame import nodes_named_in
 from onnx2trt_py.engine.config import BuildOptions, make_config
 from onnx2trt_py.engine.log import captured_errors, log, reasons
+from onnx2trt_py.engine.network import require_unchanged_files
 from onnx2trt_py.engine.profiles import Profile, add_profile
 from onnx2trt_py.engine.progress import Progress, monitoring
 from onnx2trt_py.engine.timing_cache import attach_timing_cache, save_timing_cache
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.importer.record import record_of
 
 _NAME_LIMIT = 4095  # TensorRT's, in bytes.
 
@@ -44,22 +45,17 @@ def build_plan(
         for profile in filter(None, profiles):
             add_profile(network, config, profile)
         cache = None if options.timing_cache is None else attach_timing_cache(trt, config, options.timing_cache)
-        _require_unchanged_files(network)
+        require_unchanged_files(network)
         with _bindings_noted(network), monitoring(trt, config, progress):
             plan: Any = network.builder.build_serialized_network(network, config)
-    _require_unchanged_files(network)
+    require_unchanged_files(network)
     if plan is None:
+        if (options.refit or options.strip_weights) and any("graph_jit" in error for error in errors):
+            raise Onnx2TrtError(f"{describe_backend(trt)} builds no refittable engines on this GPU: {reasons(errors)}")
         raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
     if options.timing_cache is not None:
         save_timing_cache(cache, options.timing_cache)
     return memoryview(plan).cast("B")  # TensorRT calls its bytes floats.
-
-
-def _require_unchanged_files(network: Network) -> None:
-    """The builder reads the weights straight from the model's files."""
-    for stamp in record_of(network).mapped_files:
-        if stamp.changed():
-            raise Onnx2TrtError(f"{stamp.path} changed after it was imported, so the weights may be wrong: build again")
 
 
 @contextlib.contextmanager

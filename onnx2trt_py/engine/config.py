@@ -39,6 +39,10 @@ class BuildOptions:
     allow_gpu_fallback: bool = False
     compute_capabilities: Sequence[str] = ()
     """TensorRT-RTX's targets: `89`, `8.9`, `sm89` or `current`."""
+    refit: bool = False
+    strip_weights: bool = False
+    """Without `refit`, the engine takes back only the very same weights."""
+    sparse_weights: bool = False
     flags: Sequence[str] = ()
     """Further members of `trt.BuilderFlag`, by name."""
 
@@ -50,11 +54,17 @@ def make_config(network: Network, options: BuildOptions) -> Any:
         clear_tf32_flag(trt, config)
     if options.exclude_lean_runtime and not options.version_compatible:
         raise UsageError("only a version-compatible engine has a lean runtime to exclude")
+    if (options.refit or options.strip_weights) and (gpu := find_gpu(trt)).name is None:
+        raise UsageError(f"{describe_backend(trt)} needs a GPU to build a refittable engine, and {gpu.problem}")
     switches = {
         "VERSION_COMPATIBLE": options.version_compatible,
         # TensorRT-RTX ships no lean runtime, and fails when it is asked to embed one.
         "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime or (options.version_compatible and is_rtx(trt)),
         "GPU_FALLBACK": options.allow_gpu_fallback,
+        "REFIT": options.refit,
+        "REFIT_IDENTICAL": options.strip_weights and not options.refit,
+        "STRIP_PLAN": options.strip_weights,
+        "SPARSE_WEIGHTS": options.sparse_weights,
     }
     for name in [*options.flags, *(name for name, wanted in switches.items() if wanted)]:
         flag = _member(trt, "BuilderFlag", name, "builder flag")

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from onnx2trt_py.compat import Network, module_of
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.bindings import Bindings
 from onnx2trt_py.engine.build import build_plan
+from onnx2trt_py.engine.compression import Compression
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.culprit import naming_culprit
-from onnx2trt_py.engine.files import require_writable, write_whole
+from onnx2trt_py.engine.files import require_destinations, write_whole
 from onnx2trt_py.engine.network import ImportOptions, import_model, inputs_of, read_proto
 from onnx2trt_py.engine.plan import Engine, LoadOptions
-from onnx2trt_py.engine.profiles import Bounds, Profile, make_profile
+from onnx2trt_py.engine.profiles import Profile
 from onnx2trt_py.engine.progress import Progress
-from onnx2trt_py.engine.usage import UsageError
+from onnx2trt_py.engine.refit import build_refittable
 
 
 @dataclass(frozen=True)
@@ -31,24 +33,29 @@ class Conversion:
     build_seconds: float
     bindings: Bindings
     profiles: list[Profile]
+    compression: Compression
 
 
 def convert_file(
     model: Path,
     output: Path,
     importing: ImportOptions,
-    bounds: Sequence[Bounds],
+    profiles_for: Callable[[Network], list[Profile]],
     building: BuildOptions,
     *,
+    compression: Compression | None = None,
     loading: LoadOptions | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
-    """One profile for each of `bounds`. With `loading`, the engine is written only if it loads that way."""
-    _require_destinations(model, [output, building.timing_cache])
+    """With `loading`, the engine is written only if it loads that way."""
+    require_destinations(model, [output, building.timing_cache])
+    compression = compression or Compression()
+    importing = compression.added_to(importing)
     start = time.perf_counter()
     network = import_model(model, importing)
     imported = time.perf_counter()
-    profiles = [make_profile(network, *each) for each in bounds or [(None, None, None)]]
+    profiles = profiles_for(network)
+    compression.check()
     shape_inputs = _shape_inputs(network)
 
     def build_part(part: Network) -> None:
@@ -57,7 +64,9 @@ def convert_file(
         build_plan(part, kept, replace(building, output_formats=(), timing_cache=None))
 
     with naming_culprit(lambda: (read_proto(model), model), importing, build_part):
-        plan = build_plan(network, profiles, building, progress)
+        build = partial(build_plan, network, profiles, building, progress)
+        refittable = building.refit or building.strip_weights
+        plan = build_refittable(network, build, importing, compression, building) if refittable else build()
     built = time.perf_counter()
     if loading is not None:
         Engine(module_of(network), plan, loading).release_plan()
@@ -71,15 +80,9 @@ def convert_file(
         build_seconds=built - imported,
         bindings=Bindings.of_network(network),
         profiles=list(filter(None, profiles)),
+        compression=compression,
     )
 
 
 def _shape_inputs(network: Network) -> set[str]:
     return {tensor.name for tensor in inputs_of(network) if tensor.is_shape_tensor}
-
-
-def _require_destinations(model: Path, destinations: Sequence[Path | None]) -> None:
-    for path in filter(None, destinations):
-        require_writable(path)
-        if path.exists() and model.exists() and path.samefile(model):
-            raise UsageError(f"writing {path} would overwrite the model")

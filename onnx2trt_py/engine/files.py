@@ -1,15 +1,18 @@
-"""Output files that are written whole or not at all."""
+"""Text files as any editor saves them, and output files that are written whole or not at all."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.errors import Onnx2TrtError
 
 
@@ -37,6 +40,29 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise Onnx2TrtError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+@contextlib.contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """An empty folder whose files move into `folder` when the block ends. Any failure before that leaves no trace."""
+    target = Path(os.path.realpath(folder))
+    nearest = next(path for path in (target, *target.parents) if os.path.exists(path))
+    try:
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=nearest) as scratch:
+            draft = Path(scratch, "files")  # Unlike its parent, it has the usual permissions.
+            draft.mkdir()
+            yield draft
+            if not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft.rename(target)
+                return
+            files = sorted(draft.iterdir())
+            for file in files:
+                require_writable(folder / file.name)
+            for file in files:
+                file.replace(target / file.name)
+    except OSError as error:
+        raise Onnx2TrtError(f"cannot write {folder}: {error.strerror or error}") from error
+
+
 def write_whole(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
     with replacing(path) as file:
         file.write(content)
@@ -50,3 +76,23 @@ def require_writable(path: Path) -> None:
         raise Onnx2TrtError(f"cannot write {path}: the folder {path.parent} does not exist")
     if not os.access(path if path.exists() and not path.is_file() else path.parent, os.W_OK):
         raise Onnx2TrtError(f"cannot write {path}: permission denied")
+
+
+def require_destinations(model: Path, destinations: Sequence[Path | None]) -> None:
+    for path in filter(None, destinations):
+        require_writable(path)
+        if path.exists() and model.exists() and path.samefile(model):
+            raise UsageError(f"writing {path} would overwrite the model")
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or what a byte order mark says, with any kind of line ending as a newline."""
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise Onnx2TrtError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Onnx2TrtError(f"{path}, line {line}: this is not {error.encoding} text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -21,6 +21,7 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.engine.runner import Runner
 from onnx2trt_py.engine.usage import UsageError, look_up
+from onnx2trt_py.errors import Onnx2TrtError
 
 OUTPUT_SUFFIXES = (".npz", ".npy", ".json")
 
@@ -54,6 +55,10 @@ def infer(
 ) -> Inference:
     """Inputs without a file are random, and sized by `shapes` or else by the profile's optimum. `warm_up` is in ms."""
     engine.release_plan()
+    if engine.is_stripped:
+        raise Onnx2TrtError(
+            "the engine has no weights, since it was built with --strip-weights: `refit` puts them back"
+        )
     runner = Runner(engine, specialize=iterations > 0)
     if profile is not None and not 0 <= profile < len(runner.profiles):
         raise UsageError(f"there is no profile {profile}: the engine has {len(runner.profiles)}, counted from 0")

@@ -14,6 +14,8 @@ from onnx2trt_py.compat import Network, Tensor, TensorRT, create_network
 from onnx2trt_py.engine.backend import load_backend
 from onnx2trt_py.engine.log import captured_errors, logger_of
 from onnx2trt_py.errors import Onnx2TrtError, ParserError
+from onnx2trt_py.importer.context import Preparation
+from onnx2trt_py.importer.record import record_of
 from onnx2trt_py.model import formats
 from onnx2trt_py.parser import OnnxParser
 
@@ -50,6 +52,7 @@ class ImportOptions:
     converters: Sequence[Any] = ()
     allow_folders: Sequence[Path] = ()
     fuse: bool = True
+    preparations: Sequence[Preparation] = ()
 
 
 def import_model(model: Any, options: ImportOptions | None = None, path: Path | None = None) -> Network:
@@ -68,12 +71,20 @@ def import_model(model: Any, options: ImportOptions | None = None, path: Path | 
         allow_folders=options.allow_folders,
         fuse=options.fuse,
     )
+    parser._preparations = options.preparations  # No part of the public interface.
     with captured_errors():  # The parser both logs and records them.
         is_path = isinstance(model, str | os.PathLike)
         parsed = parser.parse_from_file(model) if is_path else parser.parse(model, path and str(path))
     if not parsed:
         raise ImportFailed(list(filter(None, map(parser.get_error, range(parser.num_errors)))))
     return network
+
+
+def require_unchanged_files(network: Network) -> None:
+    """TensorRT reads the weights straight from the model's files."""
+    for stamp in record_of(network).mapped_files:
+        if stamp.changed():
+            raise Onnx2TrtError(f"{stamp.path} changed after it was imported, so the weights may be wrong: build again")
 
 
 def read_proto(path: Path) -> onnx.ModelProto:

@@ -71,12 +71,30 @@ class Engine:
             self._loaded = self._deserialize(self._plan)
         return self._loaded
 
+    @property
+    def is_stripped(self) -> bool:
+        """Whether its plan came without weights."""
+        flag = self.trt.SerializationFlag.EXCLUDE_WEIGHTS
+        return bool(self.loaded.refittable and self.loaded.create_serialization_config().get_flag(flag))
+
     def release_plan(self) -> None:
         """Loads the engine and frees the bytes, which are as large as the weights."""
         self._loaded, self._plan = self.loaded, None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_whole(path, memoryview(self._loaded.serialize()) if self._plan is None else self._plan)
+        write_whole(path, self._serialize() if self._plan is None else self._plan)
+
+    def _serialize(self) -> memoryview:
+        """An engine that was stripped and refitted would by default be stripped again."""
+        config, flags = self._loaded.create_serialization_config(), self.trt.SerializationFlag
+        config.clear_flag(flags.EXCLUDE_WEIGHTS)
+        if self._loaded.refittable:
+            config.set_flag(flags.INCLUDE_REFIT)
+        with captured_errors() as errors:
+            plan = self._loaded.serialize_with_config(config)
+        if plan is None:
+            raise Onnx2TrtError(f"TensorRT could not serialize the engine: {reasons(errors)}")
+        return memoryview(plan)
 
     def _deserialize(self, plan: bytes | memoryview) -> Any:
         gpu, flaw = find_gpu(self.trt), self._header_problem(plan)

@@ -22,12 +22,15 @@ from onnx2trt_py.importer.shape import Dim, Size, SymbolTable, is_static
 from onnx2trt_py.importer.shape_tensors import ShapeTensors
 from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.importer.weights import Weights
+from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, DType, Packed
 from onnx2trt_py.plugins.creators import PluginId
 
 T = TypeVar("T")
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
+Preparation: TypeAlias = "Callable[[Context, Node, list[Any], dict[str, Any]], list[Any]]"
+"""Sees each node with its inputs and attributes, and gives the inputs to convert it with."""
 
 OP_OPSET = 28
 """The opset of `ctx.op`. It is part of the public interface, and never changes."""
@@ -42,6 +45,7 @@ class Options:
     flags: frozenset[str] = frozenset()  # Names from `trt.OnnxParserFlag`.
     initializers: dict[str, Array] = field(default_factory=dict)  # Stand in for the main graph's own.
     fuse: bool = True
+    preparations: Sequence[Preparation] = ()
 
 
 class NodeInfo(NamedTuple):

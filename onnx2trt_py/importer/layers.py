@@ -22,7 +22,7 @@ _SOURCE_LOCATION = re.compile(r"\s*In \S+ at /\S+:\d+")
 
 
 @functools.cache
-def _recorder_class(trt: TensorRT) -> Callable[[], Any]:
+def recorder_class(trt: TensorRT) -> Callable[[], Any]:
     class Recorder(trt.IErrorRecorder):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
@@ -69,7 +69,7 @@ class Layers:
         self._type_of = trt.ILayer.type.fget  # Some subclasses hide it behind a setting of the same name.
         self._plumbing = {trt.LayerType.SHUFFLE, trt.LayerType.CAST, trt.LayerType.CONSTANT}
         self._callers_recorder = network.error_recorder
-        self._recorder = network.error_recorder = _recorder_class(trt)()
+        self._recorder = network.error_recorder = recorder_class(trt)()
 
     def close(self) -> None:
         self.network.error_recorder = self._callers_recorder

@@ -119,6 +119,7 @@ class PluginLayers:
         else:
             layer = add_layer(tensors, [self._tensor(item) for item in shape_inputs], plugin)
         self._keep(layer, plugin, wanted)
+        ctx.layers.record.plugin_settings[ctx.layers.network.num_layers - 1] = [str(wanted), *attributes.items()]
         return tuple(ctx.wrap(layer.get_output(index)) for index in range(layer.num_outputs))
 
     def require_library(self, library: str | os.PathLike[str], plugin: str | None, major: int | None) -> str:

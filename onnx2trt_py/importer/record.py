@@ -33,6 +33,8 @@ class NetworkRecord:
     """The values behind each weight name. `np.asarray` gives one element for each number, also for 4-bit types."""
     layer_weights: dict[tuple[int, str], str] = field(default_factory=dict)
     """Weight names by layer index and setting ("weights", "kernel", "bias"): TensorRT cannot read all types back."""
+    plugin_settings: dict[int, list[object]] = field(default_factory=dict)
+    """By layer index: the plugin's identity and its attributes, which a layer does not give back."""
     inputs: dict[str, Binding] = field(default_factory=dict)
     """By the network's name for the tensor."""
     outputs: dict[str, Binding] = field(default_factory=dict)

@@ -139,6 +139,8 @@ def _import_node(ctx: Context, node: Node) -> None:
     attributes = node.attributes()
     if ctx.frame.functions:
         attributes = _resolve_references(attributes, ctx.frame.attributes)
+    for prepare in ctx.options.preparations:
+        inputs = prepare(ctx, node, inputs, attributes)
     returned = _convert(ctx, node, inputs, attributes)
 
     results = returned if isinstance(returned, tuple | list) else (returned,)

@@ -31,6 +31,7 @@ class Weights:
         self._layers = ctx.layers
         self._weights: dict[tuple[Value, DType], _Weight] = {}
         self._tensors: dict[tuple[Value, DType], dict[tuple[int, ...], Tensor]] = {}
+        self._memory: set[tuple[int, int]] = set()
 
     def tensor(self, value: Value, dtype: DType) -> Tensor:
         """A tensor that any layer may take."""
@@ -94,11 +95,15 @@ class Weights:
             )
             array = self._converted(value, dtype)
             data = array.data if isinstance(array, Packed) else dtypes.to_bytes(array)
+            address, count = data.ctypes.data, int(value.size)
+            if (address, count) in self._memory:  # TensorRT would take the two for one weight, with one name.
+                data = data.copy()
+                address = data.ctypes.data
+            self._memory.add((address, count))
             self._layers.record.weights[name] = array
             if data is not array:
                 self._layers.record.buffers.append(data)
-            count = int(value.size)
-            handle = self._ctx.trt.Weights(self._ctx.types[dtype], data.ctypes.data if count else 0, count)
+            handle = self._ctx.trt.Weights(self._ctx.types[dtype], address if count else 0, count)
             self._weights[value, dtype] = _Weight(name, handle)
         return self._weights[value, dtype]
 

@@ -73,7 +73,10 @@ def test_a_failure_that_names_no_layer_is_searched_for(tmp_path):
         a = Relu (x)  b = Neg (a)  c = Exp (b)  [culprit] d = test.Unbuildable (i, depth)  e = Add (c, d)  y = Abs (e)
     }"""
     onnx.save(as_model(text)[0], tmp_path / "m.onnx")
-    bounds = [(Shapes.parse("depth:1"), None, Shapes.parse("depth:3"))]
+
+    def bounds(network):
+        return [make_profile(network, Shapes.parse("depth:1"), None, Shapes.parse("depth:3"))]
+
     with pytest.raises(BuildFailed, match=r"at ONNX node 'culprit'.*build time constant"):
         convert_file(
             tmp_path / "m.onnx", tmp_path / "e", ImportOptions(converters=[unbuildable]), bounds, BuildOptions()

@@ -6,14 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnx2trt_py.compat import Layer, Network, Tensor, TensorRT, module_of
+from onnx2trt_py.compat import Layer, Network, Tensor, typed_layers
 from onnx2trt_py.importer.record import record_of
 from onnx2trt_py.testing.evaluator.step import EvaluationError, Step
 
-_IRREGULAR_CLASS_NAMES = {
-    "CONDITIONAL_INPUT": "IIfConditionalInputLayer",
-    "CONDITIONAL_OUTPUT": "IIfConditionalOutputLayer",
-}
 _LOOP_BOUNDARIES = ("TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT")
 
 
@@ -142,15 +138,9 @@ class Graph:
 
 
 def _read_steps(network: Network) -> list[Step]:
-    trt = module_of(network)
-    classes = _layer_classes(trt)
     record = record_of(network)
     steps = []
-    for index in range(network.num_layers):
-        layer = network.get_layer(index)
-        kind = trt.ILayer.type.fget(layer).name  # Some subclasses hide `type` behind a setting of that name.
-        if type(layer) is trt.ILayer and kind in classes:
-            layer.__class__ = classes[kind]
+    for index, (kind, layer) in enumerate(typed_layers(network)):
         outputs = [layer.get_output(i).name for i in range(layer.num_outputs)]
         steps.append(Step(index, kind, layer, _input_names(layer, kind), outputs, record))
     return steps
@@ -161,12 +151,3 @@ def _input_names(layer: Layer, kind: str) -> list[str | None]:
     if kind == "SHAPE" and -1 not in inferred_shape(tensors[0]):
         return []  # TensorRT does not compute a tensor for a shape that it knows.
     return [None if tensor is None else tensor.name for tensor in tensors]
-
-
-def _layer_classes(trt: TensorRT) -> dict[str, type]:
-    by_name = {name.lower(): getattr(trt, name) for name in dir(trt) if name.endswith("Layer")}
-    names = {
-        kind: _IRREGULAR_CLASS_NAMES.get(kind, f"I{kind.replace('_', '')}Layer").lower()
-        for kind in trt.LayerType.__members__
-    }
-    return {kind: by_name[name] for kind, name in names.items() if name in by_name}

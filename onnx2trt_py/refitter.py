@@ -1,0 +1,135 @@
+"""`OnnxParserRefitter`: the stock refitter's interface.
+
+The new model is imported into a network that is never built. Its weights are thereby narrowed, folded, rearranged and
+named exactly as the first model's were.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from onnx2trt_py import compat
+from onnx2trt_py.errors import ErrorCode, ModelError
+from onnx2trt_py.importer import dtypes
+from onnx2trt_py.importer.context import Int64Mode
+from onnx2trt_py.importer.fingerprint import Fingerprint, Inventory
+from onnx2trt_py.model.reader import Model
+from onnx2trt_py.model.tensors import Array, Packed
+from onnx2trt_py.parser import ModelLoader, OnnxParser, PathLike
+
+_NAMES_SHOWN = 8
+_borrowed: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()  # By `trt.Refitter`.
+
+
+class OnnxParserRefitter(ModelLoader):
+    """Gives a `trt.Refitter` the weights of an ONNX model. Call its `refit_cuda_engine` afterwards.
+
+    `original` is the model that the engine was built from. With it, a model that differs in more than refittable
+    weights is refused; without it, only the weights' names, types and sizes can be compared.
+    The other options are `OnnxParser`'s, and must be those that the engine was built with.
+    """
+
+    def __init__(
+        self,
+        refitter: Any,
+        logger: Any,
+        *,
+        original: Any = None,
+        int64: Int64Mode = "safe",
+        converters: Iterable[Callable[..., Any]] = (),
+        copy_weights: bool = False,
+        allow_folders: Iterable[PathLike] = (),
+        fuse: bool = True,
+    ) -> None:
+        super().__init__(compat.module_of(refitter), logger, copy_weights, allow_folders)
+        self._refitter = refitter
+        self._logger = logger
+        self._original = original
+        self._options: dict[str, Any] = {"int64": int64, "converters": list(converters), "fuse": fuse}
+
+    def refit_from_bytes(self, model: Any, path: PathLike | None = None) -> bool:
+        """`model` is anything that `OnnxParser.parse` takes. External data lies beside `path`."""
+        loaded = self._load(model, path)
+        return loaded is not None and self._refit(loaded, {})
+
+    def refit_from_file(self, model: PathLike) -> bool:
+        return self.refit_from_bytes(os.fsdecode(model))
+
+    def refit_model_proto(self) -> bool:
+        return self._attempt(self._require_loaded) and self._refit(self._require_loaded(), self._initializers)
+
+    def _refit(self, model: Model, initializers: dict[str, Array]) -> bool:
+        original = None
+        if self._original is not None and (original := self._load(self._original, None)) is None:
+            return False
+
+        def refit() -> None:
+            offered = self._refitter.get_all_weights()
+            expected = None if original is None else self._import(original, {}).fingerprint(offered)
+            set_weights(self._refitter, self._import(model, initializers), expected, self._log.warning)
+
+        return self._attempt(refit)
+
+    def _import(self, model: Model, initializers: dict[str, Array]) -> Inventory:
+        network = compat.create_network(self._trt.Builder(self._logger))
+        parser = OnnxParser(network, self._logger, **self._options)
+        parser._initializers = initializers
+        parser._import(model)
+        return Inventory(network)
+
+
+def set_weights(refitter: Any, new: Inventory, expected: Fingerprint | None, warn: Callable[[str], None]) -> None:
+    """Sets every weight that the engine offers, or none if the new network does not fit."""
+    trt, offered = compat.module_of(refitter), refitter.get_all_weights()
+    if missing := [name for name in offered if name not in new.weights]:
+        raise _refusal(f"the model gives no values for the engine's weights {_listed(missing)}")
+    for name in offered:
+        old, weights = refitter.get_weights_prototype(name), new.weights[name]
+        have, want = f"{_count(weights)} {weights.dtype}", f"{old.size} {compat.numpy_type(old.dtype)}"
+        if have != want:
+            raise _refusal(f"'{name}' has {have} values in the model, and {want} in the engine")
+    if expected is not None:
+        require_fit(expected, new, offered)
+    elif fixed := new.refittable.difference(offered):
+        warn(f"The engine cannot refit {_listed(fixed)}, so the model's values for those are not applied.")
+
+    buffers: list[object] = [new]
+    _borrowed[refitter] = buffers, _borrowed.get(refitter)  # The earlier ones are in use until all are replaced.
+    for name in offered:
+        weights = new.weights[name]
+        data = weights.data if isinstance(weights, Packed) else dtypes.to_bytes(weights)
+        buffers.append(data)
+        handle = trt.Weights(compat.tensorrt_types(trt)[weights.dtype], data.ctypes.data, _count(weights))
+        if not refitter.set_named_weights(name, handle):
+            raise ModelError(ErrorCode.REFIT_FAILED, f"TensorRT rejects the weights '{name}'; its log says why")
+    _borrowed[refitter] = buffers
+
+
+def require_fit(expected: Fingerprint, new: Inventory, offered: Collection[str]) -> None:
+    found = new.fingerprint(offered)
+    if found.structure != expected.structure:
+        raise _refusal("the model gives other layers, shapes or settings than the engine has")
+    if found.constants != expected.constants:
+        fixed = new.used - new.refittable.intersection(offered)
+        suspects = [name for name in fixed if not name.startswith("ONNXTRT_")]
+        raise _refusal(f"a constant changed that the engine has built in, such as {_listed(suspects or fixed)}")
+
+
+def _refusal(reason: str) -> ModelError:
+    return ModelError(
+        ErrorCode.REFIT_FAILED,
+        f"{reason}. A refit needs the same graph, import options and onnx2trt_py release; otherwise build again",
+    )
+
+
+def _count(weights: Array | Packed) -> int:
+    return math.prod(weights.shape)
+
+
+def _listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, sorted(names)[:_NAMES_SHOWN])) + more

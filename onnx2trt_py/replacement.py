@@ -1,0 +1,32 @@
+"""Puts this package's classes in the place of the stock ones."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.parser import OnnxParser
+from onnx2trt_py.refitter import OnnxParserRefitter
+
+
+@contextmanager
+def replace_stock_parser(*modules: TensorRT, **options: Any) -> Iterator[None]:
+    """Within the block, `trt.OnnxParser` and `trt.OnnxParserRefitter` are this package's, for tools such as Polygraphy.
+
+    It applies to the given modules, or else to each TensorRT package that is installed. `options` go to both classes.
+    """
+    installed = (name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name))
+    modules = modules or tuple(map(importlib.import_module, installed))
+    with ExitStack() as stack:
+        for ours in (OnnxParser, OnnxParserRefitter):
+            name, methods = ours.__name__, {"__init__": functools.partialmethod(ours.__init__, **options)}
+            replacement = type(name, (ours,), methods) if options else ours
+            for module in modules:
+                stack.callback(setattr, module, name, getattr(module, name))
+                setattr(module, name, replacement)
+        yield

@@ -106,7 +106,7 @@ def inspect_model(path: Path, options: ImportOptions) -> Inspection:
             [_port(port, inputs) for port in graph.inputs],
             [_port(port, outputs) for port in graph.outputs],
             {str(domain or "ai.onnx"): opset for domain, opset in ctx.model.opsets.items()},
-            [OperatorReport(*map(str, key), counts[key], kinds[key]) for key in sorted(counts, key=str)],
+            [OperatorReport(str(key[0]), str(key[1]), counts[key], kinds[key]) for key in sorted(counts, key=str)],
             [_problem(group, skeletons) for group in group_by_cause(errors)],
             layers,
         )

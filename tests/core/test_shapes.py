@@ -82,7 +82,8 @@ def test_large_constants_do_not_fold():
 def test_a_setting_may_come_from_any_computable_constant():
     model = model_from(
         """g (float[6] x) => (float[?,?] y) {
-            product = MatMul(a, b)  rectified = Relu(product)  target = Cast <to = 7> (rectified)  y = Reshape(x, target)
+            product = MatMul(a, b)  rectified = Relu(product)  target = Cast <to = 7> (rectified)
+            y = Reshape(x, target)
         }""",
         a=np.float32([1, 1]),
         b=np.float32([[1, 1], [1, 2]]),

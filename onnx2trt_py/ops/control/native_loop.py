@@ -92,7 +92,7 @@ class NativeLoop:
         if count is None:
             self._limit_by_condition(trip.again, following)
             if rows:  # Collected here, they would need a length beforehand, and with dynamic shapes come out wrong.
-                return self._counter.last()
+                return self._count_trips()
         else:
             self._limit(ctx.value(count), "COUNT")
             stacks = [self._collect(self._witnessed(row), count) for row in rows]
@@ -112,6 +112,12 @@ class NativeLoop:
         for step in self._lineage.steps_since(self._first_layer):
             if step.kind == "ASSERTION":  # It would keep the body alive.
                 step.layer.set_input(0, ctx.literal(True, BOOL).tensor())
+
+    def _count_trips(self) -> Value:
+        """Apart from the counter: where the host computes that for the condition, its last value can come out as 0."""
+        tally = self._carry(self._ctx.literal(0, INT64))
+        tally.hand_on(tally.read() + 1)
+        return tally.last()
 
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit

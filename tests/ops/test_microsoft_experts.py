@@ -60,7 +60,7 @@ def quantized(rng, outputs, inputs, bits, block, dtype):
         (8, 0, False, np.float32),
         (4, 16, True, np.float32),
         (4, 0, True, np.float32),
-        (4, 32, False, np.float16),
+        (4, 16, False, np.float16),
         (4, 0, False, np.float16),
     ],
 )

@@ -13,7 +13,7 @@ import onnx
 from onnx2trt_py.compat import Network, Tensor, TensorRT, create_network
 from onnx2trt_py.engine.backend import load_backend
 from onnx2trt_py.engine.log import captured_errors, logger_of
-from onnx2trt_py.errors import Onnx2TrtError, ParserError
+from onnx2trt_py.errors import Onnx2TrtError, ParserError, group_by_cause
 from onnx2trt_py.importer.context import Preparation
 from onnx2trt_py.importer.record import record_of
 from onnx2trt_py.model import formats
@@ -26,10 +26,8 @@ class ImportFailed(Onnx2TrtError):
     """The parser returned False."""
 
     def __init__(self, errors: Sequence[ParserError]) -> None:
-        groups: dict[tuple[str, str], list[ParserError]] = {}
-        for error in errors:
-            groups.setdefault((error.node_operator(), error.cause), []).append(error)
-        lines = [_describe(group) for group in list(groups.values())[:_CAUSES_SHOWN]]
+        groups = group_by_cause(errors)
+        lines = [_describe(group) for group in groups[:_CAUSES_SHOWN]]
         if len(groups) > _CAUSES_SHOWN:
             lines.append(f"and {len(groups) - _CAUSES_SHOWN} more causes, which `onnx2trt-py inspect` lists")
         super().__init__("\n".join(lines))

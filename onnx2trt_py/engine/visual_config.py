@@ -21,7 +21,13 @@ class Config:
         try:
             self.content = json.loads(read_text(path), object_pairs_hook=self._object)
         except json.JSONDecodeError as error:
-            raise Onnx2TrtError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
+            if not error.doc.strip():
+                raise Onnx2TrtError(f"{path} is empty") from None
+            found = error.doc[error.pos :].partition("\n")[0][:40]
+            raise Onnx2TrtError(
+                f"{path}, line {error.lineno}, column {error.colno}: {error.msg}, and found {found!r}. "
+                "The file must be plain JSON, with no comments, trailing commas or text around it"
+            ) from None
         except (ValueError, RecursionError) as error:
             raise Onnx2TrtError(f"{path} is not JSON: {error}") from None
         if not isinstance(self.content, dict):

@@ -164,6 +164,8 @@ def test_adds_the_limits_and_reports_the_exporter(cli):
         ({"vision_config": []}, "", 1, "vision_config must be an object"),
         ('{\n"model_type": qwen}', "", 1, "line 2, column 15"),
         ('{"model_type": "phi4mm", "model_type": "internvl"}', "", 1, "'model_type' twice"),
+        ("// note\n{}", "", 1, "found '// note'. The file must be plain JSON, with no comments"),
+        ("", "", 1, "config.json is empty"),
         ("[]", "", 1, "one JSON object"),
         ({"model_type": "qwen2_vl"}, "", 1, "lacks the input 'rotary_pos_emb', 'cu_seqlens', 'max_seqlen_carrier'"),
         ({"vision_config": INTERNVL}, LIMITS, 1, "input 'input' has shape [-1, 3, -1, -1]"),

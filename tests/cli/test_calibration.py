@@ -9,6 +9,7 @@ from helpers import layers_of, model_from
 from onnx.reference import ReferenceEvaluator
 
 from onnx2trt_py import Onnx2TrtError
+from onnx2trt_py.engine.build import build_plan
 from onnx2trt_py.engine.calibration import Calibration, read_table
 from onnx2trt_py.engine.network import ImportOptions, import_model
 from onnx2trt_py.engine.plan import Engine
@@ -133,3 +134,15 @@ def test_a_name_inside_a_function_is_not_the_graphs():
         <domain: "local", opset_import: ["": 20]> Square (x) => (y) { y = MatMul(x, x) }"""
     network = import_model(model_from(text), ImportOptions(preparations=[Calibration({"x": 2**-10, "big": 1})]))
     assert run_on_cpu(network, {"x": np.ones((2, 2))})["y"].tolist() == [[18, 18], [18, 18]]
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_branches_and_the_main_graph_share_a_tensor_and_a_weight(flag):
+    text = """g (float[2,2] x, bool c) => (float[2,2] y) {
+        p = If(c) <then_branch = t () => (float[2,2] a) { a = MatMul(x, w) },
+                   else_branch = e () => (float[2,2] b) { m = MatMul(x, w)  b = Neg(m) }>
+        q = MatMul(x, w)  y = Add(p, q) }"""
+    model = model_from(text, w=np.eye(2, dtype=np.float32) * 127)
+    network = import_model(model, ImportOptions(preparations=[Calibration({"x": 1})]))
+    build_plan(network)
+    assert (run_on_cpu(network, {"x": np.full((2, 2), 1.2), "c": flag})["y"] == 254 * flag).all()

@@ -110,9 +110,12 @@ def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, gr
 
 
 def _suits_deconvolution(x: Value, window: Window, group: int) -> bool:
-    """TensorRT-RTX fails to build the first two kinds, and leaves part of the result unwritten for the third."""
-    strided_and_dilated = max(window.strides) > 1 and max(window.dilations) > 1
-    return not (strided_and_dilated or x.dtype == BFLOAT16 or (group > 1 and not is_static(x.shape)))
+    strided = max(window.strides) > 1
+    if x.dtype == BFLOAT16 or (strided and max(window.dilations) > 1):  # TensorRT-RTX fails to build these.
+        return False
+    # With groups, strides and dynamic shapes, it computes only the first image of a batch that is one element wide.
+    is_wide = is_static(x.shape[-1:]) and x.shape[-1] != 1 and len(set(window.strides)) == 1
+    return group == 1 or not strided or is_static(x.shape) or is_wide
 
 
 def _as_convolution(x: Value, weights: Value, bias: Value | None, window: Window, group: int) -> Value:

@@ -12,9 +12,11 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, volume
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.iteration import snapshot
 from onnx2trt_py.ops.windows import Combine, Window, slide
 
 _LARGEST_KERNEL = 99_999
+_FUSED_TAPS = 128  # The source of a fused kernel spells out each one.
 
 
 @converter("GlobalAveragePool")
@@ -216,6 +218,10 @@ def _pool(kind: str, x: Value, window: Window, *, count_padding: bool = False) -
 def _slide_all(values: list[Value], combine: Combine, window: Window) -> list[Value]:
     """For padded values. The last axis goes first, so that "earlier" means so in row-major order."""
     geometry = zip(window.kernel, window.output_sizes(values[0]), window.strides, window.dilations, strict=True)
+    taps = 1
     for axis, (size, count, stride, dilation) in reversed(list(enumerate(geometry, start=2))):
+        if taps > 1 and taps * size > _FUSED_TAPS:
+            values, taps = list(map(snapshot, values)), 1
+        taps *= size
         values = slide(values, combine, axis=axis, size=size, count=count, stride=stride, dilation=dilation)
     return values

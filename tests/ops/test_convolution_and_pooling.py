@@ -6,7 +6,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from onnx2trt_py.testing import check_node
+from onnx2trt_py.engine.network import import_model
+from onnx2trt_py.testing import check, check_node
+from onnx2trt_py.testing.execution import build_for
+from onnx2trt_py.testing.models import node_model
 
 FLOATS = st.sampled_from([np.float32, np.float32, np.float16])
 
@@ -101,6 +104,17 @@ def test_lp_pool(window, ceil_mode, p):
 @pytest.mark.parametrize("operator", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 def test_global_pool(operator):
     check_node(operator, noise(2, 3, 4, 5), opset=18, build=False)
+
+
+def test_a_window_beyond_the_layer_compiles_to_small_kernels():
+    x = noise(1, 1, 401, 400)
+    model, feeds = node_model("AveragePool", [x], {"kernel_shape": [400, 400]})
+    assert len(build_for(import_model(model), feeds)) < 10 << 20
+    check(model, feeds, dynamic=False, build=False)
+
+
+def test_grouped_conv_transpose_fills_the_whole_batch():
+    check_node("ConvTranspose", noise(2, 8, 9), noise(8, 1, 3), group=8, strides=[2], constants=[1], static=False)
 
 
 def test_pooling_takes_four_spatial_axes():

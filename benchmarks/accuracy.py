@@ -15,6 +15,7 @@ from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.network import import_model
 from onnx2trt_py.engine.profiles import Range
+from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.testing.compare import relative_error
 from onnx2trt_py.testing.execution import run_on_cpu, run_on_gpu
 
@@ -26,6 +27,7 @@ def profile_for(feeds):
     return {name: Range(low, high, high) for name, (low, high) in bounds.items()}
 
 
+@without_tf32()
 def measure(path, feeds):
     network = import_model(path)
     plan = build_plan(network, [profile_for(feeds)], BuildOptions(tf32=False))

@@ -4,12 +4,14 @@
 """
 
 import argparse
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import recipes
 
 CACHE = Path(os.environ.get("ONNX2TRT_PY_MODELS", Path.home() / ".cache" / "onnx2trt_py" / "models"))
 
@@ -35,6 +37,33 @@ def floats(name, *shapes, dtype=np.float32):
     return lambda rng: ({name: rng.standard_normal(shape).astype(dtype)} for shape in shapes)
 
 
+def kokoro_feeds(rng):
+    for length in (8, 21):
+        style = rng.standard_normal((1, 256), np.float32) / 10
+        yield {"input_ids": rng.integers(1, 100, (1, length)), "style": style, "speed": np.float32([1])}
+
+
+def piper_feeds(rng):
+    """The first and last scales are those of the noise, which is off."""
+    for length in (8, 21):
+        phonemes = rng.integers(1, 100, (1, length))
+        yield {"input": phonemes, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
+
+
+def decoding_steps(rng, merged=False):
+    """A prompt, single tokens, and three at once. Whoever runs them fills each cache from the step before."""
+    past = 0
+    for length in (7, 1, 1, 1, 3):
+        mask = np.ones((2, past + length), np.int64)
+        mask[1, 2:4] = 0
+        positions = np.tile(np.arange(past, past + length), (2, 1))
+        feed = {"input_ids": rng.integers(0, 1000, (2, length)), "attention_mask": mask, "position_ids": positions}
+        cache = np.zeros((2, 12, past, 64), np.float32)
+        feed |= {f"past_key_values.{layer}.{part}": cache for layer in range(6) for part in ("key", "value")}
+        yield feed | ({"use_cache_branch": np.array([past > 0])} if merged else {})
+        past += length
+
+
 def download(repository, file):
     def fetch(*_):
         from huggingface_hub import hf_hub_download
@@ -44,7 +73,7 @@ def download(repository, file):
     return fetch
 
 
-def export(class_name, repository, axes, *, dynamo, part=None, opset=None, config=None, half=False):
+def export(class_name, repository, axes, *, dynamo, part=None, opset=None, config=None, dtype="float32"):
     """Exports a transformers model. `config` names the class and settings that stand in for the download."""
 
     def fetch(path, random_weights, example):
@@ -53,13 +82,13 @@ def export(class_name, repository, axes, *, dynamo, part=None, opset=None, confi
 
         torch.manual_seed(0)
         model_class = getattr(transformers, class_name)
-        if random_weights:
+        if random_weights or repository is None:
             config_class, settings = config
             model = model_class(getattr(transformers, config_class)(**settings))
         else:
             model = model_class.from_pretrained(repository, dtype=torch.float32)
         model.config.use_cache = False
-        model = model.half() if half else model
+        model = model.to(getattr(torch, dtype))
         model = getattr(model, part) if part else model
 
         class FirstOutput(torch.nn.Module):
@@ -115,13 +144,16 @@ SMOLLM2 = {
     "vocab_size": 49152,
     "tie_word_embeddings": True,
 }
+LARGE_LLAMA = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 8, "num_key_value_heads": 8}
+MINILM, KOKORO = "Xenova/all-MiniLM-L6-v2", "onnx-community/Kokoro-82M-v1.0-ONNX"
+PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
 def exported(half):
-    suffix, dtype = ("-fp16", np.float16) if half else ("", np.float32)
+    suffix, dtype = ("-fp16", "float16") if half else ("", "float32")
 
     def model(name, feeds, *source, dynamo=True, **options):
-        return Model(name + suffix, export(*source, dynamo=dynamo, half=half, **options), feeds)
+        return Model(name + suffix, export(*source, dynamo=dynamo, dtype=dtype, **options), feeds)
 
     gpt2 = ("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES)
     yield model(
@@ -151,29 +183,40 @@ def exported(half):
     yield model("bert", BERT_TEXT, "BertModel", "google-bert/bert-base-uncased", TEXT_AXES, config=("BertConfig", {}))
 
 
-def symmetric_int8(path, random_weights, example):
-    """ViT with the only kind of QuantizeLinear and DequantizeLinear pairs that the stock parser takes."""
-    from onnxruntime import quantization
+def derived(name, source, recipe):
+    def fetch(path, random_weights, example):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        recipe(source.path(random_weights), path, example)
+        return path
 
-    batches = iter([example])
-    reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(batches, None)})()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    options = {
-        "ActivationSymmetric": True,
-        "QuantizeBias": False,
-        "MatMulConstBOnly": True,
-        "OpTypesToExcludeOutputQuantization": ["MatMul"],
-    }
-    source = MODELS["vit"].path(random_weights)
-    quantization.quantize_static(
-        source, path, reader, op_types_to_quantize=["MatMul"], per_channel=True, extra_options=options
-    )
-    return path
+    return Model(name, fetch, source.make_feeds)
 
 
-MINILM = Model("minilm", download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), BERT_TEXT)
-MODELS = {model.name: model for model in (MINILM, *exported(half=False), *exported(half=True))}
-MODELS["vit-int8"] = Model("vit-int8", symmetric_int8, MODELS["vit"].make_feeds)
+def downloaded():
+    """Files that are published as ONNX, and what onnxruntime's tools make of one."""
+    yield (minilm := Model("minilm", download(MINILM, "onnx/model.onnx"), BERT_TEXT))
+    yield Model("minilm-int8", download(MINILM, "onnx/model_quantized.onnx"), BERT_TEXT)
+    yield derived("minilm-4bit", minilm, recipes.four_bits)
+    yield derived("minilm-fused", minilm, recipes.fused_minilm)
+    yield Model("kokoro", download(KOKORO, "onnx/model.onnx"), kokoro_feeds)
+    yield Model("kokoro-int8", download(KOKORO, "onnx/model_quantized.onnx"), kokoro_feeds)
+    yield Model("piper", download(*PIPER), piper_feeds)
+
+
+def special_exports():
+    gpt2, config = ("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES), ("GPT2Config", {"n_layer": 6})
+    yield Model("distilgpt2-opset23", export(*gpt2, dynamo=True, opset=23, config=config), TEXT)
+    yield Model("distilgpt2-bf16", export(*gpt2, dynamo=True, config=config, dtype="bfloat16"), TEXT)
+    yield Model("distilgpt2-cache", recipes.cached_decoder, decoding_steps)
+    merged = functools.partial(recipes.cached_decoder, merged=True)
+    yield Model("distilgpt2-merged", merged, functools.partial(decoding_steps, merged=True))
+    large = export("LlamaForCausalLM", None, TEXT_AXES, dynamo=True, config=("LlamaConfig", LARGE_LLAMA))
+    yield Model("llama-2.5gb", large, TEXT)
+
+
+MODELS = {model.name: model for model in (*downloaded(), *exported(False), *exported(True), *special_exports())}
+MODELS["vit-int8"] = derived("vit-int8", MODELS["vit"], recipes.symmetric_int8)
+MODELS["resnet50-qdq"] = derived("resnet50-qdq", MODELS["resnet50"], recipes.static_int8)
 STANDARD = ["minilm", "resnet50", "distilgpt2", "distilgpt2-dynamo", "vit", "whisper-encoder", "smollm2"]
 
 

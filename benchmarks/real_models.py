@@ -1,0 +1,124 @@
+"""Files as people publish them: whether each parser imports and builds them, and the error against onnxruntime.
+
+One engine serves all of a model's inputs, with TF32 off. Without a GPU, the CPU evaluator gives the values.
+Each attempt runs in a process of its own, since TensorRT may crash. Exits with 1 if one of ours falls short.
+"""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+from accuracy import profile_for
+from zoo import MODELS, command_line, print_header, print_row
+
+from onnx2trt_py.compat import module_of
+from onnx2trt_py.engine.backend import load_backend
+from onnx2trt_py.engine.build import build_plan
+from onnx2trt_py.engine.config import BuildOptions
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.log import logger_of
+from onnx2trt_py.engine.network import import_model, new_network
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.runner import Runner
+from onnx2trt_py.engine.tf32 import without_tf32
+from onnx2trt_py.testing.compare import relative_error
+from onnx2trt_py.testing.execution import run_on_cpu
+
+# Of the relative error. Where activations are quantized, a difference in the last bit can move one by a whole step.
+FLOAT32, FLOAT16, BFLOAT16, INT8 = 1e-4, 1e-2, 5e-2, 5e-2
+TOLERANCES = {
+    "distilgpt2-opset23": FLOAT32,
+    "minilm-int8": INT8,
+    "minilm-4bit": FLOAT32,
+    "minilm-fused": FLOAT32,
+    "resnet50-qdq": INT8,
+    "kokoro": FLOAT32,
+    "kokoro-int8": INT8,
+    "piper": FLOAT32,
+    "bert-fp16": FLOAT16,
+    "distilgpt2-bf16": BFLOAT16,
+    "distilgpt2-cache": FLOAT32,
+    "distilgpt2-merged": FLOAT32,
+    "llama-2.5gb": FLOAT32,
+}
+# onnxruntime has no bfloat16 kernels for the CPU.
+ORACLE_MODELS = {"distilgpt2-bf16": "distilgpt2-dynamo"}
+
+
+def import_with_stock_parser(path):
+    trt = load_backend()
+    network = new_network(trt)
+    parser = trt.OnnxParser(network, logger_of(trt))
+    if not parser.parse_from_file(str(path)):
+        sys.exit(str(parser.get_error(0)))
+    return network
+
+
+def onnxruntime_of(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # Its rewrites change values.
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
+
+
+def in_steps(run, feeds):
+    """A decoder gets the cache that it gave itself, so that errors add up as they would in use."""
+    cache = {}
+    for feed in feeds:
+        yield (results := run(feed | cache))
+        cache = {key.replace("present", "past_key_values"): results[key] for key in results if "present." in key}
+
+
+def largest_error(run, oracle, feeds):
+    return max(
+        relative_error(found[name], array) if found[name].shape == array.shape else np.inf
+        for found, expected in zip(in_steps(run, feeds), in_steps(oracle, feeds), strict=True)
+        for name, array in expected.items()
+    )
+
+
+@without_tf32()
+def attempt(parser, name, random_weights):
+    """Yields a cell of the table after each stage."""
+    path, feeds = MODELS[name].path(random_weights), MODELS[name].feeds()
+    network = import_model(path) if parser == "ours" else import_with_stock_parser(path)
+    yield "yes"
+    plan = build_plan(network, [profile_for(feeds)], BuildOptions(tf32=False))
+    yield "yes"
+    trt = module_of(network)
+    run = Runner(Engine(trt, plan)).run if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
+    oracle = onnxruntime_of(MODELS[ORACLE_MODELS.get(name, name)].path(random_weights))
+    yield f"{largest_error(run, oracle, feeds):.1e}"
+
+
+def cells_of(parser, name, random_weights):
+    command = [sys.executable, __file__, "--child", parser, name, *["--random-weights"] * random_weights]
+    errors = None if parser == "ours" else subprocess.DEVNULL
+    child = subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, text=True, check=False)
+    cells = [line.removeprefix("cell ") for line in child.stdout.splitlines() if line.startswith("cell ")]
+    return [*cells, "crashes" if child.returncode < 0 else "fails", "", ""][:3]
+
+
+def main():
+    arguments = command_line(__doc__, list(TOLERANCES))
+    arguments.add_argument("--child", choices=["ours", "stock"], help="make one attempt in this process")
+    options = arguments.parse_args()
+    if options.child:
+        for cell in attempt(options.child, options.names[0], options.random_weights):
+            print("cell", cell, flush=True)
+        return 0
+    gpu, passed = find_gpu(load_backend()), True
+    print(f"Values from the {gpu.name if gpu.usable else 'CPU evaluator'}\n")
+    print_header("Model", "Imports", "Builds", "Error", "Tolerance", "Stock: imports", "Builds", "Error")
+    for name in options.names:
+        ours, stock = (cells_of(parser, name, options.random_weights) for parser in ("ours", "stock"))
+        tolerance = TOLERANCES.get(name, FLOAT16 if name.endswith("fp16") else FLOAT32)
+        print_row(name, *ours, f"{tolerance:.0e}", *stock)
+        passed &= ours[2][:1].isdigit() and float(ours[2]) <= tolerance
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

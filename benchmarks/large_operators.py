@@ -1,6 +1,7 @@
 """Operators that are composed from many layers, at real sizes: agreement with onnxruntime, and latency on the GPU.
 
-Latency is the median by CUDA events, without copies to and from the host. Exits with 1 if any result differs.
+Latency is the median by CUDA events, without copies to and from the host, and with TF32 off.
+Exits with 1 if any result differs.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from onnx2trt_py.compat import module_of
 from onnx2trt_py.engine.network import import_model
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.runner import Runner
+from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import first_mismatch
 from onnx2trt_py.testing.execution import build_for
@@ -82,6 +84,7 @@ CASES = {
 }
 
 
+@without_tf32()
 def measure(name):
     """Prints a row, and tells whether the results agree."""
     model, feeds = CASES[name](np.random.default_rng(0))

@@ -13,6 +13,7 @@ from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.ops.control import moving_slices
+from onnx2trt_py.ops.tied_embeddings import look_up_tied
 
 
 @converter("Slice")
@@ -45,7 +46,8 @@ def slice_(
 
 @converter("Gather")
 def gather(ctx: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return p.gather(x, indices, axis)
+    rows = look_up_tied(x, indices, axis)
+    return p.gather(x, indices, axis) if rows is None else rows
 
 
 @converter("GatherElements")

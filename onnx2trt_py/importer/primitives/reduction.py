@@ -12,7 +12,7 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64, UINT64
 from onnx2trt_py.importer.primitives.casting import retype, wrap_around
-from onnx2trt_py.importer.primitives.elementwise import clip
+from onnx2trt_py.importer.primitives.elementwise import clip, where
 from onnx2trt_py.importer.primitives.generation import full
 from onnx2trt_py.importer.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
 from onnx2trt_py.importer.shape import (
@@ -31,7 +31,6 @@ from onnx2trt_py.importer.shape import (
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
 
-_SIGN_BIT = -(2**63)
 _FOLDS: dict[str, Callable[..., Any]] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
 
 
@@ -54,7 +53,7 @@ def reduce(operation: str, x: Value, axes: Iterable[Dim] | None = None, *, keepd
         total = reduce("SUM", x if dtype == UINT64 else x.astype(INT64), along, keepdims=keepdims)
         return (total / maximum(count, 1)).astype(dtype)
     if dtype == UINT64 and operation in ("MAX", "MIN"):
-        return retype(reduce(operation, as_signed(x), along, keepdims=keepdims) + _SIGN_BIT, dtype)
+        return retype(_flip_sign_bit(reduce(operation, as_signed(x), along, keepdims=keepdims)), dtype)
     if is_static(along) or len(along) == x.rank:
         return _reduce_fixed(
             operation, x, normalize_axes(along if is_static(along) else range(x.rank), x.rank), keepdims
@@ -68,7 +67,13 @@ def reduce(operation: str, x: Value, axes: Iterable[Dim] | None = None, *, keepd
 
 def as_signed(x: Value) -> Value:
     """Values that layers put in the same order. Only uint64, which travels as int64 bits, has to change."""
-    return retype(x, INT64) + _SIGN_BIT if x.dtype == UINT64 else x
+    return _flip_sign_bit(retype(x, INT64)) if x.dtype == UINT64 else x
+
+
+def _flip_sign_bit(x: Value) -> Value:
+    """In two steps that never overflow. Adding -2**63 at once wraps, and compares wrongly afterwards on a GPU."""
+    half = where(x < 0, 2**62, -(2**62))
+    return x + half + half
 
 
 def _reduced_shape(x: Value, flags: list[Dim]) -> list[Dim]:

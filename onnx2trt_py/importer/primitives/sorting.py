@@ -57,10 +57,9 @@ def _sort_by(ctx: Context, shape: Sequence[Dim], compare: Callable[[Value, Value
 
 def argsort(x: Value, *, descending: bool = False) -> Value:
     """Along the last axis, for any length and type. NaN counts as the largest."""
-    keys = as_signed(x)
 
     def compare(mine: Value, theirs: Value) -> tuple[Value, Value]:
-        a, b = (gather_elements(keys, order, -1) for order in ((theirs, mine) if descending else (mine, theirs)))
+        a, b = (gather_elements(x, order, -1) for order in ((theirs, mine) if descending else (mine, theirs)))
         return precedes(a, b), precedes(b, a)
 
     return _sort_by(x.ctx, x.shape, compare)

@@ -49,6 +49,18 @@ def matches(found, expected):
     return int(same.any(1).sum())
 
 
+def largest_errors(found, expected):
+    """In a corner and in a score, with each expected detection paired with the closest one of its label."""
+    distances = abs(expected["boxes"][:, None] - found["boxes"]).max(-1)
+    distances[expected["labels"][:, None] != found["labels"]] = np.inf
+    if not distances.size:
+        return "", ""
+    return (
+        f"{distances.min(1).max():.2g}",
+        f"{abs(expected['scores'] - found['scores'][distances.argmin(1)]).max():.2g}",
+    )
+
+
 def compare(path, on_cpu):
     import onnx
 
@@ -65,7 +77,7 @@ def compare(path, on_cpu):
     plan = build_for(network, {"image": image(0)})
     print(f"{len(model.graph.node)} nodes, {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s")
     runner = None if on_cpu else Runner(Engine(module_of(network), plan))
-    print_header("Image", "onnxruntime's detections", "Ours", "Matching", "Latency, ms")
+    print_header("Image", "onnxruntime's detections", "Ours", "Matching", "Box error", "Score error", "Latency, ms")
     agree = True
     for seed in range(3):
         feeds = {"image": image(seed)}
@@ -73,7 +85,7 @@ def compare(path, on_cpu):
         found = run_on_cpu(network, feeds) if on_cpu else runner.run(feeds)
         times = [] if on_cpu else [runner.time_again() for _ in range(WARM_UP + RUNS)][WARM_UP:]
         counts = (len(expected["labels"]), len(found["labels"]), matches(found, expected))
-        print_row(seed, *counts, f"{statistics.median(times):.1f}" if times else "")
+        print_row(seed, *counts, *largest_errors(found, expected), f"{statistics.median(times):.1f}" if times else "")
         agree &= len(set(counts)) == 1 and counts[0] > 0
     return agree
 

@@ -22,10 +22,10 @@ def iterate(step: Callable[..., Sequence[Value]], goes_on: Value, *state: Value)
     return [ctx.result(loop.add_loop_output(x.tensor(), last), x.dtype, x.shape) for x in current]
 
 
-def snapshot(counter: Value) -> Value:
-    """A copy of a part of the state, for a step that broadcasts it.
+def snapshot(x: Value) -> Value:
+    """A copy that TensorRT fuses nothing across, as it comes out of a cumulative layer.
 
-    TensorRT updates the state in place, even within a fused kernel whose other threads have yet to read it.
-    It fuses nothing across a cumulative layer.
+    A step must read through one any part of the state that it broadcasts: TensorRT updates the state in place,
+    even within a fused kernel whose other threads have yet to read it.
     """
-    return p.cumsum(counter[..., None], -1).reshape(counter.shape)
+    return p.cumsum(x[..., None], -1).reshape(x.shape)

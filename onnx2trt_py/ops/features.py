@@ -119,7 +119,7 @@ def _match(tokens: Value, grams: Array, strides: range, unknown: int, columns: A
     for place, column in enumerate(grams.T):
         shifted = [p.strided(tokens, [0, place * stride], tokens.shape, [1, 1], "FILL", end) for stride in strides]
         keys, prefixes = np.unique(prefixes * (unknown + 1) + column, return_inverse=True)
-        state = index_in(keys, state * (unknown + 1) + p.concat(shifted, 1)).astype(INT64)
+        state = index_in(keys, state * (unknown + 1) + p.concat(shifted, 1), in_loop=grams.shape[1] > 2).astype(INT64)
     table = np.full(len(keys) + 1, columns[-1])
     table[prefixes] = columns[:-1]
     return p.gather(tokens.ctx.constant(table), state)

@@ -13,6 +13,7 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.ops.attention_fusion import find_attention
 from onnx2trt_py.ops.dot_product_attention import weigh_in_float32
+from onnx2trt_py.ops.tied_embeddings import project_tied
 
 _FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
 
@@ -21,6 +22,8 @@ _FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
 def matmul(ctx: Context, a: Value, b: Value) -> Value:
     if ctx.options.fuse and (attention := find_attention(a, b)):
         return attention.output()
+    if (projected := project_tied(a, b)) is not None:
+        return projected
     attended = weigh_in_float32(a, b)
     return product(a, b) if attended is None else attended
 

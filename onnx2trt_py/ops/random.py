@@ -84,7 +84,7 @@ def bernoulli(ctx: Context, x: Value, *, dtype: int | None = None, seed: float |
 
 @converter("Multinomial")
 def multinomial(ctx: Context, x: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
-    """`seed` has no effect."""
+    """`seed` has no effect. The work grows with the number of samples times the number of classes."""
     if x.rank != 2 or sample_size < 1:
         raise invalid(f"cannot draw {sample_size} sample(s) from {x!r}")
     logits, shape = x.astype(FLOAT32), (x.shape[0], sample_size)
@@ -92,6 +92,6 @@ def multinomial(ctx: Context, x: Value, *, dtype: int = 6, sample_size: int = 1,
     starts = p.cumsum(weights, 1, exclusive=True)
     # Classes of weight zero at the end start at the total, which a draw must stay below even after rounding.
     draws = uniform(ctx, shape, seed) * (p.reduce("MAX", starts + weights, [1], keepdims=True) * (1 - 2**-20))
-    # No binary search: a loop that reads random numbers gets wrong results.
+    # No binary search: a loop whose body reads random numbers from outside gets wrong results.
     passed = ~(draws[:, :, None] < starts[:, None, :])
     return (p.reduce("SUM", passed.astype(INT32), [2]) - 1).astype(_type(ctx, dtype))

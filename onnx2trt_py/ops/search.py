@@ -48,13 +48,16 @@ def last_where(holds: Callable[[Value], Value], length: Dim, start: Value) -> Va
     return iterate(steps, halve, start, start.ctx.literal(2**steps // 2, INT32, start.rank))
 
 
-def index_in(keys: Array, x: Value) -> Value:
-    """Where each element is in `keys`, which are sorted and hold no NaN; `len(keys)` if nowhere."""
+def index_in(keys: Array, x: Value, *, in_loop: bool = False) -> Value:
+    """Where each element is in `keys`, which are sorted and hold no NaN; `len(keys)` if nowhere.
+
+    `in_loop` searches even a short table in a loop, for chains of look-ups (see `iterate`).
+    """
     ctx = x.ctx
     if not keys.size:
         return p.full(ctx, x.shape, 0, INT32)
     table = ctx.constant(np.asarray(keys, x.dtype))
-    if len(keys) <= _LONGEST_SCANNED:
+    if len(keys) <= _LONGEST_SCANNED and not in_loop:
         return p.reduce("MIN", p.where(x[..., None] == table, p.arange(ctx, len(keys)), len(keys)), [-1])
     zeros = p.full(ctx, x.shape, 0, INT32)
     position = last_where(lambda candidate: ~(x < p.gather(table, candidate)), len(keys), zeros)

@@ -45,8 +45,15 @@ def _fixed_power(base: Value, count: int) -> Value:
 
 
 def divide_uint64(a: Value, b: Value) -> Value:
-    """Half the dividend fits a signed division, and doubling that quotient falls short by at most one."""
+    """Half the dividend fits a signed division, and doubling that quotient falls short by at most one.
+
+    No step may overflow: the engine's compiler drops a signed addition that it can prove does.
+    """
     dividend, divisor = p.retype(a, INT64), p.retype(b, INT64)
-    half = p.where(dividend < 0, dividend // 2 + -(1 << 63), dividend // 2)
-    quotient = p.retype(p.where(divisor < 0, 0, half / divisor * 2), UINT64)
-    return p.where(a - quotient * b < b, quotient, quotient + 1)
+    floor, quarter_range = dividend // 2, p.where(dividend < 0, 1 << 62, 0)
+    half, last_bit = floor + quarter_range + quarter_range, dividend - floor * 2
+    ordinary = p.maximum(divisor, 2)
+    quotient = half / ordinary
+    rest = half - quotient * ordinary
+    quotient = quotient * 2 + (rest + last_bit >= ordinary - rest).astype(INT64)
+    return p.retype(p.where(divisor < 0, (a >= b).astype(INT64), p.where(divisor == 1, dividend, quotient)), UINT64)

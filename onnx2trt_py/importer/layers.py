@@ -60,6 +60,7 @@ class Layers:
         self.record = record_of(network)
         self.layer_names = UniqueNames()
         self.tensor_names = UniqueNames()
+        self.has_control_flow = False  # So far.
         self._log = log
         self._named_tensors: set[Tensor] = set()
         self._named_count = network.num_layers
@@ -175,6 +176,7 @@ class NetworkProxy:
         if not name.startswith("add_"):
             return member
         layers, adapt = self._layers, self._adapt
+        layers.has_control_flow |= name in ("add_loop", "add_if_conditional")
 
         def add(*arguments: Any, **keywords: Any) -> Any:
             if keywords:

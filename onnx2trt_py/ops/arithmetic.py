@@ -34,7 +34,17 @@ def unary(ctx: Context, x: Value) -> Value:
 
 
 def binary(ctx: Context, a: Value, b: Value) -> Value:
-    return p.binary(_BINARY[ctx.node.op_type], a, b)
+    operation = _BINARY[ctx.node.op_type]
+    if operation in ("SUM", "SUB") and max(a.rank, b.rank) == 3 and (_is_convolved(a) or _is_convolved(b)):
+        # TensorRT-RTX makes a lone number the convolution's bias, and then fails unless it has the layer's rank.
+        return p.squeeze(p.binary(operation, a[..., None], b[..., None]), [3])
+    return p.binary(operation, a, b)
+
+
+def _is_convolved(x: Value) -> bool:
+    while x.producer and x.producer.op_type in ("Reshape", "Squeeze"):
+        x = x.producer.inputs[0]
+    return x.producer is not None and x.producer.op_type == "Conv"
 
 
 for _table, _function in ((_UNARY, unary), (_BINARY, binary)):

@@ -142,7 +142,9 @@ def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axi
     axes = []
     for position, old, scale in zip(positions, olds, known.tolist(), strict=True):
         ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)  # 0.6 is meant as 3/5.
-        if ratio == scale:
+        # A whole result stays whole under a scale that was rounded up. TensorRT runs out of memory on opaque sizes.
+        divides = ratio < scale == np.float32(float(ratio)) and old * ratio.numerator % ratio.denominator == 0
+        if ratio == scale or divides:
             new = old * ratio.numerator // ratio.denominator
         else:  # The product is rounded to float32 first, as onnxruntime does.
             new = (x.ctx.value([old]).astype(FLOAT32) * scale).astype(INT64).dim()
@@ -203,6 +205,8 @@ def _fits_layer(x: Value, axis: _Axis, settings: _Filter) -> bool:
         return False
     if axis.position < x.rank - _LAYER_AXES[settings.mode] or x.dtype == dtypes.BFLOAT16:
         return False
+    if x.ctx.layers.has_control_flow and not shape.is_static((*x.shape, axis.new)):
+        return False  # TensorRT-RTX fails to build the layer with run-time sizes after a loop or a conditional.
     ratio = axis.ratio
     if settings.mode != "nearest":
         return not settings.antialias or (ratio is not None and ratio >= 1)

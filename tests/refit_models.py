@@ -7,12 +7,13 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 
 def _case(text, opset=21, **draws):
-    """A draw is a shape of float32 numbers, or a function of the generator."""
+    """A draw is a function of the generator, or a shape of numbers in the type of the model's input."""
+    dtype = np.float16 if text.startswith("g (float16") else np.float32
 
     def make(seed):
         rng = np.random.default_rng(seed)
         weights = {
-            name: draw(rng) if callable(draw) else rng.uniform(0.1, 1, draw).astype(np.float32)
+            name: draw(rng) if callable(draw) else rng.uniform(0.1, 1, draw).astype(dtype)
             for name, draw in draws.items()
         }
         return model_from(text, opset, **weights)
@@ -20,6 +21,7 @@ def _case(text, opset=21, **draws):
     return make
 
 
+# Most matrix products are in float16: without TF32, TensorRT-RTX 1.4 runs none in float32 on Hopper.
 MODELS = {
     "convolution": _case(
         """g (float[1,4,6,6] x) => (float[1,8,4,4] y) {
@@ -30,14 +32,14 @@ MODELS = {
         **dict.fromkeys(["b", "scale", "shift", "mean", "variance"], (8,)),
     ),
     "folded": _case(
-        """g (float[2,8] x) => (float[2,4] y) {
+        """g (float16[2,8] x) => (float16[2,4] y) {
             t = Transpose(w)  s = Mul(t, factor)  p = MatMul(x, s)  y = Add(p, b) }""",
         w=(4, 8),
         factor=(),
         b=(4,),
     ),
     "large and tied": _case(
-        """g (float[2,256] x) => (float[2,512] y, float[3,256] z) {
+        """g (float16[2,256] x) => (float16[2,512] y, float16[3,256] z) {
             t = Transpose(w)  y = MatMul(x, t)  z = Gather(w, rows) }""",
         w=(512, 256),
         rows=lambda rng: rng.integers(0, 512, 3),
@@ -53,11 +55,11 @@ MODELS = {
     ),
     "half": _case(
         "g (float16[2,8] x) => (float16[2,4] y) { y = Gemm<transB=1, alpha=0.5>(x, w, b) }",
-        w=lambda rng: rng.normal(size=(4, 8)).astype(np.float16),
-        b=lambda rng: rng.normal(size=4).astype(np.float16),
+        w=(4, 8),
+        b=(4,),
     ),
     "uint8": _case(
-        "g (float[2,8] x) => (float[2,4] y) { d = DequantizeLinear(w, scale, zero)  y = MatMul(x, d) }",
+        "g (float16[2,8] x) => (float16[2,4] y) { d = DequantizeLinear(w, scale, zero)  y = MatMul(x, d) }",
         w=lambda rng: rng.integers(0, 256, (8, 4), np.uint8),
         scale=(4,),
         zero=lambda _: np.full(4, 128, np.uint8),
@@ -69,7 +71,7 @@ MODELS = {
         scale=lambda rng: rng.uniform(0.01, 0.02, (4, 256)).astype(np.float16),
     ),
     "recurrent": _case(
-        "g (float[3,1,4] x) => (float[3,1,1,2] y) { y = LSTM<hidden_size=2>(x, w, r, b) }",
+        "g (float16[3,1,4] x) => (float16[3,1,1,2] y) { y = LSTM<hidden_size=2>(x, w, r, b) }",
         w=(1, 8, 4),
         r=(1, 8, 2),
         b=(1, 16),
@@ -79,12 +81,12 @@ MODELS = {
             s = ReduceSum<keepdims=0>(x)  c = Greater(s, limit)
             y = If(c) <then_branch = t () => (float[4] a) { a = Mul(x, w) },
                        else_branch = e () => (float[4] b) { b = Add(x, v) }> }""",
-        limit=(),
+        limit=lambda _: np.float32(0.5),
         w=(4,),
         v=(4,),
     ),
     "attention": _case(
-        """g (float[1,2,4,8] x) => (float[1,2,4,8] y) <float zero = {0}> {
+        """g (float16[1,2,4,8] x) => (float16[1,2,4,8] y) <float16 zero = {0}> {
             q = MatMul(x, w)  scaled = Mul(q, factor)  k = Transpose<perm=[0,1,3,2]>(x)
             s = MatMul(scaled, k)  p = Softmax(s)  bad = IsNaN(p)  good = Where(bad, zero, p)
             a = MatMul(good, x)  y = LayerNormalization(a, gain, bias) }""",

@@ -51,7 +51,9 @@ def build_plan(
     require_unchanged_files(network)
     if plan is None:
         if (options.refit or options.strip_weights) and any("graph_jit" in error for error in errors):
-            raise Onnx2TrtError(f"{describe_backend(trt)} builds no refittable engines on this GPU: {reasons(errors)}")
+            raise Onnx2TrtError(
+                f"{describe_backend(trt)} cannot compile a refit of this model on this GPU: {reasons(errors)}"
+            )
         raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
     if options.timing_cache is not None:
         save_timing_cache(cache, options.timing_cache)

@@ -61,7 +61,7 @@ def make_config(network: Network, options: BuildOptions) -> Any:
         # TensorRT-RTX ships no lean runtime, and fails when it is asked to embed one.
         "EXCLUDE_LEAN_RUNTIME": options.exclude_lean_runtime or (options.version_compatible and is_rtx(trt)),
         "GPU_FALLBACK": options.allow_gpu_fallback,
-        "REFIT": options.refit,
+        "REFIT": options.refit and "REFIT_INDIVIDUAL" not in options.flags,
         "REFIT_IDENTICAL": options.strip_weights and not options.refit,
         "STRIP_PLAN": options.strip_weights,
         "SPARSE_WEIGHTS": options.sparse_weights,

@@ -64,9 +64,9 @@ def convert_file(
         build_plan(part, kept, replace(building, output_formats=(), timing_cache=None))
 
     with naming_culprit(lambda: (read_proto(model), model), importing, build_part):
-        build = partial(build_plan, network, profiles, building, progress)
+        build = partial(build_plan, network, profiles, progress=progress)
         refittable = building.refit or building.strip_weights
-        plan = build_refittable(network, build, importing, compression, building) if refittable else build()
+        plan = build_refittable(network, build, importing, compression, building) if refittable else build(building)
     built = time.perf_counter()
     if loading is not None:
         Engine(module_of(network), plan, loading).release_plan()

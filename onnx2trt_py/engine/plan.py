@@ -75,7 +75,7 @@ class Engine:
     def is_stripped(self) -> bool:
         """Whether its plan came without weights."""
         flag = self.trt.SerializationFlag.EXCLUDE_WEIGHTS
-        return bool(self.loaded.refittable and self.loaded.create_serialization_config().get_flag(flag))
+        return bool(self.loaded.create_serialization_config().get_flag(flag))
 
     def release_plan(self) -> None:
         """Loads the engine and frees the bytes, which are as large as the weights."""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx2trt_py.compat import Network, module_of, numpy_type
+from onnx2trt_py.engine.bindings import is_float
+from onnx2trt_py.engine.build import BuildFailed
 from onnx2trt_py.engine.compression import Compression
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.log import captured_errors, log, logger_of, reasons
@@ -19,6 +22,7 @@ from onnx2trt_py.engine.plan import Engine, LoadOptions
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer.fingerprint import Fingerprint, Inventory
+from onnx2trt_py.importer.record import record_of
 from onnx2trt_py.refitter import set_weights
 
 _NOTE_MARK = " onnx-refit="
@@ -65,34 +69,50 @@ class Refit:
 
 def build_refittable(
     network: Network,
-    build: Callable[[], memoryview],
+    build: Callable[[BuildOptions], memoryview],
     importing: ImportOptions,
     compression: Compression,
     building: BuildOptions,
 ) -> memoryview:
     name, inventory = network.name, Inventory(network)
 
-    def build_noting(fingerprint: Fingerprint) -> memoryview:
+    def build_with(refittable: Collection[str], options: BuildOptions) -> memoryview:
         pruned, calibrated = compression.pruning is not None, compression.calibration is not None
+        fingerprint = inventory.fingerprint(refittable)
         note = Note(*fingerprint, not building.refit, importing.int64, importing.fuse, pruned, calibrated)
         network.name = f"{name}{note}"
         try:
-            return build()
+            return build(options)
         finally:
             network.name = name
 
     if not building.refit:
-        return build_noting(inventory.fingerprint(()))
+        return build_with((), building)
+    # Counters and trip counts stay built in, since TensorRT-RTX fails on loops that may refit them.
+    numbers = {one for one in inventory.refittable if math.prod(inventory.weights[one].shape) == 1}
+    counts = {one for one in numbers if not is_float(inventory.weights[one].dtype)}
+    named = inventory.refittable.intersection(record_of(network).weights)
+    marked = {one for one in named - counts if network.mark_weights_refittable(one)}
+    options = replace(building, flags=[*building.flags, "REFIT_INDIVIDUAL"])
+    try:
+        plan = build_with(marked, options)
+    except BuildFailed as failure:
+        if "refittable" not in failure.reason:  # As for a number that a condition compares with.
+            raise
+        log.warning("TensorRT cannot refit single numbers in this model, so a refit must leave those as they are")
+        for one in marked & numbers:
+            network.unmark_weights_refittable(one)
+        marked -= numbers
+        plan = build_with(marked, options)
     # The note must cover the weights that TensorRT builds in, and only the finished engine tells which those are.
-    expected = actual = inventory.fingerprint(inventory.refittable)
-    plan = build_noting(expected)
+    offered = marked
     with contextlib.suppress(Onnx2TrtError):  # It may be for another GPU. A wrong note refuses every refit.
-        engine = Engine(module_of(network), plan, LoadOptions(allow_host_code=building.version_compatible))
-        actual = inventory.fingerprint([weight.name for weight in refittable_weights(engine)])
-    if actual == expected:
+        loading = LoadOptions(allow_host_code=building.version_compatible)
+        offered = {weight.name for weight in refittable_weights(Engine(module_of(network), plan, loading))}
+    if offered & inventory.refittable == marked:
         return plan
     log.info("TensorRT cannot refit some of the weights; building again to note their values")
-    return build_noting(actual)
+    return build_with(offered, options)
 
 
 def refittable_weights(engine: Engine) -> list[Weight]:
@@ -134,6 +154,8 @@ def refit_engine(engine: Engine, model: Any, importing: ImportOptions, table: Pa
 
 
 def _refitter_of(engine: Engine) -> Any:
-    if not engine.loaded.refittable:
-        raise Onnx2TrtError("the engine is not refittable: build it with --refit")
-    return engine.trt.Refitter(engine.loaded, logger_of(engine.trt))
+    loaded = engine.loaded
+    # Asking is the only way to tell: an engine that takes back identical weights does not call itself refittable.
+    with captured_errors(), contextlib.suppress(TypeError):  # How the bindings report that TensorRT declined.
+        return engine.trt.Refitter(loaded, logger_of(engine.trt))
+    raise Onnx2TrtError("the engine is not refittable: build it with --refit")

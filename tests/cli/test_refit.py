@@ -96,7 +96,7 @@ def test_a_stripped_engine_gets_its_weights_back(cli, outputs, options):
     stripped = cli(f"build new.onnx -o stripped --strip-weights {options} --json")["size"]
     assert "has no weights" in cli("run stripped", 1)
     cli("refit stripped new.onnx -o whole")
-    assert Path("whole").stat().st_size > stripped + 512 * 256 * 3
+    assert Path("whole").stat().st_size > stripped + 512 * 256
     assert_close(outputs("whole", feeds), run_on_cpu(imported(new), feeds))
     text = cli("refit stripped old.onnx -o other", 0 if options else 1)
     assert options or "only the model that it was built from" in text
@@ -122,12 +122,13 @@ def test_lists_and_times_and_refits_again(cli, outputs):
     [
         ("y = ReduceSum<keepdims=0>(p, k)", [1], [2]),
         ("y = Pad(p, k)", [1, 0, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0]),
+        ("y = Pad(p, pads, k)", np.float32(1), np.float32(2)),
     ],
 )
 def test_a_changed_setting_is_refused(cli, body, first, second):
     text = f"g (float[N,4,4] x) => (float[] y) {{ p = Mul(x, w)  {body} }}"
     for name, k in (("a", first), ("b", second)):
-        onnx.save(model_from(text, w=np.float32([1, 2, 3, 4]), k=k), name)
+        onnx.save(model_from(text, w=np.float32([1, 2, 3, 4]), pads=[1] * 6, k=k), name)
     cli("build a -o e --refit --min-shapes N=1 --max-shapes N=3")
     cli("refit e a --time")
     assert "build again" in cli("refit e b -o out", 1)

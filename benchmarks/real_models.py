@@ -79,7 +79,6 @@ def largest_error(run, oracle, feeds):
     )
 
 
-@without_tf32()
 def attempt(parser, name, random_weights):
     """Yields a cell of the table after each stage."""
     path, feeds = MODELS[name].path(random_weights), MODELS[name].feeds()
@@ -106,8 +105,9 @@ def main():
     arguments.add_argument("--child", choices=["ours", "stock"], help="make one attempt in this process")
     options = arguments.parse_args()
     if options.child:
-        for cell in attempt(options.child, options.names[0], options.random_weights):
-            print("cell", cell, flush=True)
+        with without_tf32():
+            for cell in attempt(options.child, options.names[0], options.random_weights):
+                print("cell", cell, flush=True)
         return 0
     gpu, passed = find_gpu(load_backend()), True
     print(f"Values from the {gpu.name if gpu.usable else 'CPU evaluator'}\n")

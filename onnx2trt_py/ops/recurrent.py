@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -14,9 +15,10 @@ from onnx2trt_py.importer.shape import Dim, Shape, Size
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import as_tensor
-from onnx2trt_py.ops.control.job import Trip, counted
+from onnx2trt_py.ops.control.job import Trip, counted, row_of
 from onnx2trt_py.ops.control.loops import flip
 from onnx2trt_py.ops.control.repetition import repeat
+from onnx2trt_py.ops.iteration import snapshot
 
 Activation: TypeAlias = tuple[str, tuple[float, ...]]
 Cell: TypeAlias = Callable[..., Sequence[Value]]  # From a step's projected input and the states to the new states.
@@ -35,6 +37,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     "softsign": ("SOFTSIGN", ()),
     "softplus": ("SOFTPLUS", ()),
 }
+_NARROW_STATE = 32
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -113,7 +116,8 @@ class _Layer:
 
     def activate(self, index: int, x: Value, *, clips: bool = True) -> Value:
         if clips and self.clip is not None:
-            x = p.clip(x, -self.clip, self.clip)
+            # Fused with the product for two directions and one example, the clip would leave the second at zero.
+            x = p.clip(snapshot(x), -self.clip, self.clip)
         functions = self._activations[index :: self._each][: self.directions]
         if len(set(functions)) == 1:
             return _activate(functions[0], x)
@@ -132,14 +136,16 @@ class _Layer:
 
         def trip(number: Value, states: Sequence[Item]) -> Trip:
             old = [as_tensor(state) for state in states]
-            new = cell(p.gather(projected, number, 1), *old)
+            new = cell(row_of(projected, number, 1), *old)
             if active is not None:
-                mask = p.gather(active, number, 1)
+                mask = row_of(active, number, 1)
                 new = [p.where(mask, after, before) for after, before in zip(new, old, strict=True)]
             return Trip(ctx.value(True), new, new[:1] if wants_rows else [])
 
         states = [self._initial(state, batch) for state in initial]
-        items, stacks = repeat(ctx, counted(ctx, trip, states, steps))
+        # A wide state is read only by the product's own kernel and element by element, so it needs no copy.
+        is_wide = isinstance(self.hidden, int) and self.hidden > _NARROW_STATE
+        items, stacks = repeat(ctx, replace(counted(ctx, trip, states, steps), copies_states=not is_wide))
         last = [as_tensor(item) for item in items]
         if lengths is not None:  # As in onnxruntime, an example with no steps gives zeros.
             last = [p.where(lengths.reshape((1, batch, 1)) > 0, state, 0) for state in last]

@@ -97,8 +97,9 @@ def test_a_condition_from_fixed_sizes_drops_the_other_branch():
 
 
 def test_only_plain_branches_get_input_layers():
-    assert "CONDITIONAL_INPUT" in layers(MODELS["products"])
-    assert "CONDITIONAL_INPUT" not in layers(MODELS["holds a loop"])
+    assert "CONDITIONAL_INPUT" in layers(MODELS["products"].replace("[N,3]", "[2,3]"))
+    assert "CONDITIONAL_INPUT" not in layers(MODELS["products"])
+    assert "CONDITIONAL_INPUT" not in layers(MODELS["holds a loop"].replace("[N,3]", "[2,3]"))
 
 
 def test_sizes_of_tensors_that_a_branch_does_not_read():

@@ -168,6 +168,20 @@ def test_states_of_other_types(name, dtype):
     check(text, {"x": x, "n": 3}, {"y": x.T, "z": np.stack([x, x.T, x])})
 
 
+@pytest.mark.parametrize("limit", ["two", "many", "n", '""'])
+@pytest.mark.parametrize("step", ["k2 = Add(k, one)", "k2 = Identity(i)"])
+def test_an_integer_state_in_a_while_loop(limit, step):
+    """On a GPU with dynamic shapes, these go wrong if the host computes the counter or the condition."""
+    text = graph(
+        f"""y, z = Loop({limit}, yes, x, zero) <body = b (int64 i, bool go, float[?,?] v, int64 k)
+            => (bool both, float[?,?] w, int64 k2) {{
+                r = Gather(x, i)  u = Add(v, v)  w = Add(u, r)  {step}
+                {UNTIL_LARGE}  few = Less(k2, many)  both = And(again, few) }}>""",
+        "float[?,?] y, int64 z",
+    )
+    check(text, {"x": X, "n": 4, "c": True}, static=False, build=False)
+
+
 def test_the_largest_count_as_an_input():
     check(NATIVE["count and condition"], {"x": X, "n": ENDLESS, "c": True}, build=False)
 

@@ -110,6 +110,13 @@ def test_inside_control_flow(nodes):
     check(text, {"x": x, "w": w, "r": r, "n": 2}, atol=1e-4)
 
 
+@pytest.mark.parametrize("operator", GATES)
+def test_clipping_one_example_in_both_directions(operator):
+    inputs = operands(operator, 2, 3, 1, 2, 5)[:6]
+    inputs[3:5] = None, None
+    check_node(operator, *inputs, hidden_size=5, direction="bidirectional", clip=0.4, dynamic=False, build=False)
+
+
 def test_half_precision():
     inputs = operands("GRU", 1, 3, 2, 4, 8)[:4]
     expected = check_node("GRU", *inputs, hidden_size=8, outputs=2, build=False)

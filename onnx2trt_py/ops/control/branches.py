@@ -20,7 +20,7 @@ from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_one_shape, pad_alike, seem_equal
 from onnx2trt_py.ops.control.containers import as_scalar, merge
 from onnx2trt_py.ops.control.job import activity_of, is_in_loop
-from onnx2trt_py.ops.control.lineage import as_size, lineage_of, size_symbols, symbols, wrap_boundary
+from onnx2trt_py.ops.control.lineage import as_size, lineage_of, wrap_boundary
 
 _CONTROL = frozenset(["RECURRENCE", "CONDITION", "ASSERTION"])
 
@@ -44,9 +44,10 @@ def as_condition(item: Item) -> Value:
 
 
 class _Conditional:
-    """TensorRT skips only the layers behind a conditional's input layers, and fails to build some things there.
+    """TensorRT skips only the layers behind a conditional's input layers, and cannot be trusted there.
 
-    So the branches read their tensors through identities, which get input layers only if all behind them is plain.
+    With loops or dynamic shapes behind them it crashes, fails or gives zeros. So the branches read their tensors
+    through identities, which get input layers only once the branches have turned out plain.
     """
 
     def __init__(self, condition: Value) -> None:
@@ -63,7 +64,7 @@ class _Conditional:
             (self._outer[a],) * 2 if a in self._outer and self._outer[a] is self._outer.get(b) else (a, b)
             for a, b in zip(if_false, if_true, strict=True)
         ]
-        is_plain = all(self._is_plain(outputs) for outputs in zip(*pairs, strict=True))
+        is_plain = self._is_plain() and all(isinstance(item, Value) for item in if_true + if_false)
         results = [merge(ctx, pair, self._choose) for pair in pairs]
         if is_plain and "_conditional" in vars(self):
             for layer in self._entrances:
@@ -92,25 +93,11 @@ class _Conditional:
         finally:
             branches.pop()
 
-    def _is_plain(self, outputs: Sequence[Item]) -> bool:
-        """Whether a branch is free of control flow, and all its sizes follow from the tensors that enter it."""
-        ctx, first, lineage = self._ctx, self._first_layer, lineage_of(self._ctx)
-        values = [item for item in outputs if isinstance(item, Value)]
-        leaving = [dim for one in values for dim in (*one.shape, *(one.dims() if _is_symbolic(one) else ()))]
-        if len(values) < len(outputs) or not all(lineage.predates(dim, first) for dim in leaving):
-            return False
-        if any(
-            step.kind in _CONTROL or not all(map(lineage.is_from_shapes, step.size_inputs))
-            for step in lineage.steps_since(first)
-        ):
-            return False
-        body = lineage.behind((one.emitted() for one in values), first)
-        computed = {tensor for step in body for tensor in step.outputs}
-        entering = [one for one in self._outer if isinstance(one, Value) and one.emitted() in computed]
-        brought = symbols(dim for one in entering for dim in one.shape)
-        return all(  # Otherwise the builder may crash.
-            one.kind != "BROADCAST" and (one.kind != "DIMENSION" or one.operands[0] in computed)
-            for one in (size_symbols(ctx, body) | symbols(leaving)) - brought
+    def _is_plain(self) -> bool:
+        """Whether the branches have fixed shapes throughout, and no control flow of their own."""
+        return not any(
+            step.kind in _CONTROL or step.size_inputs or any(-1 in tensor.shape[:] for tensor in step.outputs)
+            for step in lineage_of(self._ctx).steps_since(self._first_layer)
         )
 
     @cached_property
@@ -143,10 +130,6 @@ class _Conditional:
         layer = self._conditional.add_output(if_true.tensor(), if_false.tensor())
         dims = [a if a == b else None for a, b in zip(if_true.shape, if_false.shape, strict=True)]
         return wrap_boundary(self._ctx, layer, if_true, dims)
-
-
-def _is_symbolic(value: Value) -> bool:
-    return value.constant is None and value.known is not None
 
 
 def _holds_sizes(value: Value) -> bool:

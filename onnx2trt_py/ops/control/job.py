@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer import primitives as p
@@ -41,6 +41,7 @@ class Repetition:
     is_random: bool = False
     may_stop: bool = False  # Whether the body computes a condition.
     has_rows: bool = True
+    copies_states: bool = True  # See `_Carried.read` in native_loop.py.
 
     @property
     def known_limit(self) -> int | None:
@@ -57,11 +58,17 @@ def counted(ctx: Context, body: Body, states: Sequence[Item], trips: Dim, nodes:
     return Repetition(body, states, ctx.value(trips), ctx.value(True), nodes)
 
 
+class OpenLoop(NamedTuple):
+    job: Repetition
+    trip_number: Size
+    loop: Any  # TensorRT's.
+
+
 @dataclass
 class Activity:
     """The loops and branches of one import."""
 
-    open_loops: list[tuple[Size, Repetition]] = field(default_factory=list)  # Each with its trip number.
+    open_loops: list[OpenLoop] = field(default_factory=list)
     branches: list[Callable[[], Value]] = field(default_factory=list)  # Whether each open branch is taken.
     repeated_nodes: int = 0
 
@@ -83,6 +90,15 @@ def activity_of(ctx: Context) -> Activity:
 
 def is_in_loop(ctx: Context) -> bool:
     return bool(activity_of(ctx).open_loops)
+
+
+def row_of(x: Value, number: Value, axis: int = 0) -> Value:
+    """For a body: this trip's slice of a tensor that has exactly one for each trip."""
+    ctx = x.ctx
+    if number.constant is not None:
+        return p.gather(x, number, axis)
+    layer = activity_of(ctx).open_loops[-1].loop.add_iterator(x.tensor(), axis)
+    return ctx.result(layer, x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def is_known(flag: Value, expected: bool) -> bool:

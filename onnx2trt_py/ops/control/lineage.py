@@ -79,15 +79,6 @@ class Lineage:
         steps = (self._producer(symbol.operands[0]) for symbol in symbols([dim]) if symbol.kind in _READINGS)
         return all(step is None or step.position < position for step in steps)
 
-    def behind(self, tensors: Iterable[Tensor], first: int) -> list[Step]:
-        """The layers from position `first` on whose data flow into these tensors."""
-        wanted, found = set(tensors), []
-        for step in reversed(self.steps_since(first)):
-            if not wanted.isdisjoint(step.outputs):
-                found.append(step)
-                wanted.update(set(step.inputs) - set(step.size_inputs))
-        return found
-
 
 _LINEAGES: weakref.WeakKeyDictionary[Context, Lineage] = weakref.WeakKeyDictionary()
 

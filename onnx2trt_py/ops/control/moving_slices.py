@@ -15,7 +15,7 @@ from onnx2trt_py.ops.control.job import Repetition, activity_of
 def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
     """`p.slice_axes`, for bounds that may come from a loop."""
     starts, ends = list(starts), list(ends)
-    for number, job in activity_of(x.ctx).open_loops:
+    for job, number, _ in activity_of(x.ctx).open_loops:
         for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
             if step == 1 and _keeps_width(x, axis, start, end - start, number, job):
                 x = p.gather(x, p.arange(x.ctx, end - start, INT64) + start, axis)

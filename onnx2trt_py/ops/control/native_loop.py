@@ -16,7 +16,7 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
-from onnx2trt_py.ops.control.job import Repetition, Results, activity_of, is_known
+from onnx2trt_py.ops.control.job import OpenLoop, Repetition, Results, activity_of, is_known
 from onnx2trt_py.ops.control.lineage import Step, lineage_of, size_symbols, symbols, wrap_boundary
 from onnx2trt_py.ops.iteration import snapshot
 
@@ -25,6 +25,12 @@ _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine
 
 def obstacle_to_loop(what: str) -> ModelError:
     return unsupported(f"{what}, which a TensorRT loop does not allow", ErrorCode.UNSUPPORTED_NODE_DYNAMIC)
+
+
+def _copy(value: Value) -> Value:
+    numbers = value.astype(INT32) if value.dtype == BOOL else value
+    flat = numbers.reshape((value.size,)) if value.rank == shape.MAX_RANK else numbers
+    return snapshot(flat).reshape(value.shape).astype(value.dtype)
 
 
 class _Carried:
@@ -40,10 +46,7 @@ class _Carried:
 
         It also keeps the builder from following a tiny state through the loop symbolically, which may never end.
         """
-        value = self.value
-        numbers = value.astype(INT32) if value.dtype == BOOL else value
-        flat = numbers.reshape((value.size,)) if value.rank == shape.MAX_RANK else numbers
-        return snapshot(flat).reshape(value.shape).astype(value.dtype)
+        return _copy(self.value)
 
     def hand_on(self, value: Value) -> None:
         self._layer.set_input(1, value.tensor())
@@ -71,19 +74,20 @@ class NativeLoop:
     def run(self) -> Results | Value:
         """Gives only the number of trips where there are rows to collect and that number shows only at the end."""
         ctx, job = self._ctx, self._job
-        trip_number = ctx.symbols.size("ELEMENT", self._counter.value.tensor(), 0)
+        counted = self._counter.read()
+        trip_number = ctx.symbols.size("ELEMENT", counted.tensor(), 0)
         number = ctx.folded(np.array(trip_number, dtype=object), INT64)
-        number.adopt(self._counter.value.tensor(), INT64)
+        number.adopt(counted.tensor(), INT64)
         bundles = [self._enter(index, state) for index, state in enumerate(job.states)]
         open_loops = activity_of(ctx).open_loops
-        open_loops.append((trip_number, job))
+        open_loops.append(OpenLoop(job, trip_number, self._loop))
         try:
             trip = job.body(number, [bundle.inside for bundle in bundles])
             self._witness = self._bring_along(size_symbols(ctx, self._checked_body()))
             appended = [self._close(bundle, state) for bundle, state in zip(bundles, trip.states, strict=True)]
         finally:
             open_loops.pop()
-        following = self._counter.value + 1
+        following = counted + 1
         self._counter.hand_on(following)
         self._checked_body()
 
@@ -92,7 +96,7 @@ class NativeLoop:
         if count is None:
             self._limit_by_condition(trip.again, following)
             if rows:  # Collected here, they would need a length beforehand, and with dynamic shapes come out wrong.
-                return self._count_trips()
+                return self._counter.last()
         else:
             self._limit(ctx.value(count), "COUNT")
             stacks = [self._collect(self._witnessed(row), count) for row in rows]
@@ -113,12 +117,6 @@ class NativeLoop:
             if step.kind == "ASSERTION":  # It would keep the body alive.
                 step.layer.set_input(0, ctx.literal(True, BOOL).tensor())
 
-    def _count_trips(self) -> Value:
-        """Apart from the counter: where the host computes that for the condition, its last value can come out as 0."""
-        tally = self._carry(self._ctx.literal(0, INT64))
-        tally.hand_on(tally.read() + 1)
-        return tally.last()
-
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit
         for is_taken in activity_of(self._ctx).branches:  # In a branch that is not taken, the loop might never end.
@@ -126,7 +124,8 @@ class NativeLoop:
         if limit is not None:
             begins, again = begins & (limit > 0), again & (following < limit)
         going = self._carry(begins)
-        going.hand_on(self._witnessed(again))
+        # With dynamic shapes, a condition that the host computes comes out wrong. The copy keeps it on the GPU.
+        going.hand_on(_copy(self._witnessed(again)))
         self._limit(going.value, "WHILE")
 
     def _limit(self, value: Value, kind: str) -> None:
@@ -149,7 +148,12 @@ class NativeLoop:
             self.earlier[earlier] = index
             return _Bundle(state, Tensors([earlier]), [], earlier)
         carried = [self._carry(value) for value in _flatten(state)]
-        return _Bundle(state, _rebuild(state, [one.read() for one in carried]), carried, None)
+        return _Bundle(
+            state,
+            _rebuild(state, [one.read() if self._job.copies_states else one.value for one in carried]),
+            carried,
+            None,
+        )
 
     def _close(self, bundle: _Bundle, state: Item) -> Value | None:
         """Hands the state to the next trip. For a sequence that is only appended to, gives this trip's tensors."""
@@ -197,7 +201,7 @@ class NativeLoop:
         total = sum(size for size in sizes if self._lineage.predates(size, self._first_layer))
         if total == 0:
             return None
-        return p.gather(p.arange(ctx, total + 1, INT64), p.minimum(self._counter.value, 0)) < 1
+        return p.gather(p.arange(ctx, total + 1, INT64), p.minimum(self._counter.read(), 0)) < 1
 
     def _witnessed(self, value: Value) -> Value:
         return value if self._witness is None else p.where(self._witness, value, 0)
@@ -209,6 +213,9 @@ class NativeLoop:
         changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
         for step in self._lineage.steps_since(self._first_layer):
             inputs = step.inputs
+            if step.kind == "ITERATOR":
+                inside.update(step.outputs)
+                changing.update(step.outputs)
             if inside.isdisjoint(inputs):
                 continue
             sizes = inputs if step.kind == "ASSERTION" else step.size_inputs

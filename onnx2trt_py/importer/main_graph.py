@@ -20,13 +20,17 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
 
-_OLDEST_OPSET = 7
+_OLDEST_OPSET, _NEWEST_OPSET = 7, 29
 
 
 def import_model(ctx: Context) -> None:
     graph = ctx.model.graph
     if ctx.model.opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
         ctx.log.warning(f"Opset {ctx.model.opsets['']} is older than {_OLDEST_OPSET}: some nodes may be refused.")
+    if ctx.model.opsets.get("", 0) > _NEWEST_OPSET:
+        ctx.log.warning(
+            f"Opset {ctx.model.opsets['']} is newer than {_NEWEST_OPSET}, and is read as that: verify the results."
+        )
     outputs = {port.name: port for port in graph.outputs}
     if not outputs:
         raise invalid_graph("the graph has no outputs")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from typing import Any
 
 from onnx2trt_py.errors import ErrorCode, ModelError, Place, invalid
+from onnx2trt_py.importer import schemas
 from onnx2trt_py.importer.names import Scopes
 from onnx2trt_py.model.graph import Node
 
@@ -20,8 +22,7 @@ def place_error(
     """Called for the guilty node, and then for each node around it."""
     if not isinstance(error, ModelError):
         cause = error
-        is_memory = isinstance(cause, MemoryError)
-        error = ModelError(ErrorCode.MEM_ALLOC_FAILED, "out of memory") if is_memory else invalid(f"{cause!r}")
+        error = _explained(cause, node, opsets.get(node.domain, 1))
         error.__cause__ = cause
     if error.place is None:
         inputs = tuple((name, _describe(name, scopes)) for name in node.inputs)
@@ -32,6 +33,22 @@ def place_error(
         path = (*inner, f"{outermost} of {node.op_type} node '{node.name}'")
         error.place = dataclasses.replace(error.place, index=node.index, path=path)
     return error
+
+
+def _explained(error: Exception, node: Node, opset: int) -> ModelError:
+    """For a node that is malformed in a way which its converter does not look for."""
+    if isinstance(error, MemoryError):
+        return ModelError(ErrorCode.MEM_ALLOC_FAILED, "out of memory")
+    with contextlib.suppress(Exception):  # The attributes themselves may be what cannot be read.
+        if problem := schemas.objection(node, opset):
+            return invalid(problem)
+    text = str(error)
+    if isinstance(error, OverflowError) or "incompatible function arguments" in text:  # As TensorRT's bindings say it.
+        return invalid("a size or an index in this node, or one that follows from it, is beyond TensorRT's range")
+    return invalid(
+        f"the inputs and attributes do not fit {node.op_type}; check their ranks, lengths and values "
+        f"({type(error).__name__}: {' '.join(text.split()):.200})"
+    )
 
 
 def _describe(name: str, scopes: Scopes[Any] | None) -> str:

@@ -7,21 +7,24 @@ from typing import Any
 
 import onnx
 
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, NodeInfo
 from onnx2trt_py.importer.folding import make_node
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.graph import Function, Node
+from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
 from onnx2trt_py.model.tensors import TensorReader
+
+_ATTRIBUTE_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str, "GRAPH": Graph}
 
 
 def function_body(
     node: NodeInfo, inputs: Sequence[object], attributes: dict[str, Any], reader: TensorReader
 ) -> tuple[Function, dict[str, Any]] | None:
     """The body for this node, and the defaults of the operator's attributes."""
-    try:
-        schema: Any = onnx.defs.get_schema(node.op_type, node.opset, node.domain)
-    except onnx.defs.SchemaError:
+    if not has_body(node.op_type, node.opset, node.domain):
         return None
+    schema: Any = onnx.defs.get_schema(node.op_type, node.opset, node.domain)
+    _check_attributes(schema, attributes)
     if schema.has_context_dependent_function:
         names = ["" if item is None else f"input_{index}" for index, item in enumerate(inputs)]
         serialized = schema.get_context_dependent_function_with_opset_version(
@@ -29,15 +32,51 @@ def function_body(
             make_node(node.op_type, names, list(node.outputs), attributes).SerializeToString(),
             [_type_of(item).SerializeToString() for item in inputs],
         )
-    elif schema.has_function:
-        serialized = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, node.opset))
     else:
-        return None
+        serialized = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, node.opset))
     body = onnx.FunctionProto.FromString(serialized)
-    if not body.node:  # The schema has none for these types or attributes.
-        return None
+    if not body.node:
+        raise unsupported(
+            f"ONNX defines {node.op_type} by other operators, but not for these types, shapes and attributes; "
+            "check them, and give dimensions other than the batch and the sequence a fixed size"
+        )
     defaults = [attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.type]
     return Function(body, reader), Node(onnx.NodeProto(attribute=defaults), 0, reader).attributes()
+
+
+def _check_attributes(schema: Any, attributes: dict[str, Any]) -> None:
+    """A body would ignore an attribute that a later opset added."""
+    for name in attributes:
+        if name not in schema.attributes and not name.startswith("plugin_"):
+            raise unsupported(
+                f"{schema.name} has no attribute '{name}' in onnx {onnx.__version__}; a newer onnx may know it",
+                ErrorCode.UNSUPPORTED_NODE_ATTR,
+            )
+    if problem := _mistyped(schema, attributes):
+        raise invalid(problem)
+
+
+def _mistyped(schema: Any, attributes: dict[str, Any]) -> str | None:
+    for name, item in attributes.items():
+        kind = schema.attributes[name].type.name if name in schema.attributes else ""
+        items = item if kind.endswith("S") else [item]
+        expected = _ATTRIBUTE_TYPES.get(kind.removesuffix("S"))
+        if expected and not (isinstance(items, list | tuple) and all(isinstance(one, expected) for one in items)):
+            return f"attribute '{name}' must be of type {kind}, and is {item!r:.80}"
+    return None
+
+
+def objection(node: Node, opset: int) -> str | None:
+    """What the operator's schema has against a node, whatever the types and shapes of its inputs."""
+    if not onnx.defs.has(node.op_type, opset, node.domain):
+        return None
+    schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    for index, name in enumerate(node.inputs if schema.inputs else ()):
+        formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+        if not name and formal.option.name != "Optional":
+            return f"{node.op_type} lacks its input {index} ('{formal.name}')"
+    given = {name: item for name, item in node.attributes().items() if not isinstance(item, AttributeReference)}
+    return _mistyped(schema, given)
 
 
 def has_body(op_type: str, opset: int, domain: str) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import onnx
-
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer import shape
@@ -14,6 +12,7 @@ from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, is_integer
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.dot_product_attention import (
     Attention,
     key_positions,
@@ -74,7 +73,7 @@ def attention(
         masks,
         causal_offset=offset if is_causal else None,
         softcap=softcap,
-        softmax_type=onnx.helper.tensor_dtype_to_np_dtype(softmax_precision) if softmax_precision else None,
+        softmax_type=dtype_from_onnx(softmax_precision) if softmax_precision else None,
         zero_blind_rows=bool(masks),
         normalization=TRT_normalization_op,
         ranks=nb_rank,
@@ -118,8 +117,10 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    """The last dimension of the caches must be fixed, unless `rotary_embedding_dim` gives it."""
+    """The head size must be fixed, or with no `rotary_embedding_dim` the last dimension of the caches."""
     heads = split_heads(x, num_heads) if x.rank == 3 else x
+    if not rotary_embedding_dim and not shape.is_static(heads.shape[-1:]):  # The layer needs a fixed head size.
+        heads = heads.reshape((*heads.shape[:-1], 2 * int(cos_cache.shape[-1])))
     width = rotary_embedding_dim or heads.shape[-1]
     if shape.is_static((width, cos_cache.shape[-1])) and width != 2 * cos_cache.shape[-1]:
         raise invalid(f"the cache {cos_cache!r} cannot rotate {width} elements")
@@ -134,6 +135,8 @@ def rotate(x: Value, cos: Value, sin: Value, positions: Value | None, *, interle
     if x.rank != 4 or not cos.rank == sin.rank == (3 if positions is None else 2):
         raise invalid(f"cannot rotate {x!r} by {cos!r} and {sin!r}")
     ctx, tokens, width = x.ctx, (x.shape[0], x.shape[2]), 2 * int(cos.shape[-1])
+    if width > int(x.shape[-1]):
+        raise invalid(f"{cos!r} has more angles than {x!r} has pairs")
     cos, sin = cos.astype(x.dtype), sin.astype(x.dtype)
     if positions is None:
         cos, sin = (_broadcast(angles, (*tokens, width // 2)) for angles in (cos, sin))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-import onnx
-
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
@@ -15,7 +13,7 @@ from onnx2trt_py.importer.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
 from onnx2trt_py.importer.primitives.integers import power_of_two
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.tensors import bit_width
+from onnx2trt_py.model.tensors import bit_width, dtype_from_onnx
 from onnx2trt_py.ops import floats
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
@@ -73,7 +71,7 @@ def bit_shift(ctx: Context, x: Value, amount: Value, *, direction: str) -> Value
 @converter("BitCast")
 def bit_cast(ctx: Context, x: Value, *, to: int) -> Value:
     """At run time a NaN loses its sign and payload, and a double has only the bits that float32 holds."""
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    dtype = dtype_from_onnx(to)
     if bit_width(dtype) != bit_width(x.dtype):
         raise invalid(f"{x.dtype} and {dtype} differ in width")
     if dtype == x.dtype:

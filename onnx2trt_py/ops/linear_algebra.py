@@ -41,12 +41,15 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     """On integers, `alpha` and `beta` must be whole numbers."""
-    if a.rank != 2 or b.rank != 2:
+    if b.rank != 2 or (a.rank != 2 and ctx.node.opset < 29):
         raise invalid(f"Gemm multiplies matrices, and got {a!r} and {b!r}")
+    transA = transA and a.rank > 1
     if dtypes.is_float(a.dtype):
         y = p.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
     else:
-        y = integer_matmul(a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+        y = integer_matmul(p.move_axis(a, -1, -2) if transA else a, b.transpose((1, 0)) if transB else b)
+    if c is not None and c.rank > y.rank:
+        raise invalid(f"the bias {c!r} does not broadcast to the product, {y!r}")
     if dtypes.is_integer(y.dtype) and (alpha != int(alpha) or beta != int(beta)):
         raise unsupported("on integers, alpha and beta must be whole numbers", ErrorCode.UNSUPPORTED_NODE_ATTR)
     return y * alpha if c is None or beta == 0 else y * alpha + c * beta
@@ -97,6 +100,8 @@ def bounded_matmul(a: Value, b: Value, bound: int, dtype: DType = INT32) -> Valu
 
     No element may exceed 2,048 in magnitude, which TF32 still holds, and no product of two may exceed `bound`.
     """
+    if not a.shape or not b.shape:
+        raise invalid(f"cannot multiply {a!r} by {b!r}")
     a, b = a.astype(FLOAT32), b.astype(FLOAT32)
     if b.rank == 1:
         return p.squeeze(bounded_matmul(a, b[:, None], bound, dtype), [-1])

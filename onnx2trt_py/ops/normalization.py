@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import onnx
-
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer import primitives as p
@@ -14,6 +12,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Size, is_static, normalize_axis, volume
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.windows import slide
 
 _LARGEST_LRN_WINDOW = 15
@@ -100,7 +99,7 @@ def layer_normalization(
     if not ctx.node.wants(1) and not ctx.node.wants(2):
         return y
     mean, variance = moments(x, _axes_from(x, axis))
-    stash = onnx.helper.tensor_dtype_to_np_dtype(stash_type)
+    stash = dtype_from_onnx(stash_type)
     return y, mean.astype(stash), _inverse_root(variance + epsilon).astype(stash)
 
 
@@ -227,9 +226,11 @@ def mean_variance_normalization_by_flags(
 
 
 @converter("MeanVarianceNormalization", since=9)
-def mean_variance_normalization(ctx: Context, x: Value, *, axes: Sequence[int] = (0, 2, 3)) -> Value:
+def mean_variance_normalization(
+    ctx: Context, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
     mean, variance = moments(x, axes or range(x.rank))
-    return ((_widened(x) - mean) / (p.unary("SQRT", variance) + 1e-9)).astype(x.dtype)
+    return ((_widened(x) - mean) / (p.unary("SQRT", variance) + epsilon)).astype(x.dtype)
 
 
 @converter("LpNormalization")

@@ -13,7 +13,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size, volume
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.model.tensors import DType, dtype_from_onnx
 
 
 def _draw(ctx: Context, operation: str, shape: Sequence[Dim], seed: float | None) -> Value:
@@ -37,7 +37,7 @@ def uniform(ctx: Context, shape: Sequence[Dim], seed: float | None = None) -> Va
 
 
 def _type(ctx: Context, code: int) -> DType:
-    return ctx.graph_type(onnx.helper.tensor_dtype_to_np_dtype(code))
+    return ctx.graph_type(dtype_from_onnx(code))
 
 
 def _code(x: Value, code: int | None) -> int:

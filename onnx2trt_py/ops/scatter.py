@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64
+from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import normalize_axis, volume
 from onnx2trt_py.importer.value import Value
@@ -53,8 +53,10 @@ def scatter_nd(ctx: Context, x: Value, indices: Value, updates: Value, *, reduct
 
 def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
     """There is one tensor of coordinates for each of the leading axes, and together they broadcast to the updates."""
+    if reduction == "mean":
+        return _mean_at(x, coordinates, updates)
     if reduction not in _REDUCTIONS:
-        raise invalid(f"reduction must be none or one of {', '.join(_REDUCTIONS)}, and is {reduction!r}")
+        raise invalid(f"reduction must be none, mean or one of {', '.join(_REDUCTIONS)}, and is {reduction!r}")
     if updates.size == 0:
         return x
     ctx, combine, depth = x.ctx, _REDUCTIONS[reduction], len(coordinates)
@@ -75,6 +77,15 @@ def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reductio
     destinations = p.unsqueeze(p.where(following == targets, places, targets), [1])
     written = p.scatter_nd(p.pad(rows, (0, 0), (1, 0)), destinations, combine(p.gather(rows, targets), running))
     return p.strided(written, (0, 0), rows.shape, (1, 1)).reshape(x.shape)
+
+
+def _mean_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
+    """The old element counts as one of the values. Integers round down."""
+    wide = FLOAT32 if is_float(x.dtype) else UINT64 if x.dtype == UINT64 else INT64
+    total = _combine_at(x.astype(wide), coordinates, updates.astype(wide), "add")
+    old, new = (p.full(x.ctx, value.shape, 1, INT32) for value in (x, updates))
+    count = _combine_at(old, coordinates, new, "add").astype(wide)
+    return (total / count if wide == FLOAT32 else total // count).astype(x.dtype)
 
 
 @converter("TensorScatter")

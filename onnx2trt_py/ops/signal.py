@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import onnx
-
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer import shape
@@ -12,7 +10,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, FLOAT64, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size, normalize_axis, volume
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.model.tensors import DType, dtype_from_onnx
 from onnx2trt_py.ops.fourier import Complex, transform, unit_roots
 
 _COSINE_WEIGHTS = {
@@ -119,16 +117,27 @@ def stft(
 
 
 def _output_type(ctx: Context, code: int) -> DType:
-    return ctx.graph_type(onnx.helper.tensor_dtype_to_np_dtype(code))
+    return ctx.graph_type(dtype_from_onnx(code))
 
 
 @converter("HannWindow")
 @converter("HammingWindow")
 @converter("BlackmanWindow")
 def cosine_window(ctx: Context, size: Value, *, output_datatype: int = 1, periodic: int = 1) -> Value:
+    return _window(ctx, size, _COSINE_WEIGHTS[ctx.node.op_type], output_datatype, periodic)
+
+
+@converter("HammingWindow", since=29)
+def hamming_window(
+    ctx: Context, size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1
+) -> Value:
+    return _window(ctx, size, (float(alpha), -beta), output_datatype, periodic)
+
+
+def _window(ctx: Context, size: Value, coefficients: tuple[float, ...], output_datatype: int, periodic: int) -> Value:
     count = _at_least(0, size.dim(), "size")
     period, position = shape.maximum(count if periodic else count - 1, 1), p.arange(ctx, count, INT64)
-    offset, *weights = _COSINE_WEIGHTS[ctx.node.op_type]
+    offset, *weights = coefficients
     waves = (unit_roots(position * harmonic, period).real * weight for harmonic, weight in enumerate(weights, start=1))
     return sum(waves, ctx.value(offset)).astype(_output_type(ctx, output_datatype))
 

@@ -49,6 +49,9 @@ def tree_ensemble(
         raise invalid(f"the input must be a matrix, and every mode known; the input is {x!r}")
     # Leaves are numbered after the nodes, and lead to themselves.
     nodes, leaves = len(nodes_featureids), len(leaf_targetids)
+    columns = (nodes_modes, nodes_splits, nodes_truenodeids, nodes_trueleafs, nodes_falsenodeids, nodes_falseleafs)
+    if {*map(len, columns), len(nodes_missing_value_tracks_true) or nodes} != {nodes} or len(leaf_weights) != leaves:
+        raise invalid(f"the attributes must describe {nodes} node(s) and {leaves} leaves, and differ in length")
     if_true, if_false = (
         np.concatenate([np.array(ids) + nodes * np.array(is_leaf), nodes + np.arange(leaves)]).astype(INT32)
         for ids, is_leaf in ((nodes_truenodeids, nodes_trueleafs), (nodes_falsenodeids, nodes_falseleafs))

@@ -1,7 +1,9 @@
 """Damaged copies of ONNX's test cases, parsed in worker processes. Run this file to try many: `mutants.py SEEDS`."""
 
+import contextlib
 import logging
 import random
+import re
 import resource
 import sys
 import time
@@ -13,8 +15,9 @@ import onnx
 from onnx import AttributeProto, helper
 from variants import with_constants, with_dynamic
 
+from onnx2trt_py import converter
 from onnx2trt_py.engine.log import log
-from onnx2trt_py.engine.network import ImportFailed, import_model
+from onnx2trt_py.engine.network import ImportFailed, ImportOptions, import_model
 from onnx2trt_py.errors import ErrorCode
 from onnx2trt_py.testing.conformance.cases import case_names, load_case, operators_of
 from onnx2trt_py.testing.conformance.workers import Death, run_isolated
@@ -113,6 +116,11 @@ def judge(title, enter):
         resource.setrlimit(resource.RLIMIT_AS, (int(sizes.read().split()[0]) * resource.getpagesize() + MEMORY, -1))
     case, change = mutant(title)
     enter(change)
+    # A node that is unsupported goes on to ONNX's shape inference, which is native code.
+    refusing = [converter(one.op_type, domain=one.domain, register=False)(lambda *_, **__: None)
+                for one in case.model.graph.node]  # fmt: skip
+    with contextlib.suppress(ImportFailed):
+        import_model(case.model, ImportOptions(converters=refusing))
     start, kind, reason = time.process_time(), "imported", ""
     try:
         import_model(case.model)
@@ -121,7 +129,7 @@ def judge(title, enter):
         kind, reason = "refused", f"{error.cause} at {error.file()}:{error.line()}"
         if int(error.code()) in (ErrorCode.INTERNAL_ERROR, ErrorCode.MEM_ALLOC_FAILED):
             kind = "crash"
-        elif "Error(" in error.cause:
+        elif re.match(r"\w+Error\b", error.cause):
             kind = "unclear"
     except Exception:
         kind, reason = "crash", traceback.format_exc()

@@ -103,14 +103,24 @@ def multi_head_attention(
     if past_sequence_length is not None or cache_indirection is not None:
         raise unsupported(_NO_SHARED_BUFFER, ErrorCode.UNSUPPORTED_NODE_INPUT)
     query, key, value = _heads(_unpacked(query, key, value), bias, num_heads)
-    if unidirectional and shape.equal(query.shape[2], 1) == shape.equal(query.shape[2], key.shape[2]) == 0:
-        raise unsupported("unidirectional attention needs one query, or a new key for each; use attention_bias")
+    if unidirectional:
+        _require_aligned(query, key)
     key, value, _ = with_past(key, value, past_key, past_value)
     masks = _biases(query, key, key_padding_mask, attention_bias, mask_filter_value)
     offset = key.shape[2] - query.shape[2] if unidirectional else None  # The last query sees the last key.
     result = Attention(query, key, value, scale or None, masks, offset)
     stages = result.stages() if ctx.node.wants(3) else None
     return merge_heads(stages.output if stages else result.output()), key, value, stages.masked if stages else None
+
+
+def _require_aligned(query: Value, key: Value) -> None:
+    """Where only the engine knows the lengths, it refuses the inputs."""
+    problem = "unidirectional attention needs one query, or a new key for each; use attention_bias"
+    ways = shape.equal(query.shape[2], 1) + shape.equal(query.shape[2], key.shape[2])
+    if (fails := shape.equal(ways, 0)) == 1:
+        raise unsupported(problem)
+    if fails != 0:
+        query.ctx.network.add_assertion(query.ctx.value(fails) < 1, problem)
 
 
 def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:

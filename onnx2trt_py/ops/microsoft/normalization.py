@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import onnx
-
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
@@ -11,6 +9,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import normalize_axis
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.normalization import layer_norm, moments, rms_norm
 
 
@@ -57,7 +56,7 @@ def simplified_layer_normalization(
     ctx: Context, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, Value | None]:
     y = rms_norm(x, scale, axis=axis, epsilon=epsilon)
-    stash = onnx.helper.tensor_dtype_to_np_dtype(stash_type)
+    stash = dtype_from_onnx(stash_type)
     return y, _inverse_rms(x, axis, epsilon).astype(stash) if ctx.node.wants(1) else None
 
 

@@ -102,6 +102,7 @@ class Size:
 
 
 Dim: TypeAlias = int | Size
+_MAX_TERMS = _MAX_FACTORS = 32  # A longer sum or product becomes a symbol of its own.
 _DIM_TYPES = (int, Size, np.integer)
 _serial: Callable[[Symbol], int] = operator.attrgetter("serial")
 
@@ -120,17 +121,23 @@ def _remembered(operation: Callable[[Size, Dim], Dim], a: Size, b: Dim) -> Dim:
 
 
 def _add(a: Size, b: Dim) -> Dim:
-    return _collect(a.terms + _terms(b))
+    total = _collect(a.terms + _terms(b))
+    return _operation("SUM", a, b, is_nonnegative(total)) if len(_terms(total)) > _MAX_TERMS else total
 
 
 def _multiply(a: Size, b: Dim) -> Dim:
-    if len(a.terms) > 1 and len(_terms(b)) > 1:  # Multiplying out would grow exponentially.
+    # Multiplying out would grow exponentially.
+    if (len(a.terms) > 1 and len(_terms(b)) > 1) or _degree(a) + _degree(b) > _MAX_FACTORS:
         return _operation("PROD", a, b, is_nonnegative(a) and is_nonnegative(b))
     return _collect(
         (tuple(sorted(mine + theirs, key=_serial)), left * right)
         for mine, left in a.terms
         for theirs, right in _terms(b)
     )
+
+
+def _degree(dim: Dim) -> int:
+    return max(len(factors) for factors, _ in _terms(dim))
 
 
 def _collect(terms: Iterable[tuple[Factors, int]]) -> Dim:
@@ -196,6 +203,11 @@ def is_nonnegative(dim: Dim) -> bool:
     return all(
         coefficient >= 0 and all(symbol.nonnegative for symbol in factors) for factors, coefficient in _terms(dim)
     )
+
+
+def is_modest(dim: Dim) -> bool:
+    """Whether it holds no number beyond INT32, as real sizes do not."""
+    return all(-(2**31) <= coefficient < 2**31 for _, coefficient in _terms(dim))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:

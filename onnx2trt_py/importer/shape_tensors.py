@@ -12,7 +12,7 @@ import numpy as np
 from onnx2trt_py.compat import Layer, Tensor, numpy_type
 from onnx2trt_py.importer.data_sizes import DataSizes
 from onnx2trt_py.importer.dtypes import INT32, INT64
-from onnx2trt_py.importer.shape import Dim, Factors, Size, Symbol, as_symbol, is_static
+from onnx2trt_py.importer.shape import Dim, Factors, Size, as_symbol, is_static
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -41,7 +41,7 @@ class ShapeTensors:
             return read
         if len(dims) == 1:
             assert isinstance(dims[0], Size)
-            return self._emit_size(dims[0])
+            return self._emit_from_below(dims[0])
         pieces: list[Tensor] = []
         for source, group in itertools.groupby(dims, _source):
             run = list(group)
@@ -76,27 +76,26 @@ class ShapeTensors:
             self._cache[key] = self._data_sizes.usable(tensor) if kind == "ELEMENT" else tensor
         return self._cache[key]
 
-    def _emit_size(self, size: Size) -> Tensor:
-        *earlier, (factors, coefficient) = size.terms
-        if earlier:
-            return self._combine("SUM", Size(tuple(earlier)), _term(factors, coefficient))
-        if coefficient != 1:
-            return self._combine("PROD", _term(factors, 1), coefficient)
-        if len(factors) > 1:
-            return self._combine("PROD", _term(factors[:-1], 1), _term(factors[-1:], 1))
-        return self._emit_operation(factors[0])
+    def _emit_from_below(self, size: Size) -> Tensor:
+        """Without recursion, since each layer of a deep model may add a level to a size."""
+        stack = [size]
+        while stack:
+            kind, operands = _last_step(stack[-1])
+            waiting = (dim for dim in operands if _source(dim) is Size and (dim,) not in self._cache)
+            if isinstance(operand := next(waiting, None), Size):
+                stack.append(operand)
+            else:
+                self._cache[(stack.pop(),)] = self._emit_step(kind, [self.vector([dim]) for dim in operands])
+        return self._cache[(size,)]
 
-    def _emit_operation(self, symbol: Symbol) -> Tensor:
-        if symbol.kind == "BROADCAST":
-            return functools.reduce(self._broadcast, (self.vector([size]) for size in symbol.operands))
-        result = self._combine(symbol.kind, *symbol.operands)
-        return self._output(self._network.add_cast(result, self._ctx.trt.int64)) if symbol.kind == "EQUAL" else result
+    def _emit_step(self, kind: str, operands: list[Tensor]) -> Tensor:
+        if kind == "BROADCAST":
+            return functools.reduce(self._broadcast, operands)
+        result = self._apply(kind, *operands)
+        return self._output(self._network.add_cast(result, self._ctx.trt.int64)) if kind == "EQUAL" else result
 
     def _broadcast(self, a: Tensor, b: Tensor) -> Tensor:
         return self._output(self._network.add_select(self._apply("EQUAL", a, self.vector([1])), b, a))
-
-    def _combine(self, operation: str, a: Dim, b: Dim) -> Tensor:
-        return self._apply(operation, self.vector([a]), self.vector([b]))
 
     def _apply(self, operation: str, a: Tensor, b: Tensor) -> Tensor:
         return self._output(self._network.add_elementwise(a, b, getattr(self._ctx.trt.ElementWiseOperation, operation)))
@@ -106,7 +105,20 @@ class ShapeTensors:
         return layer.get_output(0)
 
 
+def _last_step(size: Size) -> tuple[str, tuple[Dim, ...]]:
+    """The operation that gives a computed size, and its operands."""
+    *earlier, (factors, coefficient) = size.terms
+    if earlier:
+        return "SUM", (Size(tuple(earlier)), _term(factors, coefficient))
+    if coefficient != 1:
+        return "PROD", (_term(factors, 1), _term((), coefficient))
+    if len(factors) > 1:
+        return "PROD", (_term(factors[:-1], 1), _term(factors[-1:], 1))
+    return factors[0].kind, factors[0].operands
+
+
 def _term(factors: Factors, coefficient: int) -> Dim:
+    coefficient = (coefficient + 2**63) % 2**64 - 2**63  # As the model's own INT64 arithmetic wraps.
     return Size(((factors, coefficient),)) if factors else coefficient
 
 

@@ -55,7 +55,7 @@ def conv_transpose(
     window = Window.of(x, kernel_of(x, weights, bias, kernel_shape, group), strides, dilations, pads, auto_pad)
     count = x.rank - 2
     extras = output_padding or [0] * count
-    if len(extras) != count or (output_shape and len(output_shape) not in (count, x.rank)):
+    if len(extras) != count or min(extras) < 0 or (output_shape and len(output_shape) not in (count, x.rank)):
         raise invalid(f"output_padding {output_padding} and output_shape {output_shape} do not fit {x!r}")
     before, after = window.before, window.after
     if output_shape or auto_pad.startswith("SAME"):

@@ -12,6 +12,7 @@ from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, QUANTIZED, UINT8, UINT64
 from onnx2trt_py.importer.primitives.small_floats import round_to
+from onnx2trt_py.importer.shape import is_modest
 from onnx2trt_py.model.tensors import Array, DType, bit_width
 
 if TYPE_CHECKING:
@@ -81,7 +82,8 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
         return retype(cast(p.where((real > low - 1) & (real < high + 1), real, 0), INT32), dtype)
     if x.constant is not None and folding.is_small(x.shape):
         return ctx.folded(_fold(x.constant, dtype), dtype)
-    if x.known is not None and x.constant is None and dtype in (INT32, INT64):
+    are_sizes = x.known is not None and x.constant is None
+    if are_sizes and (dtype == INT64 or (dtype == INT32 and all(map(is_modest, x.dims())))):
         return ctx.folded(x.known, dtype)
     if x.dtype == UINT64 and dtypes.is_float(dtype):
         return cast(_float_from_uint64(x), dtype)

@@ -165,21 +165,19 @@ def max_unpool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """As in ONNX's tests, a larger `output_shape` pads the result, and does not change what the indices mean."""
     window = Window.of(x, kernel_shape, strides, None, pads, "NOTSET")
     geometry = zip(x.shape[2:], window.strides, window.kernel, window.before, window.after, strict=True)
     natural = [*x.shape[:2], *((size - 1) * stride + kernel - a - b for size, stride, kernel, a, b in geometry)]
     wanted = natural if output_shape is None else output_shape.dims()
     if len(wanted) != x.rank or indices.rank != x.rank:
         raise invalid(f"the indices {indices!r} and output_shape {output_shape!r} do not fit {x!r}")
-    canvas = [*x.shape[:2], *map(shape.minimum, natural[2:], wanted[2:])]
+    canvas = [*x.shape[:2], *(shape.maximum(size, 0) for size in wanted[2:])]
     count = volume(canvas)
     places = indices.reshape((x.size,))
     places = primitives.where((places < 0) | (places > count), count, places)  # A spare place takes what is outside.
     zeros = primitives.full(ctx, (count + 1,), 0, x.dtype)
     layer = ctx.network.add_scatter(zeros, places, x.reshape((x.size,)), ctx.trt.ScatterMode.ELEMENT)
-    y = primitives.strided(ctx.result(layer, x.dtype, zeros.shape), [0], [count], [1]).reshape(canvas)
-    return primitives.pad(y, [0] * x.rank, [0, 0, *(a - b for a, b in zip(wanted[2:], canvas[2:], strict=True))])
+    return primitives.strided(ctx.result(layer, x.dtype, zeros.shape), [0], [count], [1]).reshape(canvas)
 
 
 def _covering(x: Value, window: Window, ceil_mode: int) -> Window:

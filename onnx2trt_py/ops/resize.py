@@ -100,11 +100,7 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
-    """Scales that arrive as input make the output's size depend on data. Interpolated integers are rounded.
-
-    With `align_corners` and `scales`, the output's length counts before it is rounded down, as in ONNX's tests;
-    onnxruntime takes the rounded length.
-    """
+    """Scales that arrive as input make the output's size depend on data. Interpolated integers are rounded."""
     roi, scales, sizes = (None if one is None or one.size == 0 else one for one in (roi, scales, sizes))
     positions = shape.normalize_axes(axes or range(x.rank), x.rank)
     if scales is not None and sizes is None:
@@ -266,8 +262,7 @@ def _line(axis: _Axis, transformation: str) -> tuple[Any, Any, Any, Dim]:
     if transformation == "asymmetric":
         return down, 0, up, 0
     if transformation == "align_corners":
-        span = up * axis.old - down
-        return (axis.old - 1) * down, 0, span * several + (1 - several), 0
+        return axis.old - 1, 0, shape.maximum(axis.new - 1, 1), 0
     if transformation == "half_pixel_symmetric":
         return 2 * down, up * axis.old + (1 - axis.new) * down, up * 2, 1
     if transformation == "pytorch_half_pixel":

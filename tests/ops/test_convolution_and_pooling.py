@@ -131,6 +131,15 @@ def test_max_unpool_undoes_max_pool(sizes, kernel):
     check_node("MaxUnpool", *pooled, opset=11, **attributes)
 
 
+@pytest.mark.parametrize("constants", [(), (2,)])
+def test_max_unpool_restores_an_odd_size(constants):
+    x, attributes = noise(2, 3, 5, 7), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    maxima, indices = check_node("MaxPool", x, outputs=2, dynamic=False, build=False, **attributes)
+    expected = np.zeros_like(x)
+    expected.flat[indices] = x.flat[indices]
+    check_node("MaxUnpool", maxima, indices, x.shape, expected=expected, constants=constants, **attributes)
+
+
 @given(windows(), st.sets(st.sampled_from([1, 2])))
 def test_col2im(window, constants):
     sizes, attributes = window

@@ -1,6 +1,7 @@
 """Resize, Upsample and Crop against onnxruntime, and against `onnx.reference` where the two differ."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -27,6 +28,11 @@ def reference(*inputs, **attributes):
     return ReferenceEvaluator(model).run(None, feeds)[0]
 
 
+def misaligns(attributes):
+    """Before onnx 1.24, the reference aligns the corners of an output whose length is not yet rounded."""
+    return attributes["coordinate_transformation_mode"] == "align_corners" and onnx.defs.onnx_opset_version() < 29
+
+
 @st.composite
 def filters(draw):
     # With half_pixel_symmetric, the reference takes the wrong neighbours of a coordinate that is nearly whole.
@@ -45,6 +51,7 @@ def test_interpolation_by_scales(sizes, scales, attributes, constants):
     assume(min(np.multiply(sizes, scales)) >= 2)
     inputs = (noise(2, 3, *sizes), None, np.float32([1, 1, *scales]))
     assume((reference(*inputs).shape[2:] == (np.float32(sizes) * np.float32(scales)).astype(int)).all())
+    assume(not misaligns(attributes) or not (np.float32(sizes) * np.float32(scales) % 1).any())
     expected = reference(*inputs, **attributes)
     check_node("Resize", *inputs, expected=expected, constants=constants, dynamic=DYNAMIC, build=False, **attributes)
 
@@ -52,6 +59,7 @@ def test_interpolation_by_scales(sizes, scales, attributes, constants):
 @given(SIZES, SIZES, filters(), CONSTANTS, st.sampled_from(["stretch", "not_larger", "not_smaller"]), st.data())
 def test_interpolation_by_sizes(old, new, attributes, constants, policy, data):
     attributes |= {"axes": data.draw(st.sampled_from([[2, 3], [3, 2], [1, 2]])), "keep_aspect_ratio_policy": policy}
+    assume(not misaligns(attributes) or policy == "stretch")
     inputs = (noise(2, 5, *old), None, None, new)
     expected = reference(*inputs, **attributes)
     assume(1 not in expected.shape)
@@ -64,9 +72,10 @@ def test_linear_matches_onnxruntime(old, new, transformation, constants):
     check_node("Resize", noise(2, 3, *old), None, None, [2, 3, *new], dynamic={0: [2, 3]}, build=False, **attributes)
 
 
+@pytest.mark.parametrize("transformation", ["half_pixel_symmetric", "align_corners"])
 @given(SIZES, SCALES, st.sampled_from(["linear", "cubic"]), CONSTANTS)
-def test_symmetric_matches_onnxruntime(sizes, scales, mode, constants):
-    attributes = {"mode": mode, "coordinate_transformation_mode": "half_pixel_symmetric", "constants": constants}
+def test_scales_match_onnxruntime(transformation, sizes, scales, mode, constants):
+    attributes = {"mode": mode, "coordinate_transformation_mode": transformation, "constants": constants}
     check_node(
         "Resize", noise(2, 3, *sizes), None, np.float32([1, 1, *scales]), dynamic=DYNAMIC, build=False, **attributes
     )

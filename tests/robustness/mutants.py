@@ -1,4 +1,4 @@
-"""Damaged copies of ONNX's test cases, parsed in worker processes. Run this file to try many: `mutants.py SEEDS`."""
+"""Damaged copies of ONNX's test cases, parsed in worker processes."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ from collections import Counter
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper
-from variants import with_constants, with_dynamic
+from robustness.variants import with_constants, with_dynamic
 
 from onnx2trt_py import converter
 from onnx2trt_py.engine.log import log

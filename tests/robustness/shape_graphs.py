@@ -1,4 +1,4 @@
-"""Random graphs of arithmetic on shapes, against onnxruntime. Run this file to try many: `shape_graphs.py SEEDS`."""
+"""Random graphs of arithmetic on shapes, against onnxruntime."""
 
 import random
 import sys
@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
-from variants import verdict
+from robustness.variants import verdict
 
 from onnx2trt_py.testing.conformance.cases import Case
 from onnx2trt_py.testing.oracle import OracleError, run_oracle

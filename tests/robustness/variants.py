@@ -1,4 +1,4 @@
-"""ONNX's test cases in other forms, with the same expected values. Run this file to try them all."""
+"""ONNX's test cases in other forms, with the same expected values."""
 
 import dataclasses
 import sys

@@ -8,9 +8,11 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 from accuracy import profile_for
-from zoo import MODELS, command_line, print_header, print_row
+from onnx import helper
+from zoo import CACHE, MODELS, command_line, print_header, print_row
 
 from onnx2trt_py.compat import module_of
 from onnx2trt_py.engine.backend import load_backend
@@ -44,6 +46,8 @@ TOLERANCES = {
 }
 # onnxruntime has no bfloat16 kernels for the CPU.
 ORACLE_MODELS = {"distilgpt2-bf16": "distilgpt2-dynamo"}
+# These amplify rounding errors into noise. They are built and run whole, and compared in stages.
+CHAOTIC = ("kokoro", "kokoro-int8")
 
 
 def import_with_stock_parser(path):
@@ -79,16 +83,49 @@ def largest_error(run, oracle, feeds):
     )
 
 
+def in_stages(source, feeds, path):
+    """A copy with feeds, in which each tensor that an amplifier reads is an output, and onnxruntime's takes its place.
+
+    The amplifiers are dynamic quantizers, the sine of a large phase, and the angles of a spectrum's empty bins.
+    """
+    model = onnx.load(source)
+    graph, nodes = model.graph, list(model.graph.node)
+    cuts = {node.input[0] for node in nodes if node.op_type.startswith("DynamicQuantize") or "gen/Sin" in node.name}
+    cuts |= {node.output[0] for node in nodes if node.op_type == "STFT"}
+    cuts = sorted(cuts & {name for node in nodes for name in node.output})
+    graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in cuts)
+    found = map(onnxruntime_of(model.SerializeToString()), feeds)
+    feeds = [
+        feed | {f"{name}/given": one[name].ravel() for name in cuts} for feed, one in zip(feeds, found, strict=True)
+    ]
+    for node in nodes:
+        node.input[:] = [f"{name}/shaped" if name in cuts else name for name in node.input]
+    for name in cuts:
+        graph.input.append(helper.make_tensor_value_info(f"{name}/given", onnx.TensorProto.FLOAT, [None]))
+        graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))  # So the sizes stay our own.
+        graph.node.append(helper.make_node("Reshape", [f"{name}/given", f"{name}/shape"], [f"{name}/shaped"]))
+    onnx.save(model, path)
+    return path, feeds
+
+
+def runner_of(network, feeds):
+    trt, plan = module_of(network), build_plan(network, [profile_for(feeds)], BuildOptions(tf32=False))
+    return Runner(Engine(trt, plan)).run if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
+
+
 def attempt(parser, name, random_weights):
     """Yields a cell of the table after each stage."""
-    path, feeds = MODELS[name].path(random_weights), MODELS[name].feeds()
-    network = import_model(path) if parser == "ours" else import_with_stock_parser(path)
+    parse, feeds = import_model if parser == "ours" else import_with_stock_parser, MODELS[name].feeds()
+    network = parse(path := MODELS[name].path(random_weights))
     yield "yes"
-    plan = build_plan(network, [profile_for(feeds)], BuildOptions(tf32=False))
+    run = runner_of(network, feeds)
     yield "yes"
-    trt = module_of(network)
-    run = Runner(Engine(trt, plan)).run if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
-    oracle = onnxruntime_of(MODELS[ORACLE_MODELS.get(name, name)].path(random_weights))
+    if name in CHAOTIC:
+        if not all(np.isfinite(array).all() for feed in feeds for array in run(feed).values()):
+            sys.exit("the results are not finite")
+        path, feeds = in_stages(path, feeds, CACHE / f"{name}-stages.onnx")
+        run = runner_of(parse(path), feeds)
+    oracle = onnxruntime_of(MODELS[ORACLE_MODELS[name]].path(random_weights) if name in ORACLE_MODELS else path)
     yield f"{largest_error(run, oracle, feeds):.1e}"
 
 

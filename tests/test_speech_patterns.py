@@ -4,7 +4,9 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from onnx2trt_py.engine.network import import_model
 from onnx2trt_py.testing import check
+from onnx2trt_py.testing.execution import run_on_cpu
 
 RANDOM = np.random.default_rng(0)
 LSTM = """t = Transpose<perm=[2,0,1]>(x)  l = LSTM<hidden_size=4>(t, w, r)  shape = Constant<value_ints=[0,1,4]>()
@@ -17,11 +19,15 @@ def normal(*shape):
     return RANDOM.standard_normal(shape, np.float32)
 
 
-def check_body(body, length="N", **weights):
+def parse_body(body, length="N", **weights):
     header = '<ir_version: 9, opset_import: ["": 20]>'
     model = onnx.parser.parse_model(f"{header} g (float[1,8,{length}] x) => (y) {{ {body} }}")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
-    check(model, {"x": normal(1, 8, 11)})
+    return model
+
+
+def check_body(*arguments, **weights):
+    check(parse_body(*arguments, **weights), {"x": normal(1, 8, 11)})
 
 
 @pytest.mark.parametrize(
@@ -53,3 +59,22 @@ def test_resize_after_control_flow(before, length):
 def test_resize_up_and_down_again(factor):
     body = 'h = Resize<mode="linear">(x, , up)  y = Resize<mode="linear">(h, , down)'
     check_body(body, up=np.float32([1, 1, factor]), down=np.float32([1, 1, 1 / factor]))
+
+
+def test_the_angles_of_empty_bins_are_finite():
+    body = """flat = Constant<value_ints=[1,-1,1]>()  s = Reshape(x, flat)  hop = Constant<value_int=5>()
+        z = STFT(s, hop, window)  real, imaginary = Split<axis=3, num_outputs=2>(z)  q = Div(imaginary, real)
+        y = Atan(q)"""
+    network = import_model(parse_body(body, window=np.ones(4, np.float32)))
+    assert np.isfinite(run_on_cpu(network, {"x": np.ones((1, 8, 11), np.float32)})["y"]).all()
+
+
+@pytest.mark.parametrize("dequantizations", [1, 2])
+def test_two_layers_share_their_int8_weights(dequantizations):
+    last = dequantizations - 1
+    body = " ".join(f"u{i} = DequantizeLinear(u, scale)  v{i} = DequantizeLinear(v, scale)" for i in range(last + 1))
+    body += f""" s = Transpose<perm=[0,2,1]>(x)  t = Concat<axis=2>(s, s, s, s)
+        a = MatMul(t, u0)  b = MatMul(t, v0)  h = Mul(a, b)
+        c = MatMul(h, u{last})  d = MatMul(h, v{last})  y = Mul(c, d)"""
+    u, v = RANDOM.integers(-100, 100, (2, 32, 32), np.int8)
+    check_body(body, u=u, v=v, scale=np.float32(0.002))

@@ -52,12 +52,13 @@ class Weights:
 
     def stored(self, value: Value) -> Tensor:
         """The input of a dequantize layer: the constant as `dtypes.storage` describes it."""
-        return self._constant(value, _storage(value)[0])
+        # TensorRT-RTX crashes when it merges matrix products whose constant layers have other users.
+        return self._constant(value, _storage(value)[0], shared=False)
 
-    def _constant(self, value: Value, dtype: DType) -> Tensor:
+    def _constant(self, value: Value, dtype: DType, *, shared: bool = True) -> Tensor:
         key, shape = (value.root(), dtype), fixed(value.shape)
         tensors = self._tensors.setdefault(key, {})
-        if shape in tensors:
+        if shared and shape in tensors:
             return tensors[shape]
         if tensors and dtype not in QUANTIZED:
             return self._reshape(next(iter(tensors.values())), shape)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
@@ -25,7 +28,20 @@ def matmul(ctx: Context, a: Value, b: Value) -> Value:
     if (projected := project_tied(a, b)) is not None:
         return projected
     attended = weigh_in_float32(a, b)
-    return product(a, b) if attended is None else attended
+    return product(a, _unshared(b)) if attended is None else attended
+
+
+def _unshared(weights: Value) -> Value:
+    """Dequantized anew for each product after the first. See `Weights.stored`."""
+    ctx, node = weights.ctx, weights.producer
+    if node is None or node.op_type != "DequantizeLinear" or not node.inputs[0].is_weight:
+        return weights
+    is_first = next(ctx.once(_counter, weights)) == 0
+    return weights if is_first else ctx.op.DequantizeLinear(*node.inputs, **node.attributes)
+
+
+def _counter(_: Value) -> Iterator[int]:
+    return itertools.count()
 
 
 @converter("Gemm")

@@ -18,6 +18,7 @@ _COSINE_WEIGHTS = {
     "HammingWindow": (25 / 46, -21 / 46),
     "BlackmanWindow": (0.42, -0.5, 0.08),
 }
+_FAR_BELOW_ROUNDING = 2.0**-60
 
 
 def _at_least(least: int, dim: Dim, what: str) -> Dim:
@@ -113,7 +114,11 @@ def stft(
     rows = signal.map(lambda part: p.gather(part, positions, 1).reshape((batch * frames, count)))
     if window is not None:
         rows = rows.map(lambda part: part * window.astype(FLOAT32))
-    return _joined(transform(rows, bins, samples).map(lambda part: part.reshape((batch, frames, bins))), x.dtype)
+    spectrum = transform(rows, bins, samples)
+    # Exported vocoders take `Atan(imaginary / real)`, and rely on rounding errors to keep an empty bin from 0 / 0.
+    floor = p.reduce("MAX", abs(spectrum.real), [1], keepdims=True) * _FAR_BELOW_ROUNDING
+    spectrum = Complex(spectrum.real + floor, spectrum.imaginary)
+    return _joined(spectrum.map(lambda part: part.reshape((batch, frames, bins))), x.dtype)
 
 
 def _output_type(ctx: Context, code: int) -> DType:

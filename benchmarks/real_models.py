@@ -6,13 +6,13 @@ Each attempt runs in a process of its own, since TensorRT may crash. Exits with 
 
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
 from accuracy import profile_for
-from onnx import helper
-from zoo import CACHE, MODELS, command_line, print_header, print_row
+from stages import in_stages, onnxruntime_of
+from zoo import MODELS, command_line, print_header, print_row
 
 from onnx2trt_py.compat import module_of
 from onnx2trt_py.engine.backend import load_backend
@@ -31,7 +31,7 @@ from onnx2trt_py.testing.execution import run_on_cpu
 FLOAT32, FLOAT16, BFLOAT16, INT8 = 1e-4, 1e-2, 5e-2, 5e-2
 TOLERANCES = {
     "distilgpt2-opset23": FLOAT32,
-    "minilm-int8": INT8,
+    "minilm-int8": FLOAT32,
     "minilm-4bit": FLOAT32,
     "minilm-fused": FLOAT32,
     "resnet50-qdq": INT8,
@@ -46,8 +46,8 @@ TOLERANCES = {
 }
 # onnxruntime has no bfloat16 kernels for the CPU.
 ORACLE_MODELS = {"distilgpt2-bf16": "distilgpt2-dynamo"}
-# These amplify rounding errors into noise. They are built and run whole, and compared in stages.
-CHAOTIC = ("kokoro", "kokoro-int8")
+# These amplify rounding errors into noise. Whole, they must give finite results; the tolerance holds in stages.
+CHAOTIC = ("minilm-int8", "kokoro", "kokoro-int8")
 
 
 def import_with_stock_parser(path):
@@ -59,14 +59,6 @@ def import_with_stock_parser(path):
     return network
 
 
-def onnxruntime_of(path):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # Its rewrites change values.
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
-
-
 def in_steps(run, feeds):
     """A decoder gets the cache that it gave itself, so that errors add up as they would in use."""
     cache = {}
@@ -76,36 +68,14 @@ def in_steps(run, feeds):
 
 
 def largest_error(run, oracle, feeds):
-    return max(
-        relative_error(found[name], array) if found[name].shape == array.shape else np.inf
-        for found, expected in zip(in_steps(run, feeds), in_steps(oracle, feeds), strict=True)
-        for name, array in expected.items()
-    )
-
-
-def in_stages(source, feeds, path):
-    """A copy with feeds, in which each tensor that an amplifier reads is an output, and onnxruntime's takes its place.
-
-    The amplifiers are dynamic quantizers, the sine of a large phase, and the angles of a spectrum's empty bins.
-    """
-    model = onnx.load(source)
-    graph, nodes = model.graph, list(model.graph.node)
-    cuts = {node.input[0] for node in nodes if node.op_type.startswith("DynamicQuantize") or "gen/Sin" in node.name}
-    cuts |= {node.output[0] for node in nodes if node.op_type == "STFT"}
-    cuts = sorted(cuts & {name for node in nodes for name in node.output})
-    graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in cuts)
-    found = map(onnxruntime_of(model.SerializeToString()), feeds)
-    feeds = [
-        feed | {f"{name}/given": one[name].ravel() for name in cuts} for feed, one in zip(feeds, found, strict=True)
-    ]
-    for node in nodes:
-        node.input[:] = [f"{name}/shaped" if name in cuts else name for name in node.input]
-    for name in cuts:
-        graph.input.append(helper.make_tensor_value_info(f"{name}/given", onnx.TensorProto.FLOAT, [None]))
-        graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))  # So the sizes stay our own.
-        graph.node.append(helper.make_node("Reshape", [f"{name}/given", f"{name}/shape"], [f"{name}/shaped"]))
-    onnx.save(model, path)
-    return path, feeds
+    """Infinite if a result is not finite, and else NaN if one has the wrong shape."""
+    errors = []
+    for found, expected in zip(in_steps(run, feeds), in_steps(oracle, feeds), strict=True):
+        for name, array in expected.items():
+            if not np.isfinite(found[name].astype(np.float32)).all():
+                return np.inf
+            errors.append(relative_error(found[name], array) if found[name].shape == array.shape else np.nan)
+    return np.max(errors)
 
 
 def runner_of(network, feeds):
@@ -120,13 +90,19 @@ def attempt(parser, name, random_weights):
     yield "yes"
     run = runner_of(network, feeds)
     yield "yes"
-    if name in CHAOTIC:
-        if not all(np.isfinite(array).all() for feed in feeds for array in run(feed).values()):
-            sys.exit("the results are not finite")
-        path, feeds = in_stages(path, feeds, CACHE / f"{name}-stages.onnx")
-        run = runner_of(parse(path), feeds)
-    oracle = onnxruntime_of(MODELS[ORACLE_MODELS[name]].path(random_weights) if name in ORACLE_MODELS else path)
-    yield f"{largest_error(run, oracle, feeds):.1e}"
+    oracle = onnxruntime_of(MODELS[ORACLE_MODELS.get(name, name)].path(random_weights))
+    error = largest_error(run, oracle, feeds)
+    if name not in CHAOTIC or error == np.inf:
+        yield describe(error)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path, feeds = in_stages(path, feeds, Path(folder, "model.onnx"))
+        staged = largest_error(runner_of(parse(path), feeds), onnxruntime_of(path), feeds)
+    yield f"{describe(staged)} in stages; {describe(error)} whole"
+
+
+def describe(error):
+    return "another length" if np.isnan(error) else f"{error:.1e}"
 
 
 def cells_of(parser, name, random_weights):
@@ -153,7 +129,7 @@ def main():
         ours, stock = (cells_of(parser, name, options.random_weights) for parser in ("ours", "stock"))
         tolerance = TOLERANCES.get(name, FLOAT16 if name.endswith("fp16") else FLOAT32)
         print_row(name, *ours, f"{tolerance:.0e}", *stock)
-        passed &= ours[2][:1].isdigit() and float(ours[2]) <= tolerance
+        passed &= ours[2][:1].isdigit() and float(ours[2].split()[0]) <= tolerance
     return 0 if passed else 1
 
 

@@ -78,9 +78,11 @@ def largest_error(run, oracle, feeds):
     return np.max(errors)
 
 
-def runner_of(network, feeds):
-    trt, plan = module_of(network), build_plan(network, [profile_for(feeds)], BuildOptions(tf32=False))
-    return Runner(Engine(trt, plan)).run if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
+def runner_of(network, feeds, *, must_build=True):
+    trt = module_of(network)
+    on_gpu = find_gpu(trt).usable
+    plan = build_plan(network, [profile_for(feeds)], BuildOptions(tf32=False)) if on_gpu or must_build else None
+    return Runner(Engine(trt, plan)).run if on_gpu else lambda feed: run_on_cpu(network, feed)
 
 
 def attempt(parser, name, random_weights):
@@ -97,7 +99,7 @@ def attempt(parser, name, random_weights):
         return
     with tempfile.TemporaryDirectory() as folder:
         path, feeds = in_stages(path, feeds, Path(folder, "model.onnx"))
-        staged = largest_error(runner_of(parse(path), feeds), onnxruntime_of(path), feeds)
+        staged = largest_error(runner_of(parse(path), feeds, must_build=False), onnxruntime_of(path), feeds)
     yield f"{describe(staged)} in stages; {describe(error)} whole"
 
 

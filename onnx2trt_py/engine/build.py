@@ -54,6 +54,8 @@ def build_plan(
             raise Onnx2TrtError(
                 f"{describe_backend(trt)} cannot compile a refit of this model on this GPU: {reasons(errors)}"
             )
+        if options.refit or options.strip_weights:
+            errors.append("TensorRT may build this model without --refit and --strip-weights.")
         raise BuildFailed(reasons(errors), nodes_named_in(network, "\n".join(errors)))
     if options.timing_cache is not None:
         save_timing_cache(cache, options.timing_cache)

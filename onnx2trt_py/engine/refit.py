@@ -88,31 +88,41 @@ def build_refittable(
 
     if not building.refit:
         return build_with((), building)
-    # Counters and trip counts stay built in, since TensorRT-RTX fails on loops that may refit them.
     numbers = {one for one in inventory.refittable if math.prod(inventory.weights[one].shape) == 1}
-    counts = {one for one in numbers if not is_float(inventory.weights[one].dtype)}
-    named = inventory.refittable.intersection(record_of(network).weights)
-    marked = {one for one in named - counts if network.mark_weights_refittable(one)}
-    options = replace(building, flags=[*building.flags, "REFIT_INDIVIDUAL"])
+    expected, options = inventory.refittable, building
+    if inventory.has_loops:  # A refittable trip count makes TensorRT-RTX fail so that no later build succeeds.
+        counts = {one for one in numbers if not is_float(inventory.weights[one].dtype)}
+        expected, options = _only(network, inventory.refittable - counts, building)
     try:
-        plan = build_with(marked, options)
-    except BuildFailed as failure:
-        if "refittable" not in failure.reason:  # As for a number that a condition compares with.
+        plan = build_with(expected, options)
+    except BuildFailed:
+        if not expected & numbers:
             raise
+        # It also fails on some refittable numbers, such as one that a condition compares with.
+        expected, options = _only(network, inventory.refittable - numbers, building)
+        plan = build_with(expected, options)
         log.warning("TensorRT cannot refit single numbers in this model, so a refit must leave those as they are")
-        for one in marked & numbers:
-            network.unmark_weights_refittable(one)
-        marked -= numbers
-        plan = build_with(marked, options)
     # The note must cover the weights that TensorRT builds in, and only the finished engine tells which those are.
-    offered = marked
+    offered = expected
     with contextlib.suppress(Onnx2TrtError):  # It may be for another GPU. A wrong note refuses every refit.
         loading = LoadOptions(allow_host_code=building.version_compatible)
         offered = {weight.name for weight in refittable_weights(Engine(module_of(network), plan, loading))}
-    if offered & inventory.refittable == marked:
+    if offered & inventory.refittable == expected:
         return plan
     log.info("TensorRT cannot refit some of the weights; building again to note their values")
     return build_with(offered, options)
+
+
+def _only(network: Network, names: set[str], building: BuildOptions) -> tuple[set[str], BuildOptions]:
+    """Marks these weights as the refittable ones. Gives those that took the mark, and the options to build with."""
+    marked = set()
+    for name, weights in record_of(network).weights.items():
+        if name in names:
+            if network.mark_weights_refittable(name):
+                marked.add(name)
+        elif 0 not in weights.shape and network.are_weights_marked_refittable(name):
+            network.unmark_weights_refittable(name)
+    return marked, replace(building, flags=[*building.flags, "REFIT_INDIVIDUAL"])
 
 
 def refittable_weights(engine: Engine) -> list[Weight]:
@@ -155,7 +165,7 @@ def refit_engine(engine: Engine, model: Any, importing: ImportOptions, table: Pa
 
 def _refitter_of(engine: Engine) -> Any:
     loaded = engine.loaded
-    # Asking is the only way to tell: an engine that takes back identical weights does not call itself refittable.
+    # Asking is the only way to tell: `loaded.refittable` is false for marked and for identical weights.
     with captured_errors(), contextlib.suppress(TypeError):  # How the bindings report that TensorRT declined.
         return engine.trt.Refitter(loaded, logger_of(engine.trt))
     raise Onnx2TrtError("the engine is not refittable: build it with --refit")

@@ -51,6 +51,7 @@ class Inventory:
         """The weights that the outputs depend on."""
         self.in_shapes: set[str] = set()
         """Those that decide a size, which no refit can change."""
+        self.has_loops = False
         with _errors_dropped(network):
             self._read(network)
 
@@ -72,6 +73,7 @@ class Inventory:
         for tensor in (*inputs, *outputs):
             self._note(tensor.name, tensor)
         layers = list(typed_layers(network))
+        self.has_loops = any(kind == "TRIP_LIMIT" for kind, _ in layers)
         needed = _needed(layers, outputs)
         for index, (kind, layer) in enumerate(layers):
             self._note(kind, _inputs(layer), _outputs(layer), self._record.plugin_settings.get(index))

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from helpers import Recorder, imported, model_from
 from refit_models import MODELS, feeds_for
+from tensorrt_rtx import __version__
 
 from onnx2trt_py import Onnx2TrtError, OnnxParserRefitter, converter
 from onnx2trt_py.engine.build import build_plan
@@ -63,8 +64,16 @@ def save_two(name):
     return new, feeds_for(new)
 
 
+def fails_on_1_4(case, reason):
+    return pytest.param(case, marks=pytest.mark.xfail(__version__.startswith("1.4."), reason=f"RTX 1.4 {reason}"))
+
+
+INT8 = "builds no engine with refittable INT8 weights on Hopper"
+MISSES = {"uint8": INT8, "attention": "runs no float32 product on Hopper without TF32"}
+
+
 @on_gpu
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [fails_on_1_4(name, MISSES[name]) if name in MISSES else name for name in MODELS])
 def test_a_refitted_engine_matches_a_fresh_build(cli, outputs, name):
     new, feeds = save_two(name)
     cli("build old.onnx -o old.engine --refit")
@@ -77,7 +86,9 @@ def test_a_refitted_engine_matches_a_fresh_build(cli, outputs, name):
 
 
 @on_gpu
-@pytest.mark.parametrize("options", ["--int64 narrow --no-fuse", "--sparsity force", "--calibration-table table"])
+@pytest.mark.parametrize(
+    "options", ["--int64 narrow --no-fuse", "--sparsity force", fails_on_1_4("--calibration-table table", INT8)]
+)
 def test_the_new_weights_get_the_options_of_the_build(cli, outputs, options):
     _, feeds = save_two("large and tied")
     Path("table").write_text("TRT-8601-EntropyCalibration2\nx: 3c010a14\n")

@@ -25,6 +25,7 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.testing.compare import relative_error
+from onnx2trt_py.testing.evaluator import EvaluationError
 from onnx2trt_py.testing.execution import run_on_cpu
 
 # Of the relative error. Where activations are quantized, a difference in the last bit can move one by a whole step.
@@ -36,7 +37,7 @@ TOLERANCES = {
     "minilm-fused": FLOAT32,
     "resnet50-qdq": INT8,
     "kokoro": FLOAT32,
-    "kokoro-int8": INT8,
+    "kokoro-int8": FLOAT32,
     "piper": FLOAT32,
     "bert-fp16": FLOAT16,
     "distilgpt2-bf16": BFLOAT16,
@@ -93,7 +94,13 @@ def attempt(parser, name, random_weights):
     run = runner_of(network, feeds)
     yield "yes"
     oracle = onnxruntime_of(MODELS[ORACLE_MODELS.get(name, name)].path(random_weights))
-    error = largest_error(run, oracle, feeds)
+    try:
+        error = largest_error(run, oracle, feeds)
+    except EvaluationError:
+        if parser == "ours":
+            raise
+        yield "needs a GPU"  # The evaluator cannot read back all of the stock parser's weights.
+        return
     if name not in CHAOTIC or error == np.inf:
         yield describe(error)
         return

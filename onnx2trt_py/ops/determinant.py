@@ -9,7 +9,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Size, is_static, volume
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.search import iterate
+from onnx2trt_py.ops.iteration import iterate
 
 
 @converter("Det")

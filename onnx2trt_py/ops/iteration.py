@@ -1,14 +1,36 @@
-"""A loop whose length depends on data, for converters that iterate."""
+"""Loops for converters that iterate."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
 
 
-def iterate(step: Callable[..., Sequence[Value]], goes_on: Value, *state: Value) -> list[Value]:
+def iterate(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value) -> Value:
+    """The first of some values after `step` has replaced them all `count` times, with others of the same shapes.
+
+    Unrolled, a dozen gathers that each feed the next one's indices keep TensorRT compiling for minutes.
+    """
+    ctx = initial[0].ctx
+    if count == 0:
+        return initial[0]
+    trips, tensors = ctx.value(count).astype(INT32).tensor(), [value.tensor() for value in initial]
+    loop = ctx.network.add_loop()
+    loop.add_trip_limit(trips, ctx.trt.TripLimit.COUNT)
+    recurrences = [loop.add_recurrence(tensor) for tensor in tensors]
+    state = [ctx.result(layer, one.dtype, one.shape) for layer, one in zip(recurrences, initial, strict=True)]
+    readable = [snapshot(one) if one.size == 1 else one for one in state]  # Every thread reads a counter.
+    for layer, value in zip(recurrences, step(*readable), strict=True):
+        layer.set_input(1, value.tensor())
+    last = loop.add_loop_output(state[0].tensor(), ctx.trt.LoopOutput.LAST_VALUE)
+    return ctx.result(last, state[0].dtype, state[0].shape)
+
+
+def iterate_while(step: Callable[..., Sequence[Value]], goes_on: Value, *state: Value) -> list[Value]:
     """`goes_on, *state = step(*state)` while the bool scalar `goes_on` holds. The state keeps its shapes."""
     ctx, firsts = goes_on.ctx, (goes_on, *state)
     tensors = [value.tensor() for value in firsts]

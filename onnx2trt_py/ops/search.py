@@ -1,8 +1,8 @@
-"""Binary search, and the counted loop that it runs in."""
+"""Binary search."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,27 +11,9 @@ from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.ops.iteration import iterate
 
 _LONGEST_SCANNED = 32
-
-
-def iterate(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value) -> Value:
-    """The first of some values after `step` has replaced them all `count` times, with others of the same shapes.
-
-    Unrolled, a dozen gathers that each feed the next one's indices keep TensorRT compiling for minutes.
-    """
-    ctx = initial[0].ctx
-    if count == 0:
-        return initial[0]
-    trips, tensors = ctx.value(count).astype(INT32).tensor(), [value.tensor() for value in initial]
-    loop = ctx.network.add_loop()
-    loop.add_trip_limit(trips, ctx.trt.TripLimit.COUNT)
-    recurrences = [loop.add_recurrence(tensor) for tensor in tensors]
-    state = [ctx.result(layer, one.dtype, one.shape) for layer, one in zip(recurrences, initial, strict=True)]
-    for layer, value in zip(recurrences, step(*state), strict=True):
-        layer.set_input(1, value.tensor())
-    last = loop.add_loop_output(state[0].tensor(), ctx.trt.LoopOutput.LAST_VALUE)
-    return ctx.result(last, state[0].dtype, state[0].shape)
 
 
 def last_where(holds: Callable[[Value], Value], length: Dim, start: Value) -> Value:

@@ -14,7 +14,8 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.search import index_in, iterate
+from onnx2trt_py.ops.iteration import iterate
+from onnx2trt_py.ops.search import index_in
 
 _TESTS = (operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne)
 _MEMBER = len(_TESTS)

@@ -4,9 +4,9 @@ from helpers import imported, model_from
 from onnx2trt_py.engine.build import build_plan
 from onnx2trt_py.testing import check
 
-TABLE = np.random.default_rng(0).standard_normal((2001, 64), np.float32)
+TABLE = np.random.default_rng(0).standard_normal((8001, 64), np.float32)
 MODEL = model_from(
-    """g (int64[2,3] ids) => (float[2,3,2001] y) {
+    """g (int64[2,3] ids) => (float[2,3,8001] y) {
         rows = Gather(table, ids)  hidden = Tanh(rows)  columns = Transpose(table)  y = MatMul(hidden, columns)
     }""",
     table=TABLE,
@@ -14,7 +14,7 @@ MODEL = model_from(
 
 
 def test_values_stay_also_for_negative_indices():
-    ids = np.array([[0, 2000, -1], [-2001, 7, -8]])
+    ids = np.array([[0, 8000, -1], [-8001, 7, -8]])
     check(MODEL, {"ids": ids}, {"y": np.tanh(TABLE[ids]) @ TABLE.T}, atol=1e-4)
 
 

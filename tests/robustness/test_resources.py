@@ -38,7 +38,8 @@ def branches(depth):
 
 
 def huge(node, *numbers):
-    return f"{HEAD} <int64[{len(numbers)}] n = {{{', '.join(map(str, numbers))}}}, int64 o = {{1}}> {{ {node}  y = Neg(x) }}"
+    listed = ", ".join(map(str, numbers))
+    return f"{HEAD} <int64[{len(numbers)}] n = {{{listed}}}, int64 o = {{1}}> {{ {node}  y = Neg(x) }}"
 
 
 # Each with a part of its error, or None if it imports without computing what it describes.

@@ -27,7 +27,7 @@ def obstacle_to_loop(what: str) -> ModelError:
     return unsupported(f"{what}, which a TensorRT loop does not allow", ErrorCode.UNSUPPORTED_NODE_DYNAMIC)
 
 
-def _copy(value: Value) -> Value:
+def copy_state(value: Value) -> Value:
     numbers = value.astype(INT32) if value.dtype == BOOL else value
     flat = numbers.reshape((value.size,)) if value.rank == shape.MAX_RANK else numbers
     return snapshot(flat).reshape(value.shape).astype(value.dtype)
@@ -46,7 +46,7 @@ class _Carried:
 
         It also keeps the builder from following a tiny state through the loop symbolically, which may never end.
         """
-        return _copy(self.value)
+        return copy_state(self.value)
 
     def hand_on(self, value: Value) -> None:
         self._layer.set_input(1, value.tensor())
@@ -125,7 +125,7 @@ class NativeLoop:
             begins, again = begins & (limit > 0), again & (following < limit)
         going = self._carry(begins)
         # With dynamic shapes, a condition that the host computes comes out wrong. The copy keeps it on the GPU.
-        going.hand_on(_copy(self._witnessed(again)))
+        going.hand_on(copy_state(self._witnessed(again)))
         self._limit(going.value, "WHILE")
 
     def _limit(self, value: Value, kind: str) -> None:

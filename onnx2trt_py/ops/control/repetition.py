@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import INT64
+from onnx2trt_py.importer.dtypes import INT64, is_float
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
@@ -16,7 +16,7 @@ from onnx2trt_py.ops.control.choice import pick
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, merge
 from onnx2trt_py.ops.control.job import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
 from onnx2trt_py.ops.control.lineage import as_size
-from onnx2trt_py.ops.control.native_loop import NativeLoop, obstacle_to_loop
+from onnx2trt_py.ops.control.native_loop import NativeLoop, copy_state, obstacle_to_loop
 
 MAX_UNROLLED_TRIPS = 1024
 
@@ -73,7 +73,7 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
         if obstacle is not None and not fits and (again.constant is None or len(rows) == MAX_UNROLLED_TRIPS):
             raise _cannot_unroll(obstacle)
         activity.spend(job.nodes)
-        trip = job.body(ctx.literal(len(rows), INT64), history[-1])
+        trip = job.body(ctx.literal(len(rows), INT64), [*map(_set_apart, history[-1])] if rows else job.states)
         flags.append(again)
         history.append(trip.states)
         rows.append(trip.rows)
@@ -88,6 +88,13 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
         for candidates in zip(*history[certain:], strict=True)
     ]
     return states, [_first_rows(stack, certain + as_size(further)) for stack in stacks]
+
+
+def _set_apart(state: Item) -> Item:
+    """Keeps TensorRT from fusing one trip with the next, which has given wrong sums."""
+    if isinstance(state, Value) and is_float(state.dtype) and state.known is None and state.recipe is None:
+        return copy_state(state)
+    return state
 
 
 def _stops_by_itself(job: Repetition) -> bool:

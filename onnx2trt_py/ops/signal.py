@@ -116,9 +116,9 @@ def stft(
         rows = rows.map(lambda part: part * window.astype(FLOAT32))
     spectrum = transform(rows, bins, samples)
     # Exported vocoders take `Atan(imaginary / real)`, and rely on rounding errors to keep an empty bin from 0 / 0.
+    # Being positive, the floor also gives a negative real number the angle +pi there, as it has in PyTorch.
     floor = p.reduce("MAX", abs(spectrum.real), [1], keepdims=True) * _FAR_BELOW_ROUNDING
-    spectrum = Complex(spectrum.real + floor, spectrum.imaginary)
-    return _joined(spectrum.map(lambda part: part.reshape((batch, frames, bins))), x.dtype)
+    return _joined(spectrum.map(lambda part: (part + floor).reshape((batch, frames, bins))), x.dtype)
 
 
 def _output_type(ctx: Context, code: int) -> DType:

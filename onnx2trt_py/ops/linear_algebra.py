@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
@@ -16,6 +13,7 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.ops.attention_fusion import find_attention
 from onnx2trt_py.ops.dot_product_attention import weigh_in_float32
+from onnx2trt_py.ops.quantization import kept_apart
 from onnx2trt_py.ops.tied_embeddings import project_tied
 
 _FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
@@ -28,20 +26,13 @@ def matmul(ctx: Context, a: Value, b: Value) -> Value:
     if (projected := project_tied(a, b)) is not None:
         return projected
     attended = weigh_in_float32(a, b)
-    return product(a, _unshared(b)) if attended is None else attended
+    return product(a, _right_factor(a, b)) if attended is None else attended
 
 
-def _unshared(weights: Value) -> Value:
-    """Dequantized anew for each product after the first. See `Weights.stored`."""
-    ctx, node = weights.ctx, weights.producer
-    if node is None or node.op_type != "DequantizeLinear" or not node.inputs[0].is_weight:
-        return weights
-    is_first = next(ctx.once(_counter, weights)) == 0
-    return weights if is_first else ctx.op.DequantizeLinear(*node.inputs, **node.attributes)
-
-
-def _counter(_: Value) -> Iterator[int]:
-    return itertools.count()
+def _right_factor(a: Value, b: Value) -> Value:
+    """Between two dequantized factors nothing may stand, or TensorRT picks no integer kernel."""
+    left, right = (x.producer if x.producer and x.producer.op_type == "DequantizeLinear" else None for x in (a, b))
+    return kept_apart(b, right.inputs[0]) if right and not left else b
 
 
 @converter("Gemm")

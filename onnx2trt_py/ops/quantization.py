@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx2trt_py.compat import Tensor, builds_int8_convolutions, numpy_type
@@ -190,6 +191,18 @@ def as_filter(weights: Value) -> Value:
     return weights if builds_int8_convolutions(ctx.trt) else weights + ctx.literal(0, weights.dtype, weights.rank)
 
 
+def kept_apart(dequantized: Value, stored: Value) -> Value:
+    """TensorRT-RTX crashes when it merges matrix products whose weights it has merged before. A zero stops it."""
+    ctx = stored.ctx
+    if not stored.is_weight or next(ctx.once(_count_uses, stored.root())) == 0:
+        return dequantized
+    return dequantized + ctx.literal(0, dequantized.dtype, dequantized.rank)
+
+
+def _count_uses(_: Value) -> Iterator[int]:
+    return itertools.count()
+
+
 def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, groups: Groups, dtype: DType) -> bool:
     storage = dtypes.storage(x.dtype, x.shape)
     if storage is None or not groups.fit_layer(x, scale) or not is_everywhere(zero_point, storage[1]):
@@ -229,7 +242,7 @@ def centered(x: Value, zero_point: Value | None) -> Value:
     storage = dtypes.storage(x.dtype, x.shape)
     if zero_point is None or (storage and is_everywhere(zero_point, storage[1])):
         offset = None if zero_point is None or storage is None else x.ctx.literal(storage[1], x.dtype)
-        return dequantize(x, x.ctx.value(1.0), offset)
+        return kept_apart(dequantize(x, x.ctx.value(1.0), offset), x)
     return x.astype(FLOAT32) - single(zero_point).astype(FLOAT32)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from onnx2trt_py.engine.network import import_model
+from onnx2trt_py import converter
+from onnx2trt_py.engine.network import ImportOptions, import_model
 from onnx2trt_py.testing import check
 from onnx2trt_py.testing.execution import run_on_cpu
 
@@ -59,6 +60,19 @@ def test_resize_after_control_flow(before, length):
 def test_resize_up_and_down_again(factor):
     body = 'h = Resize<mode="linear">(x, , up)  y = Resize<mode="linear">(h, , down)'
     check_body(body, up=np.float32([1, 1, factor]), down=np.float32([1, 1, 1 / factor]))
+
+
+def test_a_recurrent_layer_keeps_the_very_size_of_its_input():
+    seen = []
+
+    @converter("Add", register=False)
+    def add(ctx, a, b):
+        seen.append(a.shape[2] == b.shape[2])
+        return a
+
+    model = parse_body(f"{LSTM}  y = Add(h, x)", w=normal(1, 16, 8), r=normal(1, 16, 4))
+    import_model(model, ImportOptions(converters=[add]))
+    assert seen == [True]
 
 
 def test_the_angles_of_empty_bins_are_finite():

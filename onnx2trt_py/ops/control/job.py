@@ -38,6 +38,7 @@ class Repetition:
     limit: Value | None  # The most trips, as an INT64 scalar.
     begins: Value  # Whether the first trip is made.
     nodes: int = 1  # In the body.
+    length: Dim | None = None  # The limit, where it is a tensor's length. The rows then keep that very size.
     is_random: bool = False
     may_stop: bool = False  # Whether the body computes a condition.
     has_rows: bool = True
@@ -49,13 +50,13 @@ class Repetition:
 
     @cached_property
     def most_trips(self) -> Dim | None:
-        if self.limit is None:
-            return None
+        if self.limit is None or self.length is not None:
+            return self.length
         return as_size(self.limit if is_known(self.begins, True) else p.where(self.begins, self.limit, 0))
 
 
 def counted(ctx: Context, body: Body, states: Sequence[Item], trips: Dim, nodes: int = 1) -> Repetition:
-    return Repetition(body, states, ctx.value(trips), ctx.value(True), nodes)
+    return Repetition(body, states, ctx.value(trips), ctx.value(True), nodes, trips)
 
 
 class OpenLoop(NamedTuple):

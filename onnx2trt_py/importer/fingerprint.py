@@ -17,7 +17,6 @@ from onnx2trt_py.model.tensors import Array, Packed
 
 _LABELS = ("name", "metadata", "message")
 _LINKS = ("loop", "conditional", "plugin")  # The layers' inputs and `plugin_settings` cover these.
-_DEPRECATED = ("precision", "precision_is_set")
 _ROLES = {"weights": "CONSTANT", "kernel": "KERNEL", "bias": "BIAS", "scale": "SCALE", "shift": "SHIFT"}
 # The input that takes the place of a setting. TensorRT warns if such a setting is read.
 _REPLACING_INPUTS = {
@@ -132,7 +131,8 @@ def _settings(owner: object, skipped: Collection[str] = ()) -> Iterator[tuple[st
 @functools.cache
 def _setting_names(cls: type) -> list[str]:
     properties = (name for name in dir(cls) if isinstance(getattr(cls, name), property))
-    return [name for name in properties if name not in _LABELS + _LINKS + _DEPRECATED]
+    # TensorRT 10 warns when its deprecated precision settings are read.
+    return [name for name in properties if name not in _LABELS + _LINKS and not name.startswith("precision")]
 
 
 def _bytes_of(weights: Array | Packed) -> Array:

@@ -14,8 +14,7 @@ TROUBLED = Path(__file__).parents[2] / "examples" / "troubled.onnxtxt"
 
 def test_a_healthy_model(cli, save):
     save(
-        "g (int16[N] a, float[2,3] x) => (int16[N] b, float[2,3] x, float[2,3] y)"
-        "{ [s] b = Add(a, a)  [r] y = Relu(x) }"
+        "g (int16[N] a, float[2,3] x) => (int16[N] b, float[2,3] x, float[2,3] y){ [s] b = Add(a, a)  [r] y = Relu(x) }"
     )
     report = cli("inspect m.onnx --json --layers")
     assert report["ok"] and not report["problems"]

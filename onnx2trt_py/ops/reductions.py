@@ -13,6 +13,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.fusion_faults import apart_from_earlier_reductions
 
 _Axes: TypeAlias = Sequence[Dim] | None
 
@@ -54,13 +55,14 @@ def _log_sum_exp(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
 def _declare(op_type: str, reduction: Callable[..., Value], axes_as_input_since: int = 18) -> None:
     @converter(op_type)
     def by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None = None, keepdims: int = 1) -> Value:
-        return reduction(x, axes or None, keepdims=bool(keepdims))
+        return reduction(apart_from_earlier_reductions(x), axes or None, keepdims=bool(keepdims))
 
     @converter(op_type, since=axes_as_input_since)
     def by_input(
         ctx: Context, x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
         along = [] if axes is None else axes.dims()
+        x = apart_from_earlier_reductions(x)
         return reduction(x, along if along or noop_with_empty_axes else None, keepdims=bool(keepdims))
 
 

@@ -26,7 +26,10 @@ COME_TOGETHER = [
     "EngineInvalidityDiagnostics engine_header_size get_engine_validity",
 ]
 # Strings of ours that only look like TensorRT's names.
-LOOKALIKES = {("onnx2trt_py/engine/config.py", "BuilderFlag.FP16")}
+LOOKALIKES = {
+    ("onnx2trt_py/engine/config.py", "BuilderFlag.FP16"),
+    ("onnx2trt_py/importer/fingerprint.py", ".precision"),
+}
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not (shutil.which("cc") and shutil.which("nm")), reason="needs Linux, cc and nm"
@@ -69,7 +72,7 @@ def unguarded(sources, bindings, release):
 def is_guarded(gap):
     groups = [group for group in map(str.split, COME_TOGETHER) if not gap.probes.isdisjoint(group)]
     is_detected = gap.problem == "is missing" and not gap.probes.union(*groups).isdisjoint(gap.name.split("."))
-    return is_detected or (gap.file, gap.name) in LOOKALIKES
+    return is_detected or any(gap.file == file and gap.name.endswith(name) for file, name in LOOKALIKES)
 
 
 @pytest.mark.download

@@ -3,7 +3,7 @@ import pytest
 from drawing import NUMBERS, draws
 from hypothesis import given
 
-from onnx2trt_py.testing import check_node
+from onnx2trt_py.testing import check, check_node
 
 
 def check_reduction(draw, operator, x):
@@ -86,3 +86,12 @@ def test_losses(draw):
     operator = draw.choice("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
     attributes = {"reduction": draw.choice("none", "sum", "mean"), "ignore_index": ignored}
     draw.check(operator, scores, labels, weights, opset=draw.choice(12, 13, 22), **attributes)
+
+
+@pytest.mark.parametrize("join", ["a = Concat <axis = 0> (w, x)", "a = Pad (w, pads)"])
+def test_two_reductions_with_a_change_of_length_between(join):
+    check(
+        f"""g (float[4,3] x) => (float[4,3] y) <int64[1] first = {{0}}, int64[4] pads = {{0, 0, 4, 0}}> {{
+            b = Neg (x)  m = ReduceSum (b, first)  w = Add (x, m)  {join}  n = ReduceSum (a, first)  y = Add (w, n)
+        }}"""
+    )

@@ -41,12 +41,14 @@ def test_binarizer_and_feature_extractor():
 def test_tf_idf_vectorizer(mode, shortest, skips, batched, rng):
     grams = [np.unique(rng.integers(0, 3, (6, length)), axis=0) for length in (1, 2, 3)]
     count = sum(map(len, grams))
-    check_node(
+    tokens, longest = rng.integers(0, 4, (3, 20) if batched else 20), int(rng.integers(shortest, 4))
+    run = functools.partial(
+        check_node,
         "TfIdfVectorizer",
-        rng.integers(0, 4, (3, 20) if batched else 20),
+        tokens,
         mode=mode,
         min_gram_length=shortest,
-        max_gram_length=int(rng.integers(shortest, 4)),
+        max_gram_length=longest,
         max_skip_count=skips,
         ngram_counts=[0, grams[0].size, grams[0].size + grams[1].size],
         ngram_indexes=rng.permutation(count).tolist(),
@@ -54,6 +56,13 @@ def test_tf_idf_vectorizer(mode, shortest, skips, batched, rng):
         weights=rng.random(count).tolist(),
         build=False,
     )
+    run(dynamic=False)
+    axes = list(range(tokens.ndim))
+    if longest == 1:
+        run(static=False, dynamic=axes)
+    else:
+        with pytest.raises(AssertionError, match="give the tokens a fixed shape"):
+            run(static=False, dynamic=axes)
 
 
 @given(st.integers(0, 3), st.integers(1, 3), st.integers(1, 4), generators)

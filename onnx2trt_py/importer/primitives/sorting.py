@@ -68,6 +68,8 @@ def argsort(x: Value, *, descending: bool = False) -> Value:
 def argsort_below(keys: Value, bound: Dim) -> Value:
     """For an INT32 vector of values from 0 to `bound - 1`. A radix sort, which takes far fewer passes."""
     ctx, (length,) = keys.ctx, keys.shape
+    if not isinstance(length, int):  # TensorRT-RTX 1.6 gets the radix sort wrong when data decides the length.
+        return argsort(keys)
     positions, digits = arange(ctx, length), arange(ctx, _RADIX).reshape((_RADIX, 1))
 
     def by_digit(order: Value, unit: Value | int) -> Value:

@@ -57,7 +57,7 @@ def test_tf_idf_vectorizer(mode, shortest, skips, batched, rng):
         build=False,
     )
     run(dynamic=False)
-    axes = list(range(tokens.ndim))
+    axes = {0: list(range(tokens.ndim))}
     if longest == 1:
         run(static=False, dynamic=axes)
     else:

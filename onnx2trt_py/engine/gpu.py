@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnx2trt_py.compat import TensorRT, create_network, is_rtx
 from onnx2trt_py.engine.device import CudaError, describe_device
-from onnx2trt_py.engine.log import captured_errors, logger_of, reasons
+from onnx2trt_py.engine.log import captured_errors, create, reasons
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def find_gpu(trt: TensorRT) -> Gpu:
 
 def _engine_loads(trt: TensorRT, *, own_target: bool) -> bool:
     try:
-        builder, runtime = trt.Builder(logger_of(trt)), trt.Runtime(logger_of(trt))
+        builder, runtime = create(trt, "Builder"), create(trt, "Runtime")
     except TypeError:  # How the bindings report that TensorRT could not start.
         return False
     network, config = create_network(builder), builder.create_builder_config()

@@ -23,6 +23,7 @@ _IRRELEVANT = (
     "used only at compile-time, but is not being removed",
 )
 _captures: dict[int, list[str]] = {}
+_creation_lock = threading.Lock()
 
 
 @functools.cache
@@ -38,6 +39,15 @@ def logger_of(trt: TensorRT) -> Any:
             _route(_LEVELS[int(severity)], message)
 
     return Logger()
+
+
+def create(trt: TensorRT, class_name: str, *arguments: Any) -> Any:
+    """A builder, runtime or refitter with that logger, one thread at a time.
+
+    TensorRT logs from these constructors while it holds a lock, which a second thread would wait for with the GIL.
+    """
+    with _creation_lock:
+        return getattr(trt, class_name)(*arguments, logger_of(trt))
 
 
 def _route(level: int, message: str) -> None:

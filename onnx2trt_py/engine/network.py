@@ -12,7 +12,7 @@ import onnx
 
 from onnx2trt_py.compat import Network, Tensor, TensorRT, create_network
 from onnx2trt_py.engine.backend import load_backend
-from onnx2trt_py.engine.log import captured_errors, logger_of
+from onnx2trt_py.engine.log import captured_errors, create, logger_of
 from onnx2trt_py.errors import Onnx2TrtError, ParserError, group_by_cause
 from onnx2trt_py.importer.context import Preparation
 from onnx2trt_py.importer.record import record_of
@@ -94,7 +94,7 @@ def read_proto(path: Path) -> onnx.ModelProto:
 
 def new_network(trt: TensorRT) -> Network:
     """An empty network, which keeps its builder alive as `network.builder`."""
-    return create_network(trt.Builder(logger_of(trt)))
+    return create_network(create(trt, "Builder"))
 
 
 def inputs_of(network: Network) -> list[Tensor]:

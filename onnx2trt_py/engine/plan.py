@@ -12,7 +12,7 @@ from onnx2trt_py.compat import TensorRT, is_rtx
 from onnx2trt_py.engine.backend import describe_backend
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.log import captured_errors, logger_of, reasons
+from onnx2trt_py.engine.log import captured_errors, create, logger_of, reasons
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.plugins.loading import creators_of, load_plugin_library
 
@@ -111,7 +111,7 @@ class Engine:
 
     def _create_runtime(self) -> Any:
         trt, options = self.trt, self._options
-        runtime = self._configure(trt.Runtime(logger_of(trt)))
+        runtime = self._configure(create(trt, "Runtime"))
         if options.lean_runtime is not None:
             lean = runtime.load_runtime(os.fspath(options.lean_runtime))
             if lean is None:

@@ -16,7 +16,7 @@ from onnx2trt_py.engine.bindings import is_float
 from onnx2trt_py.engine.build import BuildFailed
 from onnx2trt_py.engine.compression import Compression
 from onnx2trt_py.engine.config import BuildOptions
-from onnx2trt_py.engine.log import captured_errors, log, logger_of, reasons
+from onnx2trt_py.engine.log import captured_errors, create, log, reasons
 from onnx2trt_py.engine.network import ImportOptions, import_model, require_unchanged_files
 from onnx2trt_py.engine.plan import Engine, LoadOptions
 from onnx2trt_py.engine.usage import UsageError
@@ -167,5 +167,5 @@ def _refitter_of(engine: Engine) -> Any:
     loaded = engine.loaded
     # Asking is the only way to tell: `loaded.refittable` is false for marked and for identical weights.
     with captured_errors(), contextlib.suppress(TypeError):  # How the bindings report that TensorRT declined.
-        return engine.trt.Refitter(loaded, logger_of(engine.trt))
+        return create(engine.trt, "Refitter", loaded)
     raise Onnx2TrtError("the engine is not refittable: build it with --refit")

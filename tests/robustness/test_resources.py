@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import imported, layers_of, model_from
+from helpers import imported, layers_of, model_from, new_parser
 
 from onnx2trt_py.testing import evaluate
 
@@ -96,11 +96,13 @@ def chain(step):
 
 
 def test_parsers_on_two_threads():
+    # Made beforehand: TensorRT itself can deadlock when builders come and go on several threads.
+    networks, parsers = zip(*(new_parser() for _ in range(12)), strict=True)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(2) as pool:
-            networks = list(pool.map(imported, map(chain, range(12))))
+            assert all(pool.map(lambda parser, step: parser.parse(chain(step)), parsers, range(12)))
     finally:
         sys.setswitchinterval(interval)
     for step, network in enumerate(networks):

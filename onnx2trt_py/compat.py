@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -118,3 +121,27 @@ def _layer_classes(trt: TensorRT) -> dict[str, type]:
         for kind in trt.LayerType.__members__
     }
     return {kind: by_name[name] for kind, name in names.items() if name in by_name}
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+_creation_lock = threading.Lock()
+
+
+def construct(cls: Any, *arguments: Any) -> Any:
+    """A builder, runtime or refitter.
+
+    TensorRT calls the logger from these constructors while it holds a lock. Another thread that wants the lock would
+    wait with the GIL, and a garbage collection in the logger that frees an old builder would wait for itself.
+    """
+    with _creation_lock, collector_paused():
+        return cls(*arguments)

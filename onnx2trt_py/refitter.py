@@ -75,7 +75,7 @@ class OnnxParserRefitter(ModelLoader):
         return self._attempt(refit)
 
     def _import(self, model: Model, initializers: dict[str, Array]) -> Inventory:
-        network = compat.create_network(self._trt.Builder(self._logger))
+        network = compat.create_network(compat.construct(self._trt.Builder, self._logger))
         parser = OnnxParser(network, self._logger, **self._options)
         parser._initializers = initializers
         parser._import(model)

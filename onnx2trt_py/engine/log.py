@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.compat import TensorRT, construct
 
 log = logging.getLogger("onnx2trt_py")
 
@@ -23,7 +23,6 @@ _IRRELEVANT = (
     "used only at compile-time, but is not being removed",
 )
 _captures: dict[int, list[str]] = {}
-_creation_lock = threading.Lock()
 
 
 @functools.cache
@@ -42,12 +41,8 @@ def logger_of(trt: TensorRT) -> Any:
 
 
 def create(trt: TensorRT, class_name: str, *arguments: Any) -> Any:
-    """A builder, runtime or refitter with that logger, one thread at a time.
-
-    TensorRT logs from these constructors while it holds a lock, which a second thread would wait for with the GIL.
-    """
-    with _creation_lock:
-        return getattr(trt, class_name)(*arguments, logger_of(trt))
+    """A builder, runtime or refitter with that logger."""
+    return construct(getattr(trt, class_name), *arguments, logger_of(trt))
 
 
 def _route(level: int, message: str) -> None:

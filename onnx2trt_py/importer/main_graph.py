@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 
-from onnx2trt_py.compat import Tensor
+from onnx2trt_py.compat import Tensor, collector_paused
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import dtypes, walk
 from onnx2trt_py.importer.context import Context
@@ -40,8 +36,8 @@ def import_model(ctx: Context) -> None:
     check_expansion(graph, ctx.model.functions)
 
     diagnosis = Diagnosis(ctx)
-    # Folding overflows and divides by zero as the engine would.
-    with np.errstate(all="ignore"), _collector_paused():
+    # Folding overflows and divides by zero as the engine would. Nearly all that is allocated lives to the end.
+    with np.errstate(all="ignore"), collector_paused():
         _add_inputs(ctx, outputs, diagnosis)
         _add_initializers(ctx, diagnosis)
         diagnosis.import_nodes(graph.nodes)
@@ -57,18 +53,6 @@ def import_model(ctx: Context) -> None:
         raise first
     if ctx.clamped:
         ctx.log.warning(f"Values beyond INT32 were clamped in: {', '.join(ctx.clamped)}")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Nearly all that an import allocates lives until its end, so searching it for garbage is lost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _add_inputs(ctx: Context, outputs: dict[str, Port], diagnosis: Diagnosis) -> None:

@@ -54,7 +54,7 @@ def load_plugin_library(library: str | os.PathLike[str], logger: Any) -> str:
 
 def _register_listed(trt: TensorRT, logger: Any, path: str, entry: _Library) -> None:
     """The global registry refuses a whole library over one name that it has, so a local one reads the list."""
-    entry.owner = trt.Runtime(logger)
+    entry.owner = construct(trt.Runtime, logger)
     local, shared = entry.owner.get_plugin_registry(), trt.get_plugin_registry()
     if local.load_library(path) is None:
         raise libraries.LibraryError(f"{trt.__name__} refuses the plugin library {path}; its log says why")

@@ -11,6 +11,7 @@ from refit_models import MODELS, feeds_for
 from tensorrt_rtx import __version__
 
 from onnx2trt_py import Onnx2TrtError, OnnxParserRefitter, converter
+from onnx2trt_py.compat import construct
 from onnx2trt_py.engine.build import build_plan
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
@@ -148,7 +149,7 @@ def test_a_changed_setting_is_refused(cli, body, first, second):
 
 def own_engine(trt, model, **options):
     engine = Engine(trt, build_plan(imported(model, **options), options=BuildOptions(flags=["REFIT"])))
-    return engine, trt.Refitter(engine.loaded, Recorder())
+    return engine, construct(trt.Refitter, engine.loaded, Recorder())
 
 
 @on_gpu

@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 import tensorrt_rtx as trt
 
-from onnx2trt_py.compat import create_network, tensorrt_types
+from onnx2trt_py.compat import construct, create_network, tensorrt_types
 from onnx2trt_py.testing.evaluator import evaluate
 
 
@@ -52,7 +52,7 @@ def quiet_logger():
 
 @pytest.fixture(scope="session")
 def quiet_builder(quiet_logger):
-    return trt.Builder(quiet_logger)
+    return construct(trt.Builder, quiet_logger)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx2trt_py.compat import create_network
+from onnx2trt_py.compat import construct, create_network
 from onnx2trt_py.engine.network import import_model
 from onnx2trt_py.testing import check_node, evaluate
 from onnx2trt_py.testing.models import node_model
@@ -69,7 +69,7 @@ def test_the_network_is_the_stock_parsers(trt, operator, inputs, attributes):
     model, feeds = node_model(operator, inputs, attributes, opset=23)
     model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
     logger = trt.Logger(trt.Logger.ERROR)
-    theirs = create_network(trt.Builder(logger))
+    theirs = create_network(construct(trt.Builder, logger))
     stock = trt.OnnxParser(theirs, logger)
     assert stock.parse(model.SerializeToString())
     ours = import_model(model)

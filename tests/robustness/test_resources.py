@@ -13,6 +13,7 @@ import onnx
 import pytest
 from helpers import imported, layers_of, model_from, new_parser
 
+from onnx2trt_py.compat import construct
 from onnx2trt_py.testing import evaluate
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's /proc and resource limits")
@@ -126,3 +127,8 @@ def test_a_thousand_parses_leak_nothing(tmp_path):
     later_files, later_memory = after(1000)
     assert later_files <= files
     assert later_memory - memory < 2**21
+
+
+def test_no_garbage_is_collected_while_a_builder_is_made():
+    assert construct(gc.isenabled) is False
+    assert gc.isenabled()

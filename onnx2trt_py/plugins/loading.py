@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from onnx2trt_py import compat
-from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.compat import TensorRT, construct
 from onnx2trt_py.plugins import libraries
 from onnx2trt_py.plugins.creators import PluginId, by_id
 

@@ -90,6 +90,10 @@ class Value:
     def root(self) -> Value:
         return self if self.base is None else self.base
 
+    def inputs_of(self, op_type: str) -> list[Value]:
+        """The inputs of the node that gave this tensor, if it is of that type."""
+        return self.producer.inputs if self.producer and self.producer.op_type == op_type else []
+
     def adopt(self, tensor: Tensor, dtype: DType) -> None:
         """Records a tensor that holds these values in the given type."""
         self._tensors[dtype] = tensor

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Sequence
-
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
@@ -142,31 +138,6 @@ def shrink(ctx: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> 
     return p.where(real < -lambd, raised, p.where(real > lambd, lowered, 0))
 
 
-@converter("Log1p")
-def log_one_plus(ctx: Context, x: Value) -> Value:
-    return _log_one_plus(x.astype(dtypes.FLOAT32)).astype(x.dtype)
-
-
-def _log_one_plus(x: Value) -> Value:
-    """Near zero, where adding 1 would round most of `x` away, by the series of `2 * atanh(x / (2 + x))`."""
-    ratio = x / (x + 2)
-    series = ratio * _polynomial(ratio * ratio, [2 / (2 * power + 1) for power in range(7)])
-    return p.where(abs(x) < 0.5, series, p.unary("LOG", x + 1))
-
-
-@converter("Expm1")
-def exp_minus_one(ctx: Context, x: Value) -> Value:
-    wide = x.astype(dtypes.FLOAT32)
-    series = wide * _polynomial(wide, [1 / math.factorial(power) for power in range(1, 9)])
-    return p.where(abs(wide) < 0.5, series, p.unary("EXP", wide) - 1).astype(x.dtype)
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant one comes first."""
-    *lower, highest = coefficients
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, lower[::-1], x.ctx.value(highest))
-
-
 @converter("Softmax")
 def softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Value:
     axis = normalize_axis(axis, x.rank)
@@ -176,24 +147,3 @@ def softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Valu
 @converter("Softmax", since=13)
 def softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
     return p.softmax(x, axis)
-
-
-@converter("LogSoftmax")
-def log_softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Value:
-    return _log_softmax(x, range(normalize_axis(axis, x.rank), x.rank))
-
-
-@converter("LogSoftmax", since=13)
-def log_softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
-    return _log_softmax(x, [axis])
-
-
-def _log_softmax(x: Value, axes: Sequence[int]) -> Value:
-    """Not the logarithm of a softmax, whose small results underflow."""
-    wide = x.astype(dtypes.FLOAT32)
-    shifted = wide - p.reduce("MAX", wide, axes, keepdims=True)
-    # The maximum's own term, 1, stays out of the sum, or it would round the log-probability of a sure class to zero.
-    is_below = shifted < 0
-    others = p.reduce("SUM", p.where(is_below, p.unary("EXP", shifted), 0), axes, keepdims=True)
-    ties = p.reduce("SUM", p.where(is_below, 0, shifted + 1), axes, keepdims=True) - 1
-    return (shifted - _log_one_plus(others + ties)).astype(x.dtype)

@@ -18,7 +18,7 @@ from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops import floats
 
 _UNARY = {
-    "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP", "Log": "LOG",
+    "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP",
     "Erf": "ERF", "Ceil": "CEIL", "Floor": "FLOOR", "Round": "ROUND", "Not": "NOT", "IsNaN": "ISNAN",
     "Sin": "SIN", "Cos": "COS", "Tan": "TAN", "Asin": "ASIN", "Acos": "ACOS", "Atan": "ATAN",
     "Sinh": "SINH", "Cosh": "COSH", "Asinh": "ASINH", "Acosh": "ACOSH", "Atanh": "ATANH",

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
+
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.testing.conformance.verdicts import REFUSALS, Verdict
 
@@ -19,13 +21,24 @@ class Miss:
     reason: str
     mismatches: Sequence[str]
     only_on_gpu: bool = False
+    since: str = "0.0"  # The releases of onnx that have this form of the case.
+    before: str | None = None
+
+    def applies_to(self, release: str) -> bool:
+        return _minor(self.since) <= _minor(release) and (self.before is None or _minor(release) < _minor(self.before))
 
     def explains(self, verdict: Verdict) -> bool:
         return verdict.kind in ("wrong", "disagree") and verdict.detail.endswith(tuple(self.mismatches))
 
 
 def read_misses(path: Path) -> dict[str, Miss]:
-    return {name: Miss(**entry) for name, entry in json.loads(path.read_text(encoding="utf-8")).items()}
+    """Those of the installed onnx."""
+    misses = {name: Miss(**entry) for name, entry in json.loads(path.read_text(encoding="utf-8")).items()}
+    return {name: miss for name, miss in misses.items() if miss.applies_to(onnx.__version__)}
+
+
+def _minor(release: str) -> list[int]:
+    return [int(number) for number in release.split(".")[:2]]
 
 
 def read_refusals(path: Path) -> dict[str, str]:

@@ -145,6 +145,7 @@ class OnnxParser(ModelLoader):
         self._node_outputs: dict[str, list[Tensor]] = {}
         self._subgraphs: list[tuple[list[int], bool]] = []
 
+    @compat.collector_paused()  # Nearly all that is allocated lives to the end.
     def parse(self, model: Any, path: PathLike | None = None) -> bool:
         """`model` is a buffer, a path, a `ModelProto` or a graphsurgeon graph. External data lies beside `path`."""
         loaded = self._load(model, path)
@@ -153,6 +154,7 @@ class OnnxParser(ModelLoader):
     def parse_from_file(self, model: PathLike) -> bool:
         return self.parse(os.fsdecode(model))
 
+    @compat.collector_paused()
     def parse_model_proto(self) -> bool:
         return self._attempt(self._require_loaded) and self._parse(self._require_loaded())
 

@@ -6,7 +6,7 @@ import re
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
@@ -53,6 +53,7 @@ def read_table(path: Path) -> dict[str, float]:
 class Calibration:
     """A preparation for the importer, and afterwards its report. A product is quantized whole or not at all."""
 
+    needs_every_node: ClassVar[bool] = True
     scales: dict[str, float]
     quantized: list[str] = field(default_factory=list)
     """Node names."""
@@ -81,9 +82,10 @@ class Calibration:
 
     def _name_of(self, value: Value, input_name: str) -> str:
         """The tensor's own name serves behind an Identity, and in a function, whose names are not the graph's."""
-        tensor = None if value.is_weight else value.emitted()
+        tensor = None if value.is_weight else value.emitted
         if tensor is None or (input_name in self.scales and not value.ctx.frame.functions):
             return input_name
+        value.ctx.naming.apply()
         return str(tensor.name) if tensor.name in self.scales or value.ctx.frame.functions else input_name
 
     def _obstacle(self, factor: Factor, name: str) -> str | None:

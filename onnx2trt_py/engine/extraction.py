@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -21,7 +22,7 @@ from onnx2trt_py.model.reader import Model
 
 def extract_node(path: Path, wanted: str, options: ImportOptions) -> onnx.ModelProto:
     """`wanted` is the name or index of a node of the main graph."""
-    with attempted_import(path, options) as (ctx, _):
+    with attempted_import(path, replace(options, fuse=False)) as (ctx, _):
         model, node = ctx.model, _find(ctx.model.graph.unsorted_nodes, wanted)
         graph = onnx.GraphProto(name="extract", node=[node.proto])
         for name in dict.fromkeys(filter(None, node.needs())):

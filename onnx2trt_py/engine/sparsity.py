@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Pruned:
 class Pruning:
     """A preparation for the importer, and afterwards its report. Other users of a weight keep all its numbers."""
 
+    needs_every_node: ClassVar[bool] = False
     pruned: list[Pruned] = field(default_factory=list)
 
     def __call__(self, ctx: Context, node: Node, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:

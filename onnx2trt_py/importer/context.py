@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from onnx2trt_py.importer import dtypes, folding, user_converters
 from onnx2trt_py.importer.layers import Layers, NetworkProxy
 from onnx2trt_py.importer.log import Log
 from onnx2trt_py.importer.names import Scopes
+from onnx2trt_py.importer.naming import Naming
 from onnx2trt_py.importer.plugin_layers import PluginLayers
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
-from onnx2trt_py.importer.shape import Dim, Size, SymbolTable, is_static
+from onnx2trt_py.importer.shape import Dim, Shape, Size, SymbolTable, is_static
 from onnx2trt_py.importer.shape_tensors import ShapeTensors
 from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.importer.weights import Weights
@@ -29,13 +30,19 @@ from onnx2trt_py.plugins.creators import PluginId
 
 T = TypeVar("T")
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
-Preparation: TypeAlias = "Callable[[Context, Node, list[Any], dict[str, Any]], list[Any]]"
-"""Sees each node with its inputs and attributes, and gives the inputs to convert it with."""
 
 OP_OPSET = 28
 """The opset of `ctx.op`. It is part of the public interface, and never changes."""
 
 _SCALAR_TYPES: dict[type, DType] = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT32}
+
+
+class Preparation(Protocol):
+    """Sees a node with its inputs and attributes, and gives the inputs to convert it with."""
+
+    needs_every_node: ClassVar[bool]  # Then no pattern stands for several.
+
+    def __call__(self, ctx: Context, node: Node, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,8 @@ class Context:
         self.model = model
         self.options = options
         self.user_registries = user_converters.registries(options.converters, log.warning)
-        self.layers = Layers(self.trt, network, log)
+        self.layers = Layers(self.trt, network)
+        self.naming = Naming(self.trt, network, log)
         self.network = NetworkProxy(self.layers)
         self.plugins = PluginLayers(self)
         self.op = Operators(self)
@@ -128,6 +136,7 @@ class Context:
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.
+        self._confirmed: dict[Hashable, tuple[DType, Shape]] = {}
         self._shared: dict[tuple[object, Value], Any] = {}
         self._literals: dict[tuple[str, DType], Value] = {}
 
@@ -189,18 +198,19 @@ class Context:
     def _scalar(self, number: float) -> Value:
         value = Value(self, _SCALAR_TYPES[type(number)], ())
         value.constant = value.known = np.array(number).astype(value.dtype)
-        value.number = number
+        value.number, value.is_weight = number, True
         return value
 
     def constant(self, array: Array | Packed) -> Value:
         """Takes the array as it is, so nothing may write to it again."""
         value = Value(self, array.dtype, array.shape)
+        value.is_weight = True
         if isinstance(array, Packed):
             if not folding.is_small(array.shape):
                 value.packed = array
                 return value
             array = np.asarray(array)
-        array.flags.writeable = False
+        array.setflags(write=False)
         value.constant = value.known = array
         return value
 
@@ -229,9 +239,20 @@ class Context:
         result: T = self._shared[key]
         return result
 
-    def result(self, layer: Layer, dtype: DType | None = None, shape: Sequence[Dim] | None = None) -> Value:
-        """A layer's first output. See `wrap`."""
-        return self.wrap(layer.get_output(0), dtype, shape)
+    def result(
+        self, layer: Layer, dtype: DType | None = None, shape: Sequence[Dim] | None = None, form: Hashable = None
+    ) -> Value:
+        """A layer's first output. See `wrap`.
+
+        `form` is all that TensorRT's verdict on the layer depends on, so that it is asked once for each form.
+        """
+        if (confirmed := self._confirmed.get(form)) is not None:
+            dtype, shape = confirmed
+            return Value(self, dtype, shape, layer.get_output(0))
+        value = self.wrap(layer.get_output(0), dtype, shape)
+        if form is not None and value.dtype in dtypes.NATIVE:  # Other types travel in more than one way.
+            self._confirmed[form] = value.dtype, value.shape
+        return value
 
     def wrap(self, tensor: Tensor, dtype: DType | None = None, shape: Sequence[Dim] | None = None) -> Value:
         """`dtype` is the ONNX type that the tensor carries. `shape` keeps sizes recognizable that TensorRT calls -1."""

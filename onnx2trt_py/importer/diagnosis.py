@@ -14,11 +14,12 @@ import onnx
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph
 from onnx2trt_py.importer import dispatch, dtypes, schemas, walk
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.patterns import nodes_to_import
 from onnx2trt_py.importer.places import place_error
 from onnx2trt_py.importer.primitives.movement import check_rank
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.value import Composite, Value
-from onnx2trt_py.model.graph import Function, Node, Port
+from onnx2trt_py.model.graph import Function, Graph, Node, Port
 from onnx2trt_py.model.limits import MAX_NESTING
 
 # A stand-in is neither constant nor as static as the real value, so these say nothing about the nodes after it.
@@ -32,10 +33,10 @@ class _Unknown(Composite):
 
 def stand_in(ctx: Context, dtype: Any, dims: Sequence[object]) -> Value:
     check_rank(len(dims))
-    name = ctx.layers.tensor_names.claim("ONNXTRT_stand_in")
+    name = ctx.naming.tensor_names.claim("ONNXTRT_stand_in")
     shape = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
     tensor = ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype)], shape)
-    ctx.layers.keep_name(tensor, name, name)
+    ctx.naming.name_binding(tensor, name, name)
     return ctx.wrap(tensor, dtype)
 
 
@@ -56,8 +57,8 @@ class Diagnosis:
         self._unknown.add(name)
         self._tainted.add(name)
 
-    def import_nodes(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
+    def import_nodes(self, graph: Graph) -> None:
+        for node in nodes_to_import(self._ctx, graph, lambda: not self._tainted):
             if self._tainted:
                 self._import_with_care(node)
                 continue
@@ -82,7 +83,7 @@ class Diagnosis:
 
     def _recover(self, node: Node, error: ModelError, *, is_doubtful: bool = False) -> None:
         ctx = self._ctx
-        ctx.layers.name_new_layers(node.name)
+        ctx.naming.note_node(node.name)
         ctx.layers.forget_failure()
         if not is_doubtful:
             self.errors.append(error)

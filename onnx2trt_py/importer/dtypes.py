@@ -37,7 +37,7 @@ def _named(names: str) -> list[DType]:
     return [np.dtype(getattr(ml_dtypes, name, name)) for name in names.split()]
 
 
-_NATIVE = [BOOL, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32]
+NATIVE = frozenset([BOOL, INT32, INT64, FLOAT16, BFLOAT16, FLOAT32])
 _SMALL_INTEGERS = _named("int2 uint2 int4 uint4 int8 uint8 int16 uint16")
 SMALL_FLOATS = frozenset(
     _named(
@@ -45,12 +45,25 @@ SMALL_FLOATS = frozenset(
         "float6_e2m3fn float6_e3m2fn float4_e2m1fn"
     )
 )
-_CARRIERS: dict[DType, DType] = {
-    **{dtype: dtype for dtype in _NATIVE},
-    **dict.fromkeys(_SMALL_INTEGERS, INT32),
-    **dict.fromkeys(_named("uint32 uint64"), INT64),
-    **dict.fromkeys([FLOAT64, *SMALL_FLOATS], FLOAT32),
-}
+
+
+class _Carriers(dict[DType, DType]):
+    def __missing__(self, dtype: DType) -> DType:
+        name = "string" if dtype.kind in "OSU" else dtype.name
+        raise unsupported(f"TensorRT has no {name} tensors", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
+
+
+_CARRIERS = _Carriers(
+    {
+        **{dtype: dtype for dtype in NATIVE},
+        **dict.fromkeys(_SMALL_INTEGERS, INT32),
+        **dict.fromkeys(_named("uint32 uint64"), INT64),
+        **dict.fromkeys([FLOAT64, *SMALL_FLOATS], FLOAT32),
+    }
+)
+carrier = _CARRIERS.__getitem__
+"""The type in which layers compute values of a type."""
+
 _INTEGERS = frozenset(dtype for dtype, wide in _CARRIERS.items() if wide in (INT32, INT64))
 _FLOATS = frozenset(_CARRIERS) - _INTEGERS - {BOOL}
 _STORAGE: dict[DType, tuple[DType, int]] = {
@@ -60,15 +73,6 @@ _STORAGE: dict[DType, tuple[DType, int]] = {
     UINT4: (INT4, 8),
     UINT8: (INT8, 128),
 }
-
-
-def carrier(dtype: DType) -> DType:
-    """The type in which layers compute values of this type."""
-    try:
-        return _CARRIERS[dtype]
-    except KeyError:
-        name = "string" if dtype.kind in "OSU" else dtype.name
-        raise unsupported(f"TensorRT has no {name} tensors", ErrorCode.UNSUPPORTED_NODE_DATATYPE) from None
 
 
 def storage(dtype: DType, shape: Sequence[object]) -> tuple[DType, int] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2trt_py.compat import Tensor, collector_paused
+from onnx2trt_py.compat import Tensor
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import dtypes, walk
 from onnx2trt_py.importer.context import Context
@@ -30,17 +30,21 @@ def import_model(ctx: Context) -> None:
     outputs = {port.name: port for port in graph.outputs}
     if not outputs:
         raise invalid_graph("the graph has no outputs")
-    ctx.layers.tensor_names.reserve([*outputs, *(port.name for port in graph.inputs)])
-    ctx.layers.layer_names.reserve(initializer.name for initializer in graph.initializers)
+    ctx.naming.tensor_names.reserve([*outputs, *(port.name for port in graph.inputs)])
+    ctx.naming.layer_names.reserve(initializer.name for initializer in graph.initializers)
 
     check_expansion(graph, ctx.model.functions)
 
     diagnosis = Diagnosis(ctx)
-    # Folding overflows and divides by zero as the engine would. Nearly all that is allocated lives to the end.
-    with np.errstate(all="ignore"), collector_paused():
+    # Folding overflows and divides by zero as the engine would.
+    with np.errstate(all="ignore"):
         _add_inputs(ctx, outputs, diagnosis)
         _add_initializers(ctx, diagnosis)
-        diagnosis.import_nodes(graph.nodes)
+        diagnosis.import_nodes(graph)
+        try:
+            ctx.naming.apply()
+        except ModelError as error:
+            diagnosis.errors.append(error)
         for port in outputs.values():
             if not diagnosis.is_tainted(port.name):
                 try:
@@ -79,10 +83,10 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
         ctx.log.warning(f"Optional input '{port.name}' is bound as a required tensor, so it always counts as present.")
     dtype = ctx.graph_type(declared)
     # Two bindings cannot share a name, and as in the stock parser the output keeps it.
-    name = ctx.layers.tensor_names.claim(f"__{port.name}" if is_output else port.name, owner=not is_output)
+    name = ctx.naming.tensor_names.claim(f"__{port.name}" if is_output else port.name, owner=not is_output)
     sizes = tuple(dim if isinstance(dim, int) else -1 for dim in dimensions)
     tensor = ctx.network.add_input(name, ctx.types[dtypes.binding_type(dtype, dimensions)], sizes)
-    ctx.layers.keep_name(tensor, name, port.name)
+    ctx.naming.name_binding(tensor, name, port.name)
     ctx.layers.record.inputs[name] = Binding(port.name, declared)
 
     shape = list(ctx.wrap(tensor).shape)
@@ -95,7 +99,7 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
 
 
 def _add_initializers(ctx: Context, diagnosis: Diagnosis) -> None:
-    given = ctx.options.initializers
+    given, values = ctx.options.initializers, []
     for initializer in ctx.model.graph.initializers:
         name = initializer.name
         try:
@@ -110,8 +114,10 @@ def _add_initializers(ctx: Context, diagnosis: Diagnosis) -> None:
             continue
         assert isinstance(value, Value)
         value.is_initializer = True
+        values.append(value)
         if ctx.log.is_verbose:
             ctx.log.verbose(f"Registering initializer: {name} {value!r}")
+    ctx.weights.prepare(values)
 
 
 def _mark_output(ctx: Context, port: Port) -> None:
@@ -127,8 +133,9 @@ def _mark_output(ctx: Context, port: Port) -> None:
     elif declared != value.dtype:
         value = _as_declared(ctx, port, value)
     tensor = _own_tensor(ctx, value)
-    ctx.layers.name_tensor(tensor, port.name, owner=True)
-    ctx.layers.name_new_layers(ctx.node.name)
+    ctx.naming.name_binding(tensor, ctx.naming.tensor_names.claim(port.name, owner=True), port.name)
+    ctx.naming.note_node(ctx.node.name)
+    ctx.naming.apply()
     ctx.network.mark_output(tensor)
     ctx.layers.record.outputs[tensor.name] = Binding(port.name, declared)
     ctx.layers.check()

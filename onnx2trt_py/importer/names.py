@@ -33,38 +33,52 @@ class UniqueNames:
         return name
 
 
+class _Scope(dict[str, T]):
+    def __init__(self, outer: _Scope[T] | None) -> None:
+        self.outer = outer
+
+    def __missing__(self, name: str) -> T:
+        if self.outer is None:
+            raise invalid_graph(f"'{name}' is not defined: no input, initializer or node provides it")
+        return self.outer[name]
+
+
 class Scopes(Generic[T]):
     """A subgraph sees the scopes around it and may shadow their names; a function sees only its own."""
 
     def __init__(self) -> None:
-        self._visible: list[dict[str, T]] = [{}]
+        self._innermost: _Scope[T] = _Scope(None)
         self.depth = 0
 
     def define(self, name: str, item: T) -> None:
-        innermost = self._visible[0]
-        if name in innermost:
+        if name in self._innermost:
             raise invalid_graph(f"'{name}' is defined twice")
-        innermost[name] = item
+        self._innermost[name] = item
 
     def replace(self, name: str, item: T) -> None:
-        self._visible[0][name] = item
+        self._innermost[name] = item
 
     def __contains__(self, name: str) -> bool:
-        return any(name in scope for scope in self._visible)
+        scope: _Scope[T] | None = self._innermost
+        while scope is not None and name not in scope:
+            scope = scope.outer
+        return scope is not None
 
     def lookup(self, name: str) -> T:
-        for scope in self._visible:
-            if name in scope:
-                return scope[name]
-        raise invalid_graph(f"'{name}' is not defined: no input, initializer or node provides it")
+        return self._innermost[name]
+
+    def lookup_all(self, names: Iterable[str]) -> list[T | None]:
+        """An empty name stands for an input that is left out."""
+        scope = self._innermost
+        return [scope[name] if name else None for name in names]
 
     @contextmanager
     def nested(self, *, isolated: bool = False) -> Iterator[None]:
-        outer = self._visible
-        self._visible = [{}] if isolated else [{}, *outer]
+        outer = self._innermost
+        self._innermost = _Scope(None if isolated else outer)
         self.depth += 1
         try:
             yield
         finally:
-            self._visible = outer
+            self._innermost = outer
             self.depth -= 1

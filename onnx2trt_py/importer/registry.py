@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,7 +34,7 @@ _ANNOTATION = re.compile(r"(?:[\w.]*(Sequence|list)\[)?(\w+)\]?(?: \| None)?")
 
 def _fits(item: Any, expected: str, is_list: bool) -> bool:
     if is_list:
-        return isinstance(item, list | tuple) and all(isinstance(one, _ATTRIBUTE_TYPES[expected]) for one in item)
+        return isinstance(item, (list, tuple)) and all(map(isinstance, item, repeat(_ATTRIBUTE_TYPES[expected])))
     return isinstance(item, _ATTRIBUTE_TYPES[expected])
 
 
@@ -44,6 +46,7 @@ class _Schema:
         self.input_names = [one.name for one in inputs]
         self.required_inputs = sum(one.default is one.empty for one in inputs)
         self.any_inputs = any(one.kind is one.VAR_POSITIONAL for one in parameters)
+        self.input_counts = range(self.required_inputs, sys.maxsize if self.any_inputs else len(inputs) + 1)
         self.any_attributes = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self.required_attributes = [one.name for one in attributes if one.default is one.empty]
         self.attribute_types = {one.name: self._expected_type(one.annotation) for one in attributes}
@@ -71,7 +74,8 @@ class Converter:
         return _Schema(self.function)
 
     def __call__(self, ctx: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        inputs = self._checked_inputs(inputs)
+        if len(inputs) not in self._schema.input_counts or id(None) in map(id, inputs):  # `==` would emit a layer.
+            inputs = self._checked_inputs(inputs)
         if attributes or self._schema.required_attributes:
             attributes = self._checked_attributes(attributes)
         return self.function(ctx, *inputs, **attributes)

@@ -26,7 +26,15 @@ class Symbol:
 
 
 class SymbolTable(dict[tuple[Any, ...], Any]):
-    """Makes each symbol once, so that equal expressions are recognized and computed once. Remembers arithmetic too."""
+    """Makes each symbol and size once, so that equal expressions are recognized and computed once.
+
+    `table[function, *arguments]` calls a pure function of shapes, or remembers its result: the layers of a model
+    repeat the same few.
+    """
+
+    def __missing__(self, key: tuple[Any, ...]) -> Any:
+        result = self[key] = key[0](*key[1:])
+        return result
 
     def size(self, kind: str, *operands: Any, nonnegative: bool = True) -> Size:
         key = (kind, *operands)
@@ -46,27 +54,32 @@ class Size:
     `==` tells whether two are known to be equal. Using one where Python needs a number refuses the node.
     """
 
-    __slots__ = ("_hash", "table", "terms")
+    __slots__ = ("table", "terms")
 
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self.table: SymbolTable = terms[0][0][0].table
-        self._hash = hash(terms)
+    terms: Terms
+    table: SymbolTable
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Size) and self.terms == other.terms)
+    def __new__(cls, terms: Terms) -> Size:
+        """One object for each polynomial, so that shapes compare and hash without a call into Python."""
+        table = terms[0][0][0].table
+        size: Size | None = table.get(terms)
+        if size is None:
+            size = table[terms] = super().__new__(cls)
+            size.terms, size.table = terms, table
+        return size
 
     def __repr__(self) -> str:
         return "?"
 
+    def _with(self, operation: Callable[[Size, Dim], Dim], other: Dim) -> Dim:
+        result: Dim = self.table[operation, self, other] if isinstance(other, _DIM_TYPES) else NotImplemented
+        return result
+
     def __add__(self, other: Dim) -> Dim:
-        return _remembered(_add, self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
+        return self._with(_add, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _remembered(_multiply, self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
+        return self._with(_multiply, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -81,7 +94,7 @@ class Size:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _remembered(_floor_divide, self, other) if isinstance(other, _DIM_TYPES) else NotImplemented
+        return self._with(_floor_divide, other)
 
     def __rfloordiv__(self, other: int) -> Dim:
         return _floor_divide(other, self)
@@ -109,15 +122,6 @@ _serial: Callable[[Symbol], int] = operator.attrgetter("serial")
 
 def _terms(dim: Dim) -> Terms:
     return dim.terms if isinstance(dim, Size) else (((), int(dim)),)
-
-
-def _remembered(operation: Callable[[Size, Dim], Dim], a: Size, b: Dim) -> Dim:
-    """Each layer of a model repeats the same few sums and products."""
-    key = (operation, a, b)
-    result: Dim | None = a.table.get(key)
-    if result is None:
-        result = a.table[key] = operation(a, b)
-    return result
 
 
 def _add(a: Size, b: Dim) -> Dim:

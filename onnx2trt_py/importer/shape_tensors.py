@@ -29,7 +29,7 @@ class ShapeTensors:
         """A one-dimensional INT64 tensor."""
         key = tuple(dims)
         if key not in self._cache:
-            with self._ctx.layers.helpers():
+            with self._ctx.naming.helpers():
                 self._cache[key] = self._emit_vector(key)
         return self._cache[key]
 

@@ -105,15 +105,17 @@ def _may_have_entry_points() -> bool:
             return True
         except OSError:
             continue
-        for name in names:
-            if name.lower().endswith(("dist-info", "egg-info")) and _mentions_group(os.path.join(folder, name)):
-                return True
+        metadata = (name for name in names if name.lower().endswith(("dist-info", "egg-info")))
+        if any(_mentions_group(f"{folder or '.'}/{name}/entry_points.txt") for name in metadata):
+            return True
     return False
 
 
-def _mentions_group(metadata_folder: str) -> bool:
+def _mentions_group(path: str) -> bool:
+    if not os.access(path, os.F_OK):  # Most packages have none, and an exception costs more.
+        return False
     try:
-        with open(os.path.join(metadata_folder, "entry_points.txt"), "rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:
             return ENTRY_POINT_GROUP.encode() in file.read()
     except OSError:
         return False
@@ -121,6 +123,7 @@ def _mentions_group(metadata_folder: str) -> bool:
 
 def call(ctx: Context, converter: Converter, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
     """Whatever goes wrong in here is reported with the user's file and line."""
+    ctx.naming.apply()  # It may look at its inputs' names.
     try:
         returned = converter(ctx, inputs, attributes)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]

@@ -45,50 +45,57 @@ class Value:
         "constant",
         "ctx",
         "dtype",
+        "emitted",
         "is_initializer",
+        "is_weight",
         "known",
         "name",
         "number",
         "packed",
         "producer",
+        "rank",
         "recipe",
         "shape",
     )
     __array_ufunc__ = None  # So that `array * value` comes here.
     __iter__ = None
 
-    def __init__(self, ctx: Context, dtype: DType, shape: Shape) -> None:
+    def __init__(self, ctx: Context, dtype: DType, shape: Shape, tensor: Tensor = None) -> None:
+        """`tensor` must have that very type."""
         self.ctx = ctx
         self.dtype = dtype  # ONNX's type; see `dtypes.carrier` for the tensor's.
         self.shape = shape
+        self.rank = len(shape)
         self.constant: Array | None = None
         self.known: Array | None = None  # The constant, or an object array of integers and sizes.
         self.packed: Packed | None = None  # Instead of the constant, for large weights of under 8 bits.
+        self.is_weight = False  # Whether it has a constant, or packed numbers.
         self.name: str | None = None  # Of the weight.
         self.base: Value | None = None  # The constant that this one is a reshaped view of.
         self.producer: Producer | None = None
         self.recipe: folding.Recipe | None = None  # How to compute it on the host after all.
         self.is_initializer = False  # Of the main graph, and so the owner of its name.
         self.number: float | None = None  # The Python number that it stands for, which takes the other operand's type.
-        self._tensors: dict[DType, Tensor] = {}
+        self.emitted: Tensor = tensor  # The first tensor that holds this value, if there is one yet.
+        self._tensors: dict[DType, Tensor] = {} if tensor is None else {dtype: tensor}
 
     def __repr__(self) -> str:
         return f"{'constant ' if self.constant is not None else ''}{self.dtype}{list(self.shape)}"
 
     @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
     def size(self) -> Dim:
         return volume(self.shape)
 
-    @property
-    def is_weight(self) -> bool:
-        return self.constant is not None or self.packed is not None
-
     def root(self) -> Value:
         return self if self.base is None else self.base
+
+    def view(self, shape: Any) -> Value:
+        """This constant in another shape, as the same weight."""
+        assert self.constant is not None
+        view = Value(self.ctx, self.dtype, shape)
+        view.constant = view.known = self.constant.reshape(shape)
+        view.base, view.is_weight = self.root(), True
+        return view
 
     def inputs_of(self, op_type: str) -> list[Value]:
         """The inputs of the node that gave this tensor, if it is of that type."""
@@ -97,10 +104,8 @@ class Value:
     def adopt(self, tensor: Tensor, dtype: DType) -> None:
         """Records a tensor that holds these values in the given type."""
         self._tensors[dtype] = tensor
-
-    def emitted(self) -> Tensor | None:
-        """The first tensor that holds this value, if there is one yet."""
-        return next(iter(self._tensors.values()), None)
+        if self.emitted is None:
+            self.emitted = tensor
 
     def tensor(self, dtype: DType | None = None) -> Tensor:
         """These values in the given TensorRT type, which must hold them exactly; by default in their carrier."""
@@ -108,20 +113,18 @@ class Value:
             dtype = dtypes.carrier(self.dtype)
         tensor = self._tensors.get(dtype)
         if tensor is None:
-            tensor = self._tensors[dtype] = self._emit(dtype)
+            tensor = self.ctx.weights.tensor(self, dtype) if self.is_weight else self._converted(dtype)
+            self.adopt(tensor, dtype)
         return tensor
 
-    def _emit(self, dtype: DType) -> Tensor:
+    def _converted(self, dtype: DType) -> Tensor:
         ctx = self.ctx
-        if self.is_weight:
-            return ctx.weights.tensor(self, dtype)
-        if not self._tensors:
+        if self.emitted is None:
             assert self.known is not None
             vector = ctx.shape_tensors.vector(self.known.reshape(-1).tolist())
-            with ctx.layers.helpers():
-                self._tensors[dtypes.INT64] = ctx.value(vector).reshape(self.shape).tensor()
-        source, tensor = next(iter(self._tensors.items()))
-        return p.convert_tensor(ctx, tensor, source, dtype)
+            with ctx.naming.helpers():
+                self.adopt(ctx.value(vector).reshape(self.shape).tensor(), dtypes.INT64)
+        return p.convert_tensor(ctx, self.emitted, next(iter(self._tensors)), dtype)
 
     def try_constant(self) -> Array | None:
         """Like `.constant`, but also computes what depends on constants alone and was not worth folding."""
@@ -163,7 +166,7 @@ class Value:
         return self.dims()[0]
 
     def astype(self, dtype: Any) -> Value:
-        return p.cast(self, np.dtype(dtype))
+        return self if dtype is self.dtype else p.cast(self, np.dtype(dtype))
 
     def reshape(self, shape: Sequence[Dim]) -> Value:
         return p.reshape(self, shape)
@@ -177,8 +180,7 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise TypeError("a value has no truth while the network is built; test `value is None` or `value.constant`")
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __neg__(self) -> Value:
         return p.unary("NEG", self)

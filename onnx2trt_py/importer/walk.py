@@ -11,30 +11,42 @@ import numpy as np
 from onnx2trt_py.errors import ModelError, invalid, unsupported
 from onnx2trt_py.importer import dispatch, dtypes, folding, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Frame, NodeInfo
+from onnx2trt_py.importer.patterns import Fused, nodes_to_import
 from onnx2trt_py.importer.places import place_error
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.value import Composite, Producer, Value
-from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
+from onnx2trt_py.model.graph import AttributeReference, Body, Function, Graph, Node
 from onnx2trt_py.model.limits import MAX_NESTING, too_deep
 
 _ON_SIZES = frozenset(["Shape", "Slice", "Concat"])
+_ITEMS, _SEVERAL = (Value, Composite), (tuple, list)  # A union would be built anew on each use.
 
 Item: TypeAlias = Value | Composite
 
 
 def import_node(ctx: Context, node: Node) -> None:
-    caller = ctx.node
+    caller, frame = ctx.node, ctx.frame
     try:
-        _import_node(ctx, node)
+        opset = frame.opsets.get(node.domain) or dispatch.opset_of(frame.opsets, node.domain)
+        ctx.node = NodeInfo(node.name, node.op_type, node.domain, opset, node.outputs)
+        if ctx.log.is_verbose:
+            ctx.log.verbose(f"Importing node: {node.name} [{node.op_type}]")
+        inputs, attributes = ctx.scopes.lookup_all(node.inputs), node.attributes()
+        if frame.functions:
+            inputs = [None if item is _OMITTED else item for item in inputs]
+            attributes = _resolve_references(attributes, frame.attributes)
+        for prepare in ctx.options.preparations:
+            inputs = prepare(ctx, node, inputs, attributes)
+        _define_outputs(ctx, node, _convert(ctx, node, inputs, attributes))
     except Exception as error:
-        raise place_error(error, node, ctx.frame.opsets, ctx.frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.
+        raise place_error(error, node, frame.opsets, frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.
     finally:
         ctx.node = caller
 
 
-def _import_body(ctx: Context, title: str, nodes: Sequence[Node]) -> None:
+def _import_body(ctx: Context, title: str, body: Body) -> None:
     try:
-        for node in nodes:
+        for node in nodes_to_import(ctx, body):
             import_node(ctx, node)
     except ModelError as error:
         error.within(title)
@@ -49,7 +61,7 @@ def import_subgraph(ctx: Context, graph: Graph, inputs: Sequence[Item]) -> list[
             define(ctx, port.name, item)
         for initializer in graph.initializers:
             define(ctx, initializer.name, ctx.constant(initializer.view()))
-        _import_body(ctx, f"subgraph '{graph.name}'", graph.nodes)
+        _import_body(ctx, f"subgraph '{graph.name}'", graph)
         return [ctx.scopes.lookup(port.name) for port in graph.outputs]
 
 
@@ -71,7 +83,7 @@ def call_function(
         for index, name in enumerate(function.inputs):
             item = inputs[index] if index < len(inputs) else None
             ctx.scopes.define(name, _OMITTED if item is None else item)
-        _import_body(ctx, f"function '{function.name}'", function.nodes)
+        _import_body(ctx, f"function '{function.name}'", function)
         return [_lookup(ctx, name) if node.wants(index) else None for index, name in enumerate(function.outputs)]
 
 
@@ -94,7 +106,7 @@ def define(ctx: Context, name: str, item: Item) -> Item:
             root.name = root.name or name
             item.number = None
         elif item.known is None:
-            ctx.layers.name_tensor(item.emitted(), name)
+            ctx.naming.offer(item.emitted, name)
     ctx.scopes.define(name, item)
     return item
 
@@ -121,7 +133,7 @@ def _nested(ctx: Context, frame: Frame) -> Iterator[None]:
     if ctx.scopes.depth >= MAX_NESTING:
         raise too_deep()
     outer = ctx.frame
-    ctx.layers.name_new_layers(ctx.node.name, outer.calls)
+    ctx.naming.note_node(ctx.node.name, outer.calls)
     ctx.frame = frame
     try:
         with ctx.scopes.nested(isolated=frame is not outer):
@@ -130,20 +142,8 @@ def _nested(ctx: Context, frame: Frame) -> Iterator[None]:
         ctx.frame = outer
 
 
-def _import_node(ctx: Context, node: Node) -> None:
-    opset = dispatch.opset_of(ctx.frame.opsets, node.domain)
-    ctx.node = NodeInfo(node.name, node.op_type, node.domain, opset, node.outputs)
-    if ctx.log.is_verbose:
-        ctx.log.verbose(f"Importing node: {node.name} [{node.op_type}]")
-    inputs = [_lookup(ctx, name) for name in node.inputs]
-    attributes = node.attributes()
-    if ctx.frame.functions:
-        attributes = _resolve_references(attributes, ctx.frame.attributes)
-    for prepare in ctx.options.preparations:
-        inputs = prepare(ctx, node, inputs, attributes)
-    returned = _convert(ctx, node, inputs, attributes)
-
-    results = returned if isinstance(returned, tuple | list) else (returned,)
+def _define_outputs(ctx: Context, node: Node, returned: Any) -> None:
+    results = returned if isinstance(returned, _SEVERAL) else (returned,)
     tensors = []
     for index, name in enumerate(node.outputs):
         if not name:
@@ -151,11 +151,11 @@ def _import_node(ctx: Context, node: Node) -> None:
         result = results[index] if index < len(results) else None
         if result is None:
             raise unsupported(f"the converter for {node.op_type} gives nothing for output {index} ('{name}')")
-        item = define(ctx, name, result if isinstance(result, Value | Composite) else ctx.value(result))
+        item = define(ctx, name, result if isinstance(result, _ITEMS) else ctx.value(result))
         if isinstance(item, Value) and item.known is None and not item.is_weight:
-            tensors.append(item.emitted())
+            tensors.append(item.emitted)
     ctx.node_outputs.setdefault(node.name, tensors)
-    ctx.layers.name_new_layers(node.name, ctx.frame.calls)
+    ctx.naming.note_node(node.name, ctx.frame.calls)
     ctx.layers.check()
 
 
@@ -168,6 +168,8 @@ def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> di
 
 
 def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: dict[str, Any]) -> Any:
+    if type(node) is Fused:
+        return node.emit()
     opset = ctx.node.opset
     found = dispatch.route(ctx, node, opset, attributes)
     if found is None:
@@ -178,7 +180,7 @@ def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: di
         return ctx.plugins.convert(found, inputs, attributes)
     if not found.is_built_in:
         return user_converters.call(ctx, found, inputs, attributes)
-    key = _fold_key(node, opset, inputs, attributes)
+    key = _fold_key(node, opset, inputs, attributes) if node.op_type in _ON_SIZES else ()
     if key in ctx.folds:
         return ctx.folds[key][0]
     returned = found(ctx, inputs, attributes)
@@ -188,15 +190,15 @@ def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: di
                 ctx.folds[key] = returned, inputs  # The inputs are kept, so that their ids stay theirs.
             return returned
         # A converter may hand back one of its inputs, or a tensor that an earlier node gave.
-        if not node.domain and returned.producer is None and not ctx.layers.is_named(returned.emitted()):
+        if not node.domain and returned.producer is None and returned.emitted not in ctx.naming.spoken_for:
             returned.producer = Producer(node.op_type, opset, inputs, attributes)
     _leave_recipes(ctx.node, inputs, attributes, returned)
     return returned
 
 
 def _fold_key(node: Node, opset: int, inputs: list[Any], attributes: dict[str, Any]) -> tuple[Any, ...]:
-    """Exporters repeat the same arithmetic on sizes in each layer of a model. Empty for other nodes."""
-    if node.op_type not in _ON_SIZES or node.domain or not all(type(item) is int for item in attributes.values()):
+    """Exporters repeat the same arithmetic on sizes in each layer of a model."""
+    if node.domain or not all(type(item) is int for item in attributes.values()):
         return ()
     operands = inputs[0].shape if node.op_type == "Shape" and inputs and type(inputs[0]) is Value else map(id, inputs)
     return (node.op_type, opset, tuple(operands), *attributes.items())
@@ -207,7 +209,7 @@ def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any]
     for item in inputs:
         if item is not None and not (isinstance(item, Value) and (item.constant is not None or item.recipe)):
             return
-    for index, result in enumerate(returned if isinstance(returned, tuple | list) else (returned,)):
+    for index, result in enumerate(returned if isinstance(returned, _SEVERAL) else (returned,)):
         if (
             isinstance(result, Value)
             and result.known is None

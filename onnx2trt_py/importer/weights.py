@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,17 +12,28 @@ from onnx2trt_py.compat import Layer, Tensor
 from onnx2trt_py.importer import dtypes, folding
 from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.dtypes import FLOAT32, FP4, FP8, INT4, INT8, QUANTIZED, UINT8
-from onnx2trt_py.importer.shape import fixed
+from onnx2trt_py.importer.shape import Shape
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array, DType, Packed, bit_width
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
 
+_PLAIN_FLOATS = frozenset([FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16])
 
-class _Weight(NamedTuple):
-    name: str
-    handle: Any
+
+class _Weight:
+    """A constant's numbers in one type, as TensorRT borrows them."""
+
+    __slots__ = ("array", "data", "handle", "memory", "name", "tensors")
+
+    def __init__(self, ctx: Context, array: Array | Packed, dtype: DType, *, copy: bool = False) -> None:
+        data = array.data if isinstance(array, Packed) else dtypes.to_bytes(array)
+        self.array, self.data = array, data.copy() if copy else data
+        address, count = self.memory = self.data.ctypes.data, math.prod(array.shape)
+        self.handle = ctx.trt.Weights(ctx.types[dtype], address if count else 0, count)
+        self.name = ""  # Given on its first use.
+        self.tensors: dict[Shape, Tensor] = {}  # Of its constant layers.
 
 
 class Weights:
@@ -29,12 +42,20 @@ class Weights:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._layers = ctx.layers
+        self._naming = ctx.naming
         self._weights: dict[tuple[Value, DType], _Weight] = {}
-        self._tensors: dict[tuple[Value, DType], dict[tuple[int, ...], Tensor]] = {}
         self._memory: set[tuple[int, int]] = set()
+
+    def prepare(self, values: Iterable[Value]) -> None:
+        """Readies floats that need no conversion. In one pass, that takes a third of the time."""
+        for value in values:
+            if value.dtype in _PLAIN_FLOATS and value.constant is not None and value.constant.flags.c_contiguous:
+                self._weights[value, value.dtype] = _Weight(self._ctx, value.constant, value.dtype)
 
     def tensor(self, value: Value, dtype: DType) -> Tensor:
         """A tensor that any layer may take."""
+        if dtype is value.dtype and dtype in dtypes.NATIVE:
+            return self._constant(value, dtype)
         ctx, storage = self._ctx, dtypes.storage(value.dtype, value.shape)
         # A constant layer of a quantized type can feed nothing but a dequantize layer.
         if dtype not in QUANTIZED and dtype != UINT8 and (storage is None or folding.is_small(value.shape)):
@@ -56,18 +77,17 @@ class Weights:
         return self._constant(value, _storage(value)[0], shared=False)
 
     def _constant(self, value: Value, dtype: DType, *, shared: bool = True) -> Tensor:
-        key, shape = (value.root(), dtype), fixed(value.shape)
-        tensors = self._tensors.setdefault(key, {})
+        weight, shape = self._weight(value.root(), dtype), value.shape
+        tensors, name = weight.tensors, weight.name
         if shared and shape in tensors:
             return tensors[shape]
         if tensors and dtype not in QUANTIZED:
             return self._reshape(next(iter(tensors.values())), shape)
-        weight = self._weight(*key)
         layer = self._ctx.network.add_constant(shape, weight.handle)
-        self._layers.name_weight_layer(layer, self._layers.layer_names.claim(weight.name) if tensors else weight.name)
-        self._register(weight, "weights")
+        index = self._register(weight, "weights")
+        self._naming.note_weights(index, layer, self._naming.layer_names.claim(name) if tensors else name)
         tensor = tensors[shape] = layer.get_output(0)
-        self._layers.name_tensor(tensor, weight.name)
+        self._naming.offer(tensor, name)
         return tensor
 
     def attach(self, layer: Layer, **settings: Value) -> None:
@@ -77,36 +97,35 @@ class Weights:
             setattr(layer, setting, weight.handle)
             self._register(weight, setting)
 
-    def _reshape(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-        with self._layers.helpers():
+    def _reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
+        with self._naming.helpers():
             layer = self._ctx.network.add_shuffle(tensor)
             layer.reshape_dims, layer.zero_is_placeholder = shape, False
         return layer.get_output(0)
 
-    def _register(self, weight: _Weight, setting: str) -> None:
+    def _register(self, weight: _Weight, setting: str) -> int:
+        """For the layer just added, whose index it returns."""
         network = self._layers.network
-        self._layers.record.layer_weights[network.num_layers - 1, setting] = weight.name
-        if weight.handle.size:
+        index: int = network.num_layers - 1
+        self._layers.record.layer_weights[index, setting] = weight.name
+        if weight.memory[1]:
             network.set_weights_name(weight.handle, weight.name)
+        return index
 
     def _weight(self, value: Value, dtype: DType) -> _Weight:
-        if (value, dtype) not in self._weights:
-            name = self._layers.layer_names.claim(
-                value.name or f"{self._ctx.node.name}_constant", owner=value.is_initializer
-            )
-            array = self._converted(value, dtype)
-            data = array.data if isinstance(array, Packed) else dtypes.to_bytes(array)
-            address, count = data.ctypes.data, int(value.size)
-            if (address, count) in self._memory:  # TensorRT would take the two for one weight, with one name.
-                data = data.copy()
-                address = data.ctypes.data
-            self._memory.add((address, count))
-            self._layers.record.weights[name] = array
-            if data is not array:
-                self._layers.record.buffers.append(data)
-            handle = self._ctx.trt.Weights(self._ctx.types[dtype], address if count else 0, count)
-            self._weights[value, dtype] = _Weight(name, handle)
-        return self._weights[value, dtype]
+        weight = self._weights.get((value, dtype))
+        if weight is None:
+            weight = self._weights[value, dtype] = _Weight(self._ctx, self._converted(value, dtype), dtype)
+        if not weight.name:
+            if weight.memory in self._memory:  # TensorRT would take the two for one weight, with one name.
+                weight = self._weights[value, dtype] = _Weight(self._ctx, weight.array, dtype, copy=True)
+            self._memory.add(weight.memory)
+            wanted = value.name or f"{self._ctx.node.name}_constant"
+            weight.name = self._naming.layer_names.claim(wanted, owner=value.is_initializer)
+            self._layers.record.weights[weight.name] = weight.array
+            if weight.data is not weight.array:
+                self._layers.record.buffers.append(weight.data)
+        return weight
 
     def _converted(self, value: Value, dtype: DType) -> Array | Packed:
         array = value.constant if value.packed is None else value.packed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import AttributeProto
@@ -93,7 +93,12 @@ class Node:
 
     def attributes(self) -> dict[str, Any]:
         """Numbers, strings, arrays and graphs, or lists of them, in a new dictionary."""
+        if not self._attribute_protos:
+            return {}
         return {attribute.name: _decode(attribute, self._reader) for attribute in self._attribute_protos}
+
+    def has_no_attribute_but(self, name: str | None) -> bool:
+        return not self._attribute_protos or [attribute.name for attribute in self._attribute_protos] == [name]
 
     def subgraphs(self) -> list[Graph]:
         if self._subgraphs is None:  # Kept, or sorting nested graphs would take exponential time.
@@ -107,7 +112,7 @@ class Node:
 
     def needs(self) -> list[str]:
         """Its inputs, and the outer values that its subgraphs use."""
-        if not self._attribute_protos:
+        if not self._attribute_protos or self._subgraphs == []:
             return self.inputs
         return self.inputs + [name for graph in self.subgraphs() for name in graph.captures]
 
@@ -142,8 +147,7 @@ class Port:
         ]
 
 
-@dataclass(frozen=True)
-class Initializer:
+class Initializer(NamedTuple):
     name: str
     proto: onnx.TensorProto | onnx.SparseTensorProto
     reader: TensorReader
@@ -167,10 +171,13 @@ class Initializer:
 class Body:
     """The nodes of a graph or function. `given` names what is defined before any of them."""
 
-    def __init__(self, protos: Sequence[onnx.NodeProto], reader: TensorReader, given: set[str]) -> None:
+    def __init__(
+        self, protos: Sequence[onnx.NodeProto], reader: TensorReader, given: set[str], outputs: list[str]
+    ) -> None:
+        self.output_names = outputs
         self._protos = protos
         self._reader = reader
-        self._given = given
+        self.given = given
 
     @cached_property
     def unsorted_nodes(self) -> list[Node]:
@@ -179,7 +186,7 @@ class Body:
     @cached_property
     def nodes(self) -> list[Node]:
         """Each after those that it depends on."""
-        return sort_nodes(self.unsorted_nodes, self._given)
+        return sort_nodes(self.unsorted_nodes, self.given)
 
 
 class Graph(Body):
@@ -193,13 +200,15 @@ class Graph(Body):
         constants = {initializer.name for initializer in self.initializers}
         self.inputs = [Port(port.name, port.type) for port in proto.input if port.name not in constants]
         self.outputs = [Port(port.name, port.type) for port in proto.output]
-        super().__init__(proto.node, reader, constants | {port.name for port in self.inputs})
+        super().__init__(
+            proto.node, reader, constants | {port.name for port in self.inputs}, [port.name for port in self.outputs]
+        )
 
     @cached_property
     def captures(self) -> list[str]:
         """The names that it takes from enclosing graphs."""
-        defined = self._given.union([""], *(node.outputs for node in self.nodes))
-        used = [name for node in self.nodes for name in node.needs()] + [port.name for port in self.outputs]
+        defined = self.given.union([""], *(node.outputs for node in self.nodes))
+        used = [name for node in self.nodes for name in node.needs()] + self.output_names
         return [name for name in dict.fromkeys(used) if name not in defined]
 
 
@@ -212,7 +221,7 @@ class Function(Body):
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         self.opsets = opset_table(proto.opset_import)
-        super().__init__(proto.node, reader, set(self.inputs))
+        super().__init__(proto.node, reader, set(self.inputs), self.outputs)
 
     @cached_property
     def defaults(self) -> dict[str, Any]:

@@ -16,11 +16,11 @@ def sort_nodes(nodes: list[Node], given: set[str]) -> list[Node]:
 
     Undefined and twice-defined names pass: they are reported on their node when it is imported.
     """
-    producers = {name: node.index for node in reversed(nodes) for name in node.outputs if name and name not in given}
-    parents = [[producers[name] for name in node.needs() if name in producers] for node in nodes]
-    if all(not before or max(before) < index for index, before in enumerate(parents)):
+    if _is_sorted(nodes, given):
         return nodes
 
+    producers = {name: node.index for node in reversed(nodes) for name in node.outputs if name and name not in given}
+    parents = [[producers[name] for name in node.needs() if name in producers] for node in nodes]
     children: list[list[int]] = [[] for _ in nodes]
     for index, before in enumerate(parents):
         for parent in before:
@@ -39,6 +39,15 @@ def sort_nodes(nodes: list[Node], given: set[str]) -> list[Node]:
         names = [f"'{nodes[index].name}'" for index in _find_cycle(parents, waiting)]
         raise invalid_graph(f"the graph has a cycle through {len(names)} node(s): {', '.join(names[:10])}")
     return ordered
+
+
+def _is_sorted(nodes: list[Node], given: set[str]) -> bool:
+    to_come = {name for node in nodes for name in node.outputs} - given - {""}
+    for node in nodes:
+        if not to_come.isdisjoint(node.needs()):
+            return False
+        to_come.difference_update(node.outputs)
+    return True
 
 
 def _find_cycle(parents: list[list[int]], waiting: list[int]) -> list[int]:

@@ -73,7 +73,8 @@ def load_model(
 def _from_wire(data: memoryview, files: ModelFiles) -> Model:
     try:
         split = SplitModel(data)
-        return Model(onnx.ModelProto.FromString(split.skeleton), files, split)
+        proto = onnx.ModelProto.FromString(split.skeleton)  # type: ignore[arg-type]  # It takes any buffer.
+        return Model(proto, files, split)
     except (DecodeError, ModelError) as error:
         if what := formats.identify(data):
             raise unreadable(f"this is no ONNX model: it is {what}") from None

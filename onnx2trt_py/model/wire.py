@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+from typing import TypeAlias
 
 from onnx2trt_py.errors import unreadable
 
@@ -14,6 +15,8 @@ _MAX_DEPTH = 100  # Protobuf's own limit.
 _RAW_DATA = 9
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _TICKET = struct.Struct("<16sQQ")
+
+_Bytes: TypeAlias = bytes | memoryview
 
 # For each kind of message, the fields that can lead to a tensor.
 _ROUTES: dict[str, dict[int, str]] = {
@@ -45,9 +48,10 @@ class SplitModel:
     def __init__(self, data: memoryview) -> None:
         self._data = data
         self._secret = os.urandom(16)
-        self.skeleton = self._strip(0, len(data), "model", 0)
+        pieces = self._strip(0, len(data), "model", 0)
+        self.skeleton: _Bytes = data if len(pieces) == 1 else b"".join(pieces)
 
-    def redeem(self, raw_data: bytes) -> bytes | memoryview:
+    def redeem(self, raw_data: bytes) -> _Bytes:
         """The bytes that a tensor's `raw_data` stands for."""
         if len(raw_data) != _TICKET.size or not raw_data.startswith(self._secret):
             return raw_data
@@ -56,6 +60,11 @@ class SplitModel:
 
     def _varint(self, position: int, end: int, max_bytes: int) -> tuple[int, int]:
         data, number = self._data, 0
+        if position + 1 < end:  # Nearly all have one or two bytes.
+            if (low := data[position]) < 0x80:
+                return low, position + 1
+            if (high := data[position + 1]) < 0x80:
+                return low - 0x80 + (high << 7), position + 2
         for shift in range(0, 7 * min(max_bytes, end - position), 7):
             byte = data[position]
             position += 1
@@ -64,9 +73,10 @@ class SplitModel:
                 return number, position
         raise unreadable(f"the model is truncated or is not ONNX: a number breaks off at byte {position}")
 
-    def _strip(self, position: int, end: int, kind: str, depth: int) -> bytes:
+    def _strip(self, position: int, end: int, kind: str, depth: int) -> list[_Bytes]:
+        """The message in pieces, so that it is copied once at most. One piece means that nothing was replaced."""
         data, routes = self._data, _ROUTES[kind]
-        parts: list[bytes | memoryview] = []
+        parts: list[_Bytes] = []
         kept_from = position
         while position < end:
             tag = data[position]
@@ -87,12 +97,14 @@ class SplitModel:
                 if length < (SMALL_NODE_BYTES if routes.get(field) == "node" else SMALL_FIELD_BYTES):
                     continue
                 if field in routes and depth < _MAX_DEPTH:
-                    replacement = self._strip(start, position, routes[field], depth + 1)
+                    pieces = self._strip(start, position, routes[field], depth + 1)
+                    if len(pieces) == 1:
+                        continue
                 elif kind == "tensor" and field == _RAW_DATA:
-                    replacement = _TICKET.pack(self._secret, start, position)
+                    pieces = [_TICKET.pack(self._secret, start, position)]
                 else:
                     continue
-                parts += (data[kept_from:length_at], _encode_varint(len(replacement)), replacement)
+                parts += (data[kept_from:length_at], _encode_varint(sum(map(len, pieces))), *pieces)
                 kept_from = position
             elif wire_type == _VARINT and field:
                 _, position = self._varint(position, end, 10)
@@ -101,4 +113,4 @@ class SplitModel:
             else:
                 break  # A group or nonsense: protobuf judges the rest.
         parts.append(data[kept_from:end])
-        return b"".join(parts)
+        return parts

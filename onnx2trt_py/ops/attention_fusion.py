@@ -1,131 +1,234 @@
-"""Recognizes attention that an exporter spelled out, by looking back from its last MatMul.
+"""Recognizes attention that an exporter spelled out.
 
 TensorRT fuses the plain form by itself, so this is only for PyTorch's, whose NaN guard after the softmax prevents that.
-The layers that were emitted for the earlier steps stay in the network; TensorRT drops those that nothing else uses.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import ml_dtypes
 
+from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer import dtypes, shape
 from onnx2trt_py.importer import primitives as p
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.patterns import FINDERS, Emit, Match, Wiring
+from onnx2trt_py.importer.shape import Shape
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.model.graph import Node
 from onnx2trt_py.ops.dot_product_attention import Attention
 
-
-def find_attention(weights: Value, value: Value) -> Attention | None:
-    """The attention that `weights @ value` completes."""
-    scores = _guarded_softmax_input(weights)
-    if scores is None or weights.dtype != value.dtype:
-        return None
-    product, mask = _inputs(scores, "Add") or (scores, None)
-    product, scale = _unscaled(product)
-    if not (factors := _inputs(product, "MatMul")) or _is_broadcast(product, scores):
-        return None
-    (query, query_scale), (transposed_key, key_scale) = map(_unscaled, factors)
-    if not _fits(query, transposed_key, value):
-        return None
-    scale *= query_scale * key_scale
-    key, value = _without_repeated_heads(_untransposed(transposed_key), value)
-    return Attention(query, key, value, scale) if mask is None else _masked(query, key, value, scale, mask)
+_Step: TypeAlias = tuple[str, int] | tuple[str, int, str]  # An operator, its number of inputs, and its attribute.
+_RESHAPE: _Step = ("Reshape", 2, "allowzero")
+_TRANSPOSE: _Step = ("Transpose", 1, "perm")
+_SCALINGS: Sequence[Sequence[_Step]] = ([("Mul", 2)], [("Div", 2)])
+_TRANSPOSITIONS = ([_TRANSPOSE], [_RESHAPE, _TRANSPOSE, _RESHAPE])  # PyTorch merges batch and heads for it.
+_REPETITIONS = ([_RESHAPE, ("Expand", 2), ("Unsqueeze", 2)],)  # How grouped queries get their keys.
 
 
-def _masked(query: Value, key: Value, value: Value, scale: float, mask: Value) -> Attention | None:
-    """For `Where(visible, 0, lowest)`, with the same result for a query that sees no key."""
-    visible, *choices = _inputs(mask, "Where") or [mask]
-    numbers = [_scalar(choice) for choice in choices]
-    if not numbers or numbers[0] != 0 or numbers[1] not in (-math.inf, float(ml_dtypes.finfo(mask.dtype).min)):
+@dataclass
+class _Trail:
+    """Follows first inputs back from a name."""
+
+    wiring: Wiring
+    name: str
+    taken: list[Node]
+
+    def follow(self, *choices: Sequence[_Step]) -> list[Node]:
+        """The first of these chains that leads here, last node first; or nothing."""
+        for steps in choices:
+            name, chain = self.name, []
+            for step in steps:
+                if (node := self.wiring.producer(name, *step)) is None:
+                    break
+                chain.append(node)
+                name = node.inputs[0]
+            else:
+                self.name = name
+                self.taken += chain
+                return chain
+        return []
+
+
+@dataclass
+class _SpelledOut:
+    """The names and nodes of one attention. The lists are empty for steps that it lacks."""
+
+    ctx: Context
+    query: str
+    key: str
+    value: str
+    zero: str
+    softmax: Node
+    masking: list[Node]
+    scalings: list[Node]
+    transposition: list[Node]
+    key_repetition: list[Node]
+    value_repetition: list[Node]
+
+    def plan(self) -> Emit | None:
+        query, key, value, zero = map(self._value, (self.query, self.key, self.value, self.zero))
+        if not query.rank == key.rank == value.rank == 4 or not query.dtype == key.dtype == value.dtype:
+            return None
+        axis = self.softmax.attributes().get("axis", -1 if self.ctx.frame.opsets[""] >= 13 else 1)
+        factors = [_scalar(self._value(node.inputs[1]), query) for node in self.scalings]
+        if axis not in (3, -1) or _scalar(zero, query) != 0 or not all(0 < abs(one) < math.inf for one in factors):
+            return None
+        scale = math.prod(
+            factor if node.op_type == "Mul" else 1 / factor for factor, node in zip(factors, self.scalings, strict=True)
+        )
+        keys, values = self._repeated(key, self.key_repetition), self._repeated(value, self.value_repetition)
+        order = None if keys is None else self._key_order(keys)
+        if keys is None or values is None or order is None or (self.key_repetition and order != [0, 1, 2, 3]):
+            return None
+        keys = tuple(keys[axis] for axis in order)
+        if not _fits(query, keys, values) or key.shape[order[1]] != value.shape[1]:
+            return None
+        if not self.masking:
+            return lambda: Attention(query, key.transpose(order), value, scale).output()
+        mask = self._value(self.masking[0].inputs[1])
+        if not _is_plain_mask(mask, query, (*query.shape[:3], keys[2])):
+            return None
+        return lambda: _masked(query, key.transpose(order), value, scale, mask).output()
+
+    def _value(self, name: str) -> Value:
+        item = self.ctx.scopes.lookup(name)
+        if not isinstance(item, Value):
+            raise invalid(f"'{name}' is no tensor")
+        return item
+
+    def _reshaped(self, source: Shape, node: Node) -> Shape | None:
+        sizes = self._value(node.inputs[1]).known
+        return None if sizes is None else self.ctx.symbols[_plainly_reshaped, source, tuple(sizes.ravel().tolist())]
+
+    def _repeated(self, x: Value, repetition: list[Node]) -> Shape | None:
+        """The shape after these nodes, if they are `x[:, :, None].expand(...).reshape(...)`."""
+        if not repetition:
+            return x.shape
+        merge, expand, unsqueeze = repetition
+        axes, sizes = (self._value(node.inputs[1]).known for node in (unsqueeze, expand))
+        if axes is None or sizes is None or axes.tolist() not in ([2], [-3]) or sizes.shape != (5,):
+            return None
+        batch, groups, tokens, size = x.shape
+        expanded = shape.broadcast_shapes((batch, groups, 1, tokens, size), tuple(sizes.tolist()))
+        merged = (batch, groups * expanded[2], tokens, size)
+        return merged if expanded[:2] + expanded[3:] == x.shape and self._reshaped(expanded, merge) == merged else None
+
+    def _key_order(self, keys: Shape) -> list[int] | None:
+        """The transposition that leads to [batch, heads, tokens, size], undoing the exporter's."""
+        if not self.transposition:
+            return [0, 1, 3, 2]
+        if len(self.transposition) == 1:
+            order = self.transposition[0].attributes().get("perm")
+            is_valid = isinstance(order, list) and sorted(order) == [0, 1, 2, 3]
+            return [*order[:2], order[3], order[2]] if order and is_valid else None
+        split, swap, merge = self.transposition
+        batch, heads, tokens, size = keys
+        swaps_last_two = (
+            self._reshaped(keys, merge) == (batch * heads, tokens, size)
+            and swap.attributes().get("perm") == [0, 2, 1]
+            and self._reshaped((batch * heads, size, tokens), split) == (batch, heads, size, tokens)
+        )
+        return [0, 1, 2, 3] if swaps_last_two else None
+
+
+def find_attention(wiring: Wiring) -> Iterator[Match]:
+    if any(node.op_type == "IsNaN" for node in wiring.nodes):
+        for node in wiring.nodes:
+            if node.op_type == "MatMul" and (match := _match(wiring, node, with_operands=True)):
+                yield match
+
+
+FINDERS.append(find_attention)
+
+
+def _match(wiring: Wiring, last: Node, *, with_operands: bool) -> Match | None:
+    """`p = Softmax(q @ k + mask); Where(IsNaN(p), 0, p) @ v`, with or without the nodes that prepare q, k and v."""
+    if (
+        not last.inputs
+        or not (guard := wiring.producer(last.inputs[0], "Where", 3))
+        or not wiring.is_plain(last, "MatMul", 2)
+    ):
         return None
-    source = (_inputs(visible, "Expand") or [visible])[0]
-    if source.constant is not None and source.constant.all():
+    is_nan, zero, weights = guard.inputs
+    taken = [guard]
+    scores = _Trail(wiring, is_nan, taken)
+    if not (tested := scores.follow([("IsNaN", 1), ("Softmax", 1, "axis")])) or tested[0].inputs != [weights]:
+        return None
+    masking, scalings = scores.follow([("Add", 2)]), scores.follow(*_SCALINGS)
+    if not (product := scores.follow([("MatMul", 2)])):
+        return None
+    query, key, value = (_Trail(wiring, name, taken) for name in (*product[0].inputs, last.inputs[1]))
+    layout: list[list[Node]] = [[], [], []]
+    if with_operands:
+        scalings += query.follow(*_SCALINGS) + key.follow(*_SCALINGS)
+        layout = [key.follow(*_TRANSPOSITIONS), key.follow(*_REPETITIONS), value.follow(*_REPETITIONS)]
+    attention = _SpelledOut(wiring.ctx, query.name, key.name, value.name, zero, tested[1], masking, scalings, *layout)
+    settings = [name for node in itertools.chain(masking, scalings, *layout) for name in node.inputs[1:]]
+    operands = [query.name, key.name, value.name, zero, *settings]
+    return Match(
+        last,
+        taken,
+        operands,
+        attention.plan,
+        lambda: _match(wiring, last, with_operands=False) if with_operands else None,
+    )
+
+
+def _plainly_reshaped(source: Shape, sizes: Shape) -> Shape | None:
+    """None also for sizes whose meaning depends on `allowzero`, or is known only at run time."""
+    is_plain = all(size == -1 or (size != 0 and shape.is_nonnegative(size)) for size in sizes)
+    return p.plan_reshape(source, sizes)[0] if is_plain else None
+
+
+def _scalar(x: Value, like: Value) -> float:
+    """NaN unless it is one known number that changes neither the type nor the rank of `like`."""
+    is_scalar = x.constant is not None and x.constant.size == 1 and x.rank <= like.rank and x.dtype == like.dtype
+    return float(x.constant.item()) if x.constant is not None and is_scalar else math.nan
+
+
+def _fits(query: Value, keys: Shape, values: Shape) -> bool:
+    """Whether nothing broadcasts."""
+    return (
+        dtypes.is_float(query.dtype)
+        and dtypes.carrier(query.dtype) == query.dtype
+        and query.shape[:2] == keys[:2] == values[:2]
+        and shape.is_static((query.shape[1], query.shape[3], values[3]))
+    )
+
+
+def _is_plain_mask(mask: Value, query: Value, scores: Shape) -> bool:
+    """Whether it is `Where(visible, 0, lowest)`, and leaves the scores their shape."""
+    if not (inputs := mask.inputs_of("Where")) or mask.rank > 4:
+        return False
+    lowest = (-math.inf, float(ml_dtypes.finfo(query.dtype).min))
+    widens = any(own == 1 and other != 1 for own, other in zip(scores[::-1], mask.shape[::-1], strict=False))
+    return not widens and _scalar(inputs[1], query) == 0 and _scalar(inputs[2], query) in lowest
+
+
+def _masked(query: Value, key: Value, value: Value, scale: float, mask: Value) -> Attention:
+    """With the same result for a query that sees no key."""
+    visible, _, lowest = mask.inputs_of("Where")
+    source = (visible.inputs_of("Expand") or [visible])[0]
+    if source.constant is not None and query.ctx.once(_is_all_true, source):
         return Attention(query, key, value, scale)
-    if numbers[1] == -math.inf:
+    if _scalar(lowest, query) == -math.inf:
         return Attention(query, key, value, scale, [visible], zero_blind_rows=True)
     # The lowest finite number swallows the scores, so that such a query weighs all keys alike.
     sees, opened = query.ctx.once(_open_blind_rows, visible)
     return Attention(query * p.where(sees, query.ctx.literal(scale, query.dtype), 0), key, value, 1.0, [opened])
 
 
+def _is_all_true(flags: Value) -> bool:
+    return bool(flags.require_constant("the mask").all())
+
+
 def _open_blind_rows(visible: Value) -> tuple[Value, Value]:
     visible = p.with_rank(visible, 4)
     sees = p.reduce("MAX", visible, [3], keepdims=True)
     return sees, visible | ~sees
-
-
-def _inputs(x: Value, op_type: str) -> list[Value]:
-    """Those of the node that gave `x`, if it is of this type."""
-    return x.producer.inputs if x.producer and x.producer.op_type == op_type else []
-
-
-def _scalar(x: Value) -> float | None:
-    return float(x.constant.item()) if x.constant is not None and x.constant.size == 1 else None
-
-
-def _guarded_softmax_input(x: Value) -> Value | None:
-    """The `s` of `p = Softmax(s); Where(IsNaN(p), 0, p)`."""
-    if x.rank != 4 or not (inputs := _inputs(x, "Where")):
-        return None
-    condition, zero, softmax = inputs
-    if _scalar(zero) != 0 or not any(tested is softmax for tested in _inputs(condition, "IsNaN")):
-        return None
-    node = softmax.producer
-    if node is None or node.op_type != "Softmax" or softmax.rank != 4:
-        return None
-    along_keys = node.attributes.get("axis", -1 if node.opset >= 13 else 1) in (3, -1)
-    return _inputs(softmax, "Softmax")[0] if along_keys else None
-
-
-def _unscaled(x: Value) -> tuple[Value, float]:
-    for op_type, power in (("Mul", 1), ("Div", -1)):
-        if (inputs := _inputs(x, op_type)) and inputs[0].shape == x.shape:
-            factor = _scalar(inputs[1])
-            if factor and math.isfinite(factor):
-                return inputs[0], factor**power
-    return x, 1.0
-
-
-def _is_broadcast(product: Value, scores: Value) -> bool:
-    return product.rank != 4 or any(a == 1 and b != 1 for a, b in zip(product.shape, scores.shape, strict=True))
-
-
-def _fits(query: Value, transposed_key: Value, value: Value) -> bool:
-    """Whether nothing broadcasts."""
-    return (
-        query.rank == transposed_key.rank == value.rank == 4
-        and dtypes.carrier(query.dtype) == query.dtype
-        and query.shape[:2] == transposed_key.shape[:2] == value.shape[:2]
-        and shape.is_static((query.shape[1], query.shape[3], value.shape[3]))
-    )
-
-
-def _untransposed(x: Value) -> Value:
-    """`x` with its last two axes swapped, undoing the way in which the exporter swapped them."""
-    if x.producer and x.producer.op_type == "Transpose" and (order := x.producer.attributes.get("perm")):
-        source: Value = x.producer.inputs[0]
-        return source.transpose([*order[:2], order[3], order[2]])
-    # PyTorch transposes with batch and heads merged.
-    if (outer := _inputs(x, "Reshape")) and (middle := _inputs(outer[0], "Transpose")):
-        inner, swapped = _inputs(middle[0], "Reshape"), (*x.shape[:2], x.shape[3], x.shape[2])
-        swaps_last_two = outer[0].producer and outer[0].producer.attributes.get("perm") == [0, 2, 1]
-        if swaps_last_two and inner and inner[0].shape == swapped and middle[0].shape[1:] == swapped[2:]:
-            return inner[0]
-    return x.transpose([0, 1, 3, 2])
-
-
-def _without_repeated_heads(key: Value, value: Value) -> tuple[Value, Value]:
-    shared_key, shared_value = _shared_heads(key), _shared_heads(value)
-    return (shared_key, shared_value) if shared_key.shape[1] == shared_value.shape[1] else (key, value)
-
-
-def _shared_heads(x: Value) -> Value:
-    """The `s` of `s[:, :, None].expand(...).reshape(...)`, by which grouped queries get their keys."""
-    if (outer := _inputs(x, "Reshape")) and (middle := _inputs(outer[0], "Expand")) and middle[0].rank == 5:
-        batch, groups, one, tokens, size = middle[0].shape
-        repeats = outer[0].shape[2]
-        expanded, merged = (batch, groups, repeats, tokens, size), (batch, groups * repeats, tokens, size)
-        if one == 1 and outer[0].shape == expanded and x.shape == merged and (inner := _inputs(middle[0], "Unsqueeze")):
-            return inner[0].reshape((batch, groups, tokens, size))
-    return x

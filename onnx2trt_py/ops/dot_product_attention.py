@@ -221,7 +221,7 @@ def add_attention(query: Value, key: Value, value: Value, causal: str, normaliza
         layer = ctx.network.add_attention(query, key, value, operation, causal != "none")
     else:
         raise unsupported(f"this TensorRT has no causal_kind {causal!r}")
-    layer.name = ctx.layers.layer_names.claim(f"{ctx.node.name}_attention")
+    layer.name = ctx.naming.layer_names.claim(f"{ctx.node.name}_attention")
     layer.metadata = f"[ONNX Layer: {ctx.node.name}]"
     if ranks != 1:
         layer.num_ranks = ranks

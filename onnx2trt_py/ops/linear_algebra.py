@@ -11,7 +11,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size, broadcast_shapes, ceil_divide, is_static, spread
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType
-from onnx2trt_py.ops.attention_fusion import find_attention
 from onnx2trt_py.ops.dot_product_attention import weigh_in_float32
 from onnx2trt_py.ops.quantization import kept_apart
 from onnx2trt_py.ops.tied_embeddings import project_tied
@@ -21,8 +20,6 @@ _FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
 
 @converter("MatMul")
 def matmul(ctx: Context, a: Value, b: Value) -> Value:
-    if ctx.options.fuse and (attention := find_attention(a, b)):
-        return attention.output()
     if (projected := project_tied(a, b)) is not None:
         return projected
     attended = weigh_in_float32(a, b)
@@ -31,8 +28,8 @@ def matmul(ctx: Context, a: Value, b: Value) -> Value:
 
 def _right_factor(a: Value, b: Value) -> Value:
     """Between two dequantized factors nothing may stand, or TensorRT picks no integer kernel."""
-    left, right = (x.producer if x.producer and x.producer.op_type == "DequantizeLinear" else None for x in (a, b))
-    return kept_apart(b, right.inputs[0]) if right and not left else b
+    stored = b.inputs_of("DequantizeLinear")
+    return kept_apart(b, stored[0]) if stored and not a.inputs_of("DequantizeLinear") else b
 
 
 @converter("Gemm")

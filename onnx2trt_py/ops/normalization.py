@@ -10,7 +10,7 @@ from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import FLOAT32
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Size, is_static, normalize_axis, volume
+from onnx2trt_py.importer.shape import Shape, Size, is_static, normalize_axis, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.windows import slide
@@ -58,21 +58,21 @@ def _normalize(x: Value, scale: Value, bias: Value | None, axes: range, epsilon:
         return _normalize(x[None], scale, bias, range(1, 2), epsilon).reshape(x.shape)
     x, scale = p.unify(x, scale)
     bias = p.full(ctx, scale.shape, 0, x.dtype) if bias is None else p.unify(x, bias)[1]
-    if not _fits_layer(x, scale, bias, axes):
+    if not ctx.symbols[_fits_layer, x.shape, scale.shape, bias.shape, axes]:
         mean, variance = moments(x, axes)
         return ((_widened(x) - mean) * _inverse_root(variance + epsilon)).astype(x.dtype) * scale + bias
     layer = ctx.network.add_normalization_v2(x, scale, bias, sum(1 << axis for axis in axes))
     layer.epsilon, layer.num_groups = epsilon, groups
-    return ctx.result(layer, x.dtype, x.shape)
+    return ctx.result(layer, x.dtype, x.shape, ("normalization", x.dtype, x.shape, scale.shape, axes, groups))
 
 
-def _fits_layer(x: Value, scale: Value, bias: Value, axes: range) -> bool:
+def _fits_layer(shape: Shape, scale: Shape, bias: Shape, axes: range) -> bool:
     """The layer takes one scale and bias for each normalized element, or one for each channel."""
-    if scale.shape != bias.shape or not is_static(scale.shape):
+    if scale != bias or not is_static(scale):
         return False
-    varying = {axis for axis, dim in enumerate(scale.shape) if dim != 1}
-    per_element = varying <= {*axes} and all(axis in varying or x.shape[axis] == 1 for axis in axes)
-    per_channel = axes.start == 2 and varying <= {1} and (bool(varying) or x.shape[1] == 1)
+    varying = {axis for axis, dim in enumerate(scale) if dim != 1}
+    per_element = varying <= {*axes} and all(axis in varying or shape[axis] == 1 for axis in axes)
+    per_channel = axes.start == 2 and varying <= {1} and (bool(varying) or shape[1] == 1)
     return per_element or per_channel
 
 
@@ -129,7 +129,12 @@ def group_normalization(
 ) -> Value:
     scale, bias = _per_channel(x, scale), _per_channel(x, bias)
     _check_groups(x, num_groups)
-    if x.rank > 2 and num_groups > 1 and is_static(x.shape[1:2]) and _fits_layer(x, scale, bias, range(2, x.rank)):
+    if (
+        x.rank > 2
+        and num_groups > 1
+        and is_static(x.shape[1:2])
+        and _fits_layer(x.shape, scale.shape, bias.shape, range(2, x.rank))
+    ):
         return _normalize(x, scale, bias, range(2, x.rank), epsilon, groups=num_groups)
     ones = p.full(ctx, (1, num_groups, 1), 1, x.dtype)
     return _normalize(_grouped(x, num_groups), ones, None, range(2, 3), epsilon).reshape(x.shape) * scale + bias

@@ -132,7 +132,7 @@ def max_pool(
 
 def _is_quantized(x: Value) -> bool:
     """Whether a quantize layer made it. Pooled as it is, it leaves no cast between that and the dequantize layer."""
-    tensor = x.emitted()
+    tensor = x.emitted
     return (
         x.dtype == dtypes.INT8 and tensor is not None and tensor.dtype == x.ctx.trt.int8 and not tensor.is_network_input
     )
@@ -206,7 +206,7 @@ def _pool(kind: str, x: Value, window: Window, *, count_padding: bool = False) -
     if x.rank == 3:
         return _pool(kind, x[..., None], window.with_unit_axis(), count_padding=count_padding).reshape(result_shape)
     layer = ctx.network.add_pooling_nd(
-        x.emitted() if _is_quantized(x) else x, getattr(ctx.trt.PoolingType, kind), window.kernel
+        x.emitted if _is_quantized(x) else x, getattr(ctx.trt.PoolingType, kind), window.kernel
     )
     window.configure(layer, ctx.trt)
     layer.average_count_excludes_padding = not count_padding

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from helpers import imported, layers_of, model_from
+from helpers import first_error, imported, layers_of, model_from
 
+from onnx2trt_py import converter
 from onnx2trt_py.testing import check
 
 BATCH, HEADS, TOKENS, SIZE = 2, 4, 6, 16
@@ -70,3 +71,105 @@ def test_values_stay_also_for_rows_that_see_nothing(dtype, transpose, groups, ki
 @pytest.mark.parametrize(("hidden", "fuse", "count"), [(-np.inf, True, 1), (-np.inf, False, 0), (-2.0, True, 0)])
 def test_what_becomes_an_attention_layer(hidden, fuse, count):
     assert len(layers_of(imported(spelled_out(np.float16, hidden), fuse=fuse), "ATTENTION_OUTPUT")) == count
+
+
+@pytest.mark.parametrize(("transpose", "groups"), [("direct", HEADS), ("merged", 2)])
+def test_the_nodes_that_an_attention_layer_replaces_leave_no_layers(transpose, groups):
+    network = imported(spelled_out(np.float16, -np.inf, transpose, groups))
+    assert {layer.metadata for layer in layers_of(network)} <= {
+        "",
+        "[ONNX Layer: node_of_y]",
+        "[ONNX Layer: node_of_mask]",
+    }
+
+
+STEPS = {
+    "qs": "Mul(q, half)", "kt": "Transpose <perm = [0, 1, 3, 2]> (k)", "ks": "Div(kt, half)",
+    "product": "MatMul(qs, ks)", "mask": "Where(visible, zero, hidden)", "scores": "Add(product, mask)",
+    "p": "Softmax(scores)", "nan": "IsNaN(p)", "guarded": "Where(nan, zero, p)", "y": "MatMul(guarded, v)",
+}  # fmt: skip
+
+
+def varied(outputs=("y",), first="", last="", **steps):
+    """Every axis has one length, so that a wrong reading still gives a shape that fits."""
+    body = "\n".join(f"{name} = {step}" for name, step in (STEPS | steps).items())
+    return model_from(
+        f"""g (float[2,2,2,2] q, float[2,2,2,2] k, float[2,2,2,2] v, float[2,1,2,2] few, bool[2,1,2,2] visible)
+            => ({", ".join(outputs)}) {{ {first} {body} {last} }}""",
+        half=np.float32(0.5), zero=np.float32(0), hidden=np.float32(-np.inf), row=np.float32([0.5, 3]),
+        deep=np.full((1,) * 5, 0.5, np.float32), one=[1], two=[2], five=[2, 1, 2, 2, 2], four=[2, 2, 2, 2],
+        three=[4, 2, 2], other=[2, 4, 2],
+    )  # fmt: skip
+
+
+VARIATIONS = {
+    "plain": {},
+    "a factor for each column": {"qs": "Mul(q, row)"},
+    "the factor first": {"qs": "Mul(half, q)"},
+    "a factor that adds an axis": {"qs": "Mul(q, deep)"},
+    "a factor of zero": {"qs": "Mul(q, zero)"},
+    "a factor after the product": {"first": "raw = MatMul(q, k)", "product": "Div(raw, half)"},
+    "no mask": {"p": "Softmax(product)"},
+    "a mask from the scores": {"scores": "Add(product, product)"},
+    "another axis": {"p": "Softmax <axis = 2> (scores)"},
+    "another replacement": {"guarded": "Where(nan, half, p)"},
+    "another guarded tensor": {"guarded": "Where(nan, zero, q)"},
+    "another transposition": {"kt": "Transpose <perm = [1, 3, 0, 2]> (k)"},
+    "the default transposition": {"kt": "Transpose(k)"},
+    "no transposition": {"kt": "Neg(k)"},
+    "keys that broadcast": {"kt": "Transpose <perm = [0, 1, 3, 2]> (few)"},
+    "one factor for query and key": {"product": "MatMul(qs, qs)"},
+    "the query as values": {"y": "MatMul(guarded, qs)"},
+    "the product as values": {"y": "MatMul(guarded, product)"},
+    "weights as an output": {"outputs": ("y", "guarded")},
+    "scores as an output": {"outputs": ("y", "scores", "kt")},
+    "other axes merged": {
+        "first": "a = Reshape(k, other)  b = Transpose <perm = [0, 2, 1]> (a)", "kt": "Reshape(b, four)",
+    },
+    "other axes swapped": {
+        "first": "a = Reshape(k, three)  b = Transpose <perm = [1, 0, 2]> (a)", "kt": "Reshape(b, four)",
+    },
+    "shared heads as keys and values": {
+        "first": "a = Unsqueeze(few, two)  b = Expand(a, five)  c = Reshape(b, four)",
+        "kt": "Transpose <perm = [0, 1, 3, 2]> (c)", "y": "MatMul(guarded, c)",
+    },
+    "shared heads as values alone": {
+        "first": "a = Unsqueeze(few, two)  b = Expand(a, five)  c = Reshape(b, four)", "y": "MatMul(guarded, c)",
+    },
+    "one attention as the scores of the next": {
+        "last": "p2 = Softmax(y)  nan2 = IsNaN(p2)  guarded2 = Where(nan2, zero, p2)  z = MatMul(guarded2, v)",
+        "outputs": ("z",),
+    },
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dynamic", [False, [0, 2]], ids=["static", "dynamic"])
+@pytest.mark.parametrize("name", VARIATIONS)
+def test_variations_match_onnxruntime(name, dynamic):
+    check(varied(**VARIATIONS[name]), static=not dynamic, dynamic=dynamic, build=name == "plain")
+
+
+def test_a_converter_of_the_users_is_not_passed_over():
+    @converter("Softmax", register=False)
+    def doubled(ctx, x):
+        return ctx.op.Softmax(x) * 2
+
+    plain = check(varied(), dynamic=False, build=False)["y"]
+    check(varied(), expected={"y": 2 * plain}, converters=[doubled], dynamic=False, build=False)
+
+
+@pytest.mark.parametrize(
+    ("steps", "node", "words"),
+    [
+        ({"qs": "Mul(q, one)"}, "node_of_qs", "one type"),
+        ({"qs": "Mul(q, absent)"}, "node_of_qs", "'absent' is not defined"),
+        ({"p": "Softmax <beta = 1> (scores)"}, "node_of_p", "beta"),
+        ({"kt": "Transpose <perm = [0, 1, 2, 2]> (k)"}, "node_of_kt", "twice"),
+        ({"last": "nan = Neg(q)"}, "node_of_nan", "defined twice"),
+        ({"first": "a = Unknown(q)", "qs": "Mul(a, half)"}, "node_of_a", "Unknown"),
+    ],
+)
+def test_a_fault_within_the_pattern_is_reported_on_its_node(steps, node, words):
+    error = first_error(varied(**steps))
+    assert error.node_name() == node
+    assert words in error.desc()

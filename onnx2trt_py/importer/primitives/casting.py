@@ -49,13 +49,13 @@ def is_stored(x: Value) -> bool:
 
 
 def _emitted_type(x: Value) -> DType | None:
-    tensor = x.emitted()
+    tensor = x.emitted
     return None if tensor is None else numpy_type(tensor.dtype)
 
 
 def as_stored(x: Value) -> Tensor:
     """The input of a shuffle layer. A cast between quantize and dequantize would cost the quantized kernels."""
-    return x.emitted() if is_stored(x) else x.tensor()
+    return x.emitted if x.dtype in QUANTIZED and is_stored(x) else x.tensor()
 
 
 def output_type(x: Value) -> DType:

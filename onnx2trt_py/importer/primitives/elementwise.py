@@ -80,8 +80,19 @@ def _context(operands: tuple[Any, ...]) -> Context:
     raise TypeError("at least one operand must be a value")
 
 
+def _are_alike(a: Any, b: Any) -> bool:
+    """Whether they are values of one type, and stand for no Python numbers, as a node's inputs mostly do."""
+    return getattr(a, "number", 0) is getattr(b, "number", 0) is None and bool(a.dtype == b.dtype)
+
+
+def _of_one_rank(a: Any, b: Any) -> list[Value]:
+    return [with_rank(a, b.rank), b] if a.rank < b.rank else [a, with_rank(b, a.rank)]
+
+
 def unify(*operands: Operand) -> list[Value]:
     """Values of one type and rank. Python numbers and sizes take the type of the others, which must agree."""
+    if len(operands) == 2 and _are_alike(*operands):
+        return _of_one_rank(*operands)
     ctx = _context(operands)
     values = [ctx.value(operand) for operand in operands]
     typed = [
@@ -123,20 +134,30 @@ def _is_beyond_float16(magnitude: float) -> bool:
     return 0 < magnitude < 2**-14 or 65504 < magnitude < math.inf
 
 
-def binary(operation: str, left: Operand, right: Operand) -> Value:
-    """`operation` is a name from `trt.ElementWiseOperation`."""
+def _with_number(operation: str, left: Operand, right: Operand) -> Value | None:
+    """The result, if one operand is a number that changes nothing or that needs a wider type."""
     neutral = _NEUTRAL.get(operation)
     if type(right) in (int, float) and right == neutral:
         return _context((left,)).value(left)
     if type(left) in (int, float) and left == neutral and operation in ("SUM", "PROD"):
         return _context((right,)).value(right)
-    if (half := _too_narrow(left, right)) is not None:
-        wide = binary(operation, *(half.astype(FLOAT32) if one is half else one for one in (left, right)))
-        return wide if operation in _COMPARISONS else wide.astype(half.dtype)
-    a, b = unify(left, right)
+    if (half := _too_narrow(left, right)) is None:
+        return None
+    wide = binary(operation, *(half.astype(FLOAT32) if one is half else one for one in (left, right)))
+    return wide if operation in _COMPARISONS else wide.astype(half.dtype)
+
+
+def binary(operation: str, left: Any, right: Any) -> Value:
+    """`operation` is a name from `trt.ElementWiseOperation`."""
+    if _are_alike(left, right):
+        a, b = (left, right) if left.rank == right.rank else _of_one_rank(left, right)
+    elif (result := _with_number(operation, left, right)) is not None:
+        return result
+    else:
+        a, b = unify(left, right)
     ctx, dtype = a.ctx, a.dtype
     result_type = BOOL if operation in _COMPARISONS else dtype
-    result_shape = shape.broadcast_shapes(a.shape, b.shape)
+    result_shape = a.shape if a.shape == b.shape else ctx.symbols[shape.broadcast_shapes, a.shape, b.shape]
     if (dtype == BOOL) != (operation in _LOGICAL):
         return _on_booleans(operation, a, b)
     if a.known is not None and b.known is not None and can_fold(result_shape, a, b):
@@ -150,7 +171,7 @@ def binary(operation: str, left: Operand, right: Operand) -> Value:
     layer = ctx.network.add_elementwise(a, b, getattr(ctx.trt.ElementWiseOperation, operation))
     if operation in _CAN_OVERFLOW and dtypes.carrier(dtype) != dtype:
         return wrap_around(ctx.result(layer, None, result_shape), dtype)
-    return ctx.result(layer, result_type, result_shape)
+    return ctx.result(layer, result_type, result_shape, (operation, dtype, a.shape, b.shape))
 
 
 def _fold(operation: str, a: Array, b: Array) -> Array | None:
@@ -208,7 +229,8 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     if condition.constant is not None and a.known is not None and b.known is not None and can_fold(result_shape, a, b):
         return ctx.folded(np.where(condition.constant, a.known, b.known), a.dtype)
     operands = (with_rank(value, len(result_shape)) for value in (condition, a, b))
-    return ctx.result(ctx.network.add_select(*operands), a.dtype, result_shape)
+    form = ("select", a.dtype, condition.shape, a.shape, b.shape)
+    return ctx.result(ctx.network.add_select(*operands), a.dtype, result_shape, form)
 
 
 def unary(operation: str, x: Value) -> Value:
@@ -221,7 +243,8 @@ def unary(operation: str, x: Value) -> Value:
     dtype = BOOL if operation in ("ISINF", "ISNAN") else x.dtype
     if x.constant is not None and folding.is_small(x.shape):
         return ctx.folded(_UNARY[operation](x.constant), dtype)
-    return ctx.result(ctx.network.add_unary(x, getattr(ctx.trt.UnaryOperation, operation)), dtype, x.shape)
+    layer = ctx.network.add_unary(x, getattr(ctx.trt.UnaryOperation, operation))
+    return ctx.result(layer, dtype, x.shape, (operation, x.dtype, x.shape))
 
 
 def _unary_on_integers(operation: str, x: Value) -> Value:
@@ -246,4 +269,4 @@ def activation(kind: str, x: Value, alpha: float | None = None, beta: float | No
         layer.alpha = alpha
     if beta is not None:
         layer.beta = beta
-    return x.ctx.result(layer, x.dtype, x.shape)
+    return x.ctx.result(layer, x.dtype, x.shape, (kind, x.dtype, x.shape))

@@ -32,18 +32,22 @@ if TYPE_CHECKING:
 
 def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
     """One bound for each axis. Negative ones count from the end, and all are clamped, as in ONNX's Slice."""
-    if any(step == 0 for step in steps):
+    return strided(x, *x.ctx.symbols[_plan_slice, x.shape, tuple(starts), tuple(ends), tuple(steps)])
+
+
+def _plan_slice(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> tuple[Shape, Shape, Shape]:
+    if 0 in steps:
         raise invalid("a slice has step 0")
-    steps = [clamp(step, -INT32_MAX, INT32_MAX) for step in steps]
+    steps = tuple(clamp(step, -INT32_MAX, INT32_MAX) for step in steps)
     firsts, counts = [], []
-    for dim, start, end, step in zip(x.shape, starts, ends, steps, strict=True):
+    for dim, start, end, step in zip(shape, starts, ends, steps, strict=True):
         backwards = less(step, 0)
         first = _position(start, dim, 0, dim - backwards)
         last = _position(end, dim, -backwards, dim - backwards)
         count = _count(first, last, step)
         firsts.append(0 if count == 0 else maximum(first, 0))
         counts.append(count)
-    return strided(x, firsts, counts, steps)
+    return tuple(firsts), tuple(counts), steps
 
 
 def _position(bound: Dim, dim: Dim, low: Dim, high: Dim) -> Dim:

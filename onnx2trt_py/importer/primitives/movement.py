@@ -51,16 +51,15 @@ def can_fold(shape: Sequence[Dim], *operands: Value) -> bool:
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     """One entry may be -1. A zero is a zero, and run-time sizes must not be negative."""
-    ctx, target = x.ctx, _resolved(x, tuple(dim if isinstance(dim, Size) else int(dim) for dim in shape))
+    ctx = x.ctx
+    target, setting = ctx.symbols[plan_reshape, x.shape, tuple(shape)]
+    if target is None:
+        raise invalid(f"cannot reshape {x!r} to {list(shape)}")
     if target == x.shape:
         return x
     if x.known is not None and is_static(target):
-        view = ctx.folded(x.known.reshape(fixed(target)), x.dtype)
-        if x.constant is not None:
-            view.base = x.root()
-        return view
+        return ctx.folded(x.known.reshape(target), x.dtype) if x.constant is None else x.view(target)
     check_rank(len(target))
-    setting = _without_run_time_sizes(x.shape, target)
     sizes = ctx.shape_tensors.vector(target) if setting is None else None
     layer = ctx.network.add_shuffle(as_stored(x))
     layer.zero_is_placeholder = setting is not None and 0 not in target
@@ -68,18 +67,20 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
         layer.set_input(1, sizes)
     else:
         layer.reshape_dims = setting
-    return ctx.result(layer, x.dtype, target)
+    return ctx.result(layer, x.dtype, target, ("reshape", x.dtype, x.shape, target))
 
 
-def _resolved(x: Value, shape: Shape) -> Shape:
+def plan_reshape(source: Shape, wanted: Shape) -> tuple[Shape | None, tuple[int, ...] | None]:
+    """The result's shape, if there is one, and the layer's setting."""
+    shape = tuple(dim if isinstance(dim, Size) else int(dim) for dim in wanted)
     negative = [dim for dim in shape if type(dim) is int and dim < 0]
     rest = volume(dim for dim in shape if dim != -1)
     if negative not in ([], [-1]) or (negative and rest == 0):
-        raise invalid(f"cannot reshape {x!r} to {list(shape)}")
-    resolved = tuple(x.size // rest if dim == -1 else dim for dim in shape) if negative else shape
-    if is_static(x.shape) and is_static(resolved) and volume(resolved) != x.size:
-        raise invalid(f"cannot reshape {x!r} to {list(shape)}")
-    return resolved
+        return None, None
+    target = tuple(volume(source) // rest if dim == -1 else dim for dim in shape) if negative else shape
+    if is_static(source) and is_static(target) and volume(target) != volume(source):
+        return None, None
+    return target, _without_run_time_sizes(source, target)
 
 
 def _without_run_time_sizes(source: Shape, target: Shape) -> tuple[int, ...] | None:
@@ -96,7 +97,10 @@ def _without_run_time_sizes(source: Shape, target: Shape) -> tuple[int, ...] | N
 
 def with_rank(x: Value, rank: int) -> Value:
     """Adds leading axes of size 1."""
-    return x if len(x.shape) >= rank else reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
+    if x.rank >= rank:
+        return x
+    shape = (1,) * (rank - x.rank) + x.shape
+    return reshape(x, shape) if x.constant is None else x.view(shape)
 
 
 def axis_flags(axes: Sequence[Dim], rank: int) -> list[Dim]:
@@ -107,11 +111,15 @@ def axis_flags(axes: Sequence[Dim], rank: int) -> list[Dim]:
 
 
 def unsqueeze(x: Value, axes: Sequence[Dim]) -> Value:
+    return reshape(x, x.ctx.symbols[_unsqueezed, x.shape, tuple(axes)])
+
+
+def _unsqueezed(shape: Shape, axes: Shape) -> Shape:
     if not is_static(axes):
-        check_rank(x.rank + len(axes))
-    flags = axis_flags(axes, x.rank + len(axes))
+        check_rank(len(shape) + len(axes))
+    flags = axis_flags(axes, len(shape) + len(axes))
     sources = itertools.accumulate((1 - flag for flag in flags), initial=0)
-    return reshape(x, [flag + _pick(x.shape, source, 1 - flag) for flag, source in zip(flags, sources, strict=False)])
+    return tuple(flag + _pick(shape, source, 1 - flag) for flag, source in zip(flags, sources, strict=False))
 
 
 def squeeze(x: Value, axes: Iterable[Dim]) -> Value:
@@ -145,7 +153,7 @@ def around_axis(x: Value, axis: Dim) -> Value:
 
 
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
-    order = normalize_axes(permutation, x.rank)
+    order, shape = x.ctx.symbols[_plan_transpose, x.shape, tuple(permutation)]
     if len(order) != x.rank:
         raise invalid(f"{list(permutation)} is no permutation of the axes of {x!r}")
     if order == sorted(order):
@@ -154,7 +162,12 @@ def transpose(x: Value, permutation: Sequence[int]) -> Value:
         return x.ctx.folded(x.known.transpose(order).copy(), x.dtype)
     layer = x.ctx.network.add_shuffle(as_stored(x))
     layer.first_transpose = order
-    return x.ctx.result(layer, x.dtype, tuple(x.shape[axis] for axis in order))
+    return x.ctx.result(layer, x.dtype, shape, ("transpose", x.dtype, x.shape, *order))
+
+
+def _plan_transpose(shape: Shape, permutation: tuple[int, ...]) -> tuple[list[int], Shape]:
+    order = normalize_axes(permutation, len(shape))
+    return order, tuple(shape[axis] for axis in order)
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
@@ -171,16 +184,21 @@ def concat(values: Sequence[Value], axis: int) -> Value:
     values = [value for value in values if value.shape[axis] != 0] or [first]
     if len(values) == 1:
         return values[0]
-    shape = tuple(
-        sum(dims) if position == axis else min(dims, key=lambda dim: isinstance(dim, Size))
-        for position, dims in enumerate(zip(*(value.shape for value in values), strict=True))
-    )
+    shapes = [value.shape for value in values]
+    shape = ctx.symbols[_joined, axis, *shapes]
     known = [value.known for value in values if value.known is not None]
     if can_fold(shape, *values):
         return ctx.folded(np.concatenate(known, axis), first.dtype)
     layer = ctx.network.add_concatenation(list(values))
     layer.axis = axis
-    return ctx.result(layer, first.dtype, shape)
+    return ctx.result(layer, first.dtype, shape, ("concat", first.dtype, axis, *shapes))
+
+
+def _joined(axis: int, *shapes: Shape) -> Shape:
+    return tuple(
+        sum(dims) if position == axis else min(dims, key=lambda dim: isinstance(dim, Size))
+        for position, dims in enumerate(zip(*shapes, strict=True))
+    )
 
 
 def stack(values: Sequence[Value], axis: int) -> Value:
@@ -196,7 +214,7 @@ def strided(
     fill: Value | None = None,
 ) -> Value:
     """TensorRT's slice: element i is `x[starts + i * steps]`. `mode` is a name from `trt.SampleMode`."""
-    ctx, settings = x.ctx, (starts, shape, steps)
+    ctx, settings = x.ctx, (tuple(starts), tuple(shape), tuple(steps))
     if tuple(shape) == x.shape and all(start == 0 for start in starts) and all(step == 1 for step in steps):
         return x
     if any(type(dim) is int and dim < 0 for dim in shape):
@@ -215,7 +233,7 @@ def strided(
         layer.mode = getattr(ctx.trt.SampleMode, mode)
     if fill is not None:
         layer.set_input(4, fill.tensor())
-    return ctx.result(layer, x.dtype, tuple(shape))
+    return ctx.result(layer, x.dtype, tuple(shape), None if fill is not None else (mode, x.dtype, x.shape, *settings))
 
 
 def flip(x: Value, axis: int) -> Value:
@@ -225,11 +243,14 @@ def flip(x: Value, axis: int) -> Value:
 
 def expand(x: Value, shape: Sequence[Dim]) -> Value:
     """Broadcasts both ways, as ONNX's Expand does."""
-    target = broadcast_shapes(x.shape, tuple(shape))
+    target = x.ctx.symbols[broadcast_shapes, x.shape, tuple(shape)]
     check_rank(len(target))
     x = with_rank(x, len(target))
-    steps = [1 if dim == wanted else clamp(dim - 1, 0, 1) for dim, wanted in zip(x.shape, target, strict=True)]
-    return strided(x, [0] * x.rank, target, steps)
+    return strided(x, [0] * x.rank, target, x.ctx.symbols[_expansion_steps, x.shape, target])
+
+
+def _expansion_steps(shape: Shape, target: Shape) -> Shape:
+    return tuple(1 if dim == wanted else clamp(dim - 1, 0, 1) for dim, wanted in zip(shape, target, strict=True))
 
 
 def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "FILL", fill: Operand = 0) -> Value:

@@ -92,9 +92,9 @@ def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> 
     shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in axes)
     mask = sum(1 << axis for axis in axes)
     layer = ctx.network.add_reduce(x, getattr(ctx.trt.ReduceOperation, operation), mask, keepdims)
+    result = ctx.result(layer, None, shape, (operation, dtype, x.shape, mask, keepdims))
     if operation in ("SUM", "PROD"):
-        return wrap_around(ctx.result(layer, None, shape), dtype)
-    result = ctx.result(layer, None, shape)
+        return wrap_around(result, dtype)
     if dtypes.is_integer(dtype) and result.dtype != dtype and not is_static(x.shape):
         result = clip(result, *dtypes.limits(dtype))  # An empty set gives the limit of the wider type.
     return retype(result, dtype)
@@ -118,7 +118,7 @@ def softmax(x: Value, axis: int) -> Value:
         return softmax(with_rank(x, 2), 1).reshape(x.shape)
     layer = x.ctx.network.add_softmax(x)
     layer.axes = mask
-    return x.ctx.result(layer, x.dtype, x.shape)
+    return x.ctx.result(layer, x.dtype, x.shape, ("softmax", x.dtype, x.shape, mask))
 
 
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
@@ -136,11 +136,11 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     other_inner, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
     if inner != other_inner and not isinstance(inner, Size) and not isinstance(other_inner, Size):
         raise invalid(f"cannot multiply {a!r} by {b!r}: the inner dimensions are {inner} and {other_inner}")
-    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
+    shape = (*ctx.symbols[broadcast_shapes, a.shape[:-2], b.shape[:-2]], rows, columns)
     if inner == 0:
         return full(ctx, shape, 0, a.dtype)
     modes = (ctx.trt.MatrixOperation.NONE, ctx.trt.MatrixOperation.TRANSPOSE)
     layer = ctx.network.add_matrix_multiply(
         with_rank(a, len(shape)), modes[transpose_a], with_rank(b, len(shape)), modes[transpose_b]
     )
-    return ctx.result(layer, a.dtype, shape)
+    return ctx.result(layer, a.dtype, shape, ("matmul", a.dtype, a.shape, transpose_a, b.shape, transpose_b))

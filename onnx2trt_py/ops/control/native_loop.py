@@ -206,6 +206,10 @@ class NativeLoop:
     def _witnessed(self, value: Value) -> Value:
         return value if self._witness is None else p.where(self._witness, value, 0)
 
+    def _describe(self, step: Step) -> str:
+        self._ctx.naming.apply()
+        return f"layer '{step.layer.name}'"
+
     def _checked_body(self) -> list[Step]:
         """The layers inside the loop. The builder fails or crashes on a size there that does not follow from shapes."""
         body = []
@@ -220,9 +224,9 @@ class NativeLoop:
                 continue
             sizes = inputs if step.kind == "ASSERTION" else step.size_inputs
             if not changing.isdisjoint(sizes):
-                raise obstacle_to_loop(f"a size in layer '{step.layer.name}' changes from trip to trip")
+                raise obstacle_to_loop(f"a size in {self._describe(step)} changes from trip to trip")
             if not all(map(self._lineage.is_from_shapes, sizes)):
-                raise obstacle_to_loop(f"a size in layer '{step.layer.name}' depends on a tensor's values")
+                raise obstacle_to_loop(f"a size in {self._describe(step)} depends on a tensor's values")
             body.append(step)
             inside.update(step.outputs)
             if step.kind != "SHAPE" and not changing.isdisjoint(inputs):

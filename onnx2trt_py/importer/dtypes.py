@@ -66,6 +66,7 @@ carrier = _CARRIERS.__getitem__
 
 _INTEGERS = frozenset(dtype for dtype, wide in _CARRIERS.items() if wide in (INT32, INT64))
 _FLOATS = frozenset(_CARRIERS) - _INTEGERS - {BOOL}
+is_float, is_integer = _FLOATS.__contains__, _INTEGERS.__contains__
 _STORAGE: dict[DType, tuple[DType, int]] = {
     **{dtype: (dtype, 0) for dtype in QUANTIZED},
     **dict.fromkeys(_named("int2 uint2"), (INT4, 0)),
@@ -93,14 +94,6 @@ def fills_bytes(dtype: DType, shape: Sequence[object]) -> bool:
 def binding_type(dtype: DType, shape: Sequence[object] = ()) -> DType:
     """The type of a network input or output that holds this type."""
     return dtype if dtype == UINT8 or (dtype in QUANTIZED and fills_bytes(dtype, shape)) else carrier(dtype)
-
-
-def is_float(dtype: DType) -> bool:
-    return dtype in _FLOATS
-
-
-def is_integer(dtype: DType) -> bool:
-    return dtype in _INTEGERS
 
 
 def limits(dtype: DType) -> tuple[float, float]:

@@ -145,7 +145,7 @@ class Value:
         """The elements of a small integer tensor, such as a shape or axes, whether known now or only at run time."""
         if not dtypes.is_integer(self.dtype):
             raise invalid(f"expected integers, and got {self!r}")
-        count = self.size
+        count = self.size if self.known is None else self.known.size
         if isinstance(count, Size):
             raise unsupported(
                 "a list of sizes or axes has a length that is known only at run time, and TensorRT needs fixed ranks",

@@ -172,14 +172,8 @@ def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: di
         return node.emit()
     opset = ctx.node.opset
     found = dispatch.route(ctx, node, opset, attributes)
-    if found is None:
-        return call_schema_function(ctx, inputs, attributes)
-    if isinstance(found, Function):
-        return call_function(ctx, found, inputs, attributes)
-    if not isinstance(found, Converter):
-        return ctx.plugins.convert(found, inputs, attributes)
-    if not found.is_built_in:
-        return user_converters.call(ctx, found, inputs, attributes)
+    if type(found) is not Converter or not found.is_built_in:
+        return _convert_otherwise(ctx, found, inputs, attributes)
     key = _fold_key(node, opset, inputs, attributes) if node.op_type in _ON_SIZES else ()
     if key in ctx.folds:
         return ctx.folds[key][0]
@@ -192,8 +186,21 @@ def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: di
         # A converter may hand back one of its inputs, or a tensor that an earlier node gave.
         if not node.domain and returned.producer is None and returned.emitted not in ctx.naming.spoken_for:
             returned.producer = Producer(node.op_type, opset, inputs, attributes)
+    for item in inputs:
+        if item is not None and not (type(item) is Value and (item.constant is not None or item.recipe)):
+            return returned
     _leave_recipes(ctx.node, inputs, attributes, returned)
     return returned
+
+
+def _convert_otherwise(ctx: Context, found: dispatch.Route, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+    if found is None:
+        return call_schema_function(ctx, inputs, attributes)
+    if isinstance(found, Function):
+        return call_function(ctx, found, inputs, attributes)
+    if isinstance(found, Converter):
+        return user_converters.call(ctx, found, inputs, attributes)
+    return ctx.plugins.convert(found, inputs, attributes)
 
 
 def _fold_key(node: Node, opset: int, inputs: list[Any], attributes: dict[str, Any]) -> tuple[Any, ...]:
@@ -206,9 +213,6 @@ def _fold_key(node: Node, opset: int, inputs: list[Any], attributes: dict[str, A
 
 def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any], returned: Any) -> None:
     """Marks results that came from constants alone and still were not folded."""
-    for item in inputs:
-        if item is not None and not (isinstance(item, Value) and (item.constant is not None or item.recipe)):
-            return
     for index, result in enumerate(returned if isinstance(returned, _SEVERAL) else (returned,)):
         if (
             isinstance(result, Value)

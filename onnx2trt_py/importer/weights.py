@@ -83,7 +83,10 @@ class Weights:
             return tensors[shape]
         if tensors and dtype not in QUANTIZED:
             return self._reshape(next(iter(tensors.values())), shape)
-        layer = self._ctx.network.add_constant(shape, weight.handle)
+        ctx = self._ctx
+        layer = ctx.layers.network.add_constant(ctx.symbols[ctx.trt.Dims, shape], weight.handle)
+        if layer is None:
+            raise ctx.layers.failure()
         index = self._register(weight, "weights")
         self._naming.note_weights(index, layer, self._naming.layer_names.claim(name) if tensors else name)
         tensor = tensors[shape] = layer.get_output(0)

@@ -35,6 +35,7 @@ def _text(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
+_WITH_GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _DECODERS: dict[int, Callable[[AttributeProto, TensorReader], Any]] = {
     AttributeProto.FLOAT: lambda attribute, _: attribute.f,
     AttributeProto.INT: lambda attribute, _: attribute.i,
@@ -56,9 +57,9 @@ _DECODERS: dict[int, Callable[[AttributeProto, TensorReader], Any]] = {
 def _decode(attribute: AttributeProto, reader: TensorReader) -> Any:
     if attribute.ref_attr_name:
         return AttributeReference(attribute.ref_attr_name)
-    if attribute.type not in _DECODERS:
+    if (decoder := _DECODERS.get(attribute.type)) is None:
         raise invalid(f"attribute '{attribute.name}' has no type")
-    return _DECODERS[attribute.type](attribute, reader)
+    return decoder(attribute, reader)
 
 
 class Node:
@@ -79,13 +80,13 @@ class Node:
         self.proto = proto
         self.index = index  # In the file, before sorting.
         self.op_type = proto.op_type
-        self.domain = canonical_domain(proto.domain)
+        self.domain = proto.domain and canonical_domain(proto.domain)
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         self.name: str = proto.name or f"node_of_{next(filter(None, self.outputs), '')}"
         self._reader = reader
         self._attribute_protos = proto.attribute[:]
-        self._subgraphs: list[Graph] | None = None
+        self._subgraphs: list[Graph] | None = None if self._attribute_protos else []
 
     @property
     def function_key(self) -> tuple[str, str, str]:
@@ -105,14 +106,14 @@ class Node:
             self._subgraphs = [
                 Graph(graph, self._reader)
                 for attribute in self._attribute_protos
-                if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+                if attribute.type in _WITH_GRAPHS
                 for graph in attribute.graphs or [attribute.g]
             ]
         return self._subgraphs
 
     def needs(self) -> list[str]:
         """Its inputs, and the outer values that its subgraphs use."""
-        if not self._attribute_protos or self._subgraphs == []:
+        if self._subgraphs == [] or not self.subgraphs():
             return self.inputs
         return self.inputs + [name for graph in self.subgraphs() for name in graph.captures]
 
@@ -181,7 +182,7 @@ class Body:
 
     @cached_property
     def unsorted_nodes(self) -> list[Node]:
-        return [Node(proto, index, self._reader) for index, proto in enumerate(self._protos)]
+        return [Node(proto, index, self._reader) for index, proto in enumerate(self._protos[:])]
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -195,7 +196,7 @@ class Graph(Body):
     def __init__(self, proto: onnx.GraphProto, reader: TensorReader) -> None:
         self.proto = proto
         self.name = proto.name
-        self.initializers = [Initializer(tensor.name, tensor, reader) for tensor in proto.initializer]
+        self.initializers = [Initializer(tensor.name, tensor, reader) for tensor in proto.initializer[:]]
         self.initializers += [Initializer(sparse.values.name, sparse, reader) for sparse in proto.sparse_initializer]
         constants = {initializer.name for initializer in self.initializers}
         self.inputs = [Port(port.name, port.type) for port in proto.input if port.name not in constants]

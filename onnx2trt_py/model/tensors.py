@@ -20,6 +20,8 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 _MAX_SPARSE_ELEMENTS = 2**31
+_EXTERNAL = onnx.TensorProto.EXTERNAL  # Protobuf is slow to look its constants up.
+_EXTERNAL_KEYS = frozenset(["location", "offset", "length", "checksum", "basepath"])
 _DTYPES: dict[int, DType] = {
     code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in onnx.helper.get_all_tensor_dtypes()
 }
@@ -89,12 +91,12 @@ class TensorReader:
         """Like `read`, but leaves packed numbers as they are."""
         if isinstance(tensor, onnx.SparseTensorProto):
             return self._densify(tensor)
-        dtype, shape = dtype_from_onnx(tensor.data_type), tuple(tensor.dims)
+        dtype, shape = dtype_from_onnx(tensor.data_type), tuple(tensor.dims[:])
         if shape and min(shape) < 0:
             raise invalid_graph(f"tensor '{tensor.name}' has a negative dimension: {list(shape)}")
         size = byte_size(dtype, shape)
         data: bytes | memoryview
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == _EXTERNAL:
             data = self._external_bytes(tensor, size)
         elif tensor.HasField("raw_data") and not dtype.hasobject:
             data = self._split.redeem(tensor.raw_data) if self._split else tensor.raw_data
@@ -117,9 +119,11 @@ class TensorReader:
             ) from None
 
     def _external_bytes(self, tensor: onnx.TensorProto, size: int) -> memoryview:
-        keys = {entry.key: entry.value for entry in tensor.external_data}
-        if unknown := keys.keys() - {"location", "offset", "length", "checksum", "basepath"}:
-            raise unreadable(f"tensor '{tensor.name}' has unknown external data keys: {sorted(unknown)}")
+        keys = {entry.key: entry.value for entry in tensor.external_data[:]}
+        if not _EXTERNAL_KEYS.issuperset(keys):
+            raise unreadable(
+                f"tensor '{tensor.name}' has unknown external data keys: {sorted(keys.keys() - _EXTERNAL_KEYS)}"
+            )
         try:
             location, offset, length = keys["location"], int(keys.get("offset", 0)), int(keys.get("length", 0)) or size
         except (KeyError, ValueError):

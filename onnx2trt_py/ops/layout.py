@@ -27,13 +27,17 @@ def identity(ctx: Context, x: Value | Composite) -> Value | Composite:
 def reshape(ctx: Context, x: Value, sizes: Value, *, allowzero: int = 0) -> Value:
     """A size that is computed from shapes and is zero at run time counts as zero, whatever `allowzero` says."""
     dims = sizes.dims()
-    if not all(isinstance(dim, int) or shape.is_nonnegative(dim) for dim in dims):
+    if ctx.symbols[_may_turn_negative, *dims]:
         return _reshape_at_run_time(ctx, x, dims, allowzero)
-    if not allowzero:
+    if 0 in dims and not allowzero:
         if 0 in dims[x.rank :]:
             raise invalid(f"{dims} copies a dimension that {x!r} does not have")
         dims = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(dims)]
     return x.reshape(dims)
+
+
+def _may_turn_negative(*dims: Dim) -> bool:
+    return any(isinstance(dim, Size) and not shape.is_nonnegative(dim) for dim in dims)
 
 
 def _reshape_at_run_time(ctx: Context, x: Value, dims: list[Dim], allowzero: int) -> Value:

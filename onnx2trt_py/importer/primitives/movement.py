@@ -66,7 +66,7 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     if setting is None:
         layer.set_input(1, sizes)
     else:
-        layer.reshape_dims = setting
+        layer.reshape_dims = ctx.symbols[ctx.trt.Dims, setting]
     return ctx.result(layer, x.dtype, target, ("reshape", x.dtype, x.shape, target))
 
 
@@ -156,17 +156,17 @@ def transpose(x: Value, permutation: Sequence[int]) -> Value:
     order, shape = x.ctx.symbols[_plan_transpose, x.shape, tuple(permutation)]
     if len(order) != x.rank:
         raise invalid(f"{list(permutation)} is no permutation of the axes of {x!r}")
-    if order == sorted(order):
+    if order == tuple(range(x.rank)):
         return x
     if x.known is not None and folding.is_small(x.shape):
         return x.ctx.folded(x.known.transpose(order).copy(), x.dtype)
     layer = x.ctx.network.add_shuffle(as_stored(x))
-    layer.first_transpose = order
-    return x.ctx.result(layer, x.dtype, shape, ("transpose", x.dtype, x.shape, *order))
+    layer.first_transpose = x.ctx.symbols[x.ctx.trt.Permutation, order]
+    return x.ctx.result(layer, x.dtype, shape, ("transpose", x.dtype, x.shape, order))
 
 
-def _plan_transpose(shape: Shape, permutation: tuple[int, ...]) -> tuple[list[int], Shape]:
-    order = normalize_axes(permutation, len(shape))
+def _plan_transpose(shape: Shape, permutation: tuple[int, ...]) -> tuple[tuple[int, ...], Shape]:
+    order = tuple(normalize_axes(permutation, len(shape)))
     return order, tuple(shape[axis] for axis in order)
 
 

@@ -9,7 +9,6 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Size, is_static, volume
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.iteration import iterate
 
 
 @converter("Det")
@@ -50,4 +49,4 @@ def _by_elimination(ctx: Context, x: Value) -> Value:
         x = x - p.gather(x, k, 2) / p.where(pivot == 0, 1, pivot) * pivot_row
         return product * p.where(best == k, pivot, -pivot), x, k + 1
 
-    return iterate(size, eliminate, p.full(ctx, (count, 1, 1), 1, FLOAT32), x, ctx.literal(0, INT32, 1))
+    return p.iterate(size, eliminate, p.full(ctx, (count, 1, 1), 1, FLOAT32), x, ctx.literal(0, INT32, 1))

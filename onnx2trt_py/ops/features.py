@@ -13,7 +13,6 @@ from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import is_static
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.ops.search import index_in
@@ -86,16 +85,11 @@ def tf_idf_vectorizer(
     pool_int64s: Sequence[int] = (),
     weights: Sequence[float] = (),
 ) -> Value:
-    """The tokens must be integers. With n-grams longer than 1, the shape must be static."""
+    """The tokens must be integers."""
     if mode not in ("TF", "IDF", "TFIDF") or x.rank not in (1, 2):
         raise invalid(f"cannot count n-grams in {x!r} with mode {mode!r}")
     if not pool_int64s:
         raise unsupported("the n-grams must be given in pool_int64s", ErrorCode.UNSUPPORTED_NODE_ATTR)
-    if max_gram_length > 1 and not is_static(x.shape):
-        raise unsupported(
-            "TensorRT-RTX miscounts n-grams longer than 1 when the shape is dynamic; give the tokens a fixed shape",
-            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
-        )
     vocabulary, pool = np.unique(pool_int64s, return_inverse=True)
     tokens = index_in(vocabulary, p.with_rank(x, 2).astype(INT64)).astype(INT64)
     width, targets = max(ngram_indexes) + 1, np.array(ngram_indexes, INT32)

@@ -12,7 +12,6 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, volume
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.iteration import snapshot
 from onnx2trt_py.ops.windows import Combine, Window, slide
 
 _LARGEST_KERNEL = 99_999
@@ -219,7 +218,7 @@ def _slide_all(values: list[Value], combine: Combine, window: Window) -> list[Va
     taps = 1
     for axis, (size, count, stride, dilation) in reversed(list(enumerate(geometry, start=2))):
         if taps > 1 and taps * size > _FUSED_TAPS:
-            values, taps = list(map(snapshot, values)), 1
+            values, taps = list(map(primitives.snapshot, values)), 1
         taps *= size
         values = slide(values, combine, axis=axis, size=size, count=count, stride=stride, dilation=dilation)
     return values

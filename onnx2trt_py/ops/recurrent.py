@@ -18,7 +18,6 @@ from onnx2trt_py.ops.control.containers import as_tensor
 from onnx2trt_py.ops.control.job import Trip, counted, row_of
 from onnx2trt_py.ops.control.loops import flip
 from onnx2trt_py.ops.control.repetition import repeat
-from onnx2trt_py.ops.iteration import snapshot
 
 Activation: TypeAlias = tuple[str, tuple[float, ...]]
 Cell: TypeAlias = Callable[..., Sequence[Value]]  # From a step's projected input and the states to the new states.
@@ -117,7 +116,7 @@ class _Layer:
     def activate(self, index: int, x: Value, *, clips: bool = True) -> Value:
         if clips and self.clip is not None:
             # Fused with the product for two directions and one example, the clip would leave the second at zero.
-            x = p.clip(snapshot(x), -self.clip, self.clip)
+            x = p.clip(p.snapshot(x), -self.clip, self.clip)
         functions = self._activations[index :: self._each][: self.directions]
         if len(set(functions)) == 1:
             return _activate(functions[0], x)

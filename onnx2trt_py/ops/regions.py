@@ -15,7 +15,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, is_static
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.interpolation import as_indices, kernel_weights, neighbours
-from onnx2trt_py.ops.iteration import iterate_while, snapshot
 
 _SAMPLES_NEAR_A_PIXEL = 6  # Adaptive samples lie over half a pixel apart, so at most four are within its reach.
 
@@ -182,12 +181,12 @@ def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Va
     total = most_rows * most_columns
 
     def step(number: Value, best: Value) -> list[Value]:
-        number = snapshot(number)
+        number = p.snapshot(number)
         i, j = (index.astype(FLOAT32) for index in (number / most_columns, number % most_columns))
         found = sample(p.minimum(i, heights - 1), p.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
         return [number + 1 < total, number + 1, p.maximum(best, found)]
 
-    _, best = iterate_while(step, total > 0, ctx.literal(0, INT32), p.full(ctx, shape, -np.inf, FLOAT32))
+    _, best = p.iterate_while(step, total > 0, ctx.literal(0, INT32), p.full(ctx, shape, -np.inf, FLOAT32))
     return p.where((heights > 0)[..., None] & (widths > 0)[:, None], best, 0)
 
 

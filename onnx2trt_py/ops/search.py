@@ -11,7 +11,6 @@ from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.iteration import iterate
 
 _LONGEST_SCANNED = 32
 
@@ -27,7 +26,7 @@ def last_where(holds: Callable[[Value], Value], length: Dim, start: Value) -> Va
         return p.where(holds(candidate), candidate, position), stride // 2
 
     steps = 30 if isinstance(length, Size) else (length - 1).bit_length()
-    return iterate(steps, halve, start, start.ctx.literal(2**steps // 2, INT32, start.rank))
+    return p.iterate(steps, halve, start, start.ctx.literal(2**steps // 2, INT32, start.rank))
 
 
 def index_in(keys: Array, x: Value, *, in_loop: bool = False) -> Value:

@@ -15,7 +15,6 @@ from onnx2trt_py.importer.primitives import compaction
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, Size
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.iteration import iterate_while, snapshot
 
 _STRUCK, _LOWEST_SCORE = -3e38, -2e38
 _LAYER_CANDIDATES = 5000  # TensorRT's layer silently drops all but so many pairs of box and class.
@@ -96,7 +95,7 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
     order = p.arange(ctx, block)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
-        total = snapshot(total)
+        total = p.snapshot(total)
         best, indices = p.top_k(remaining, block)
         own = [p.gather(side, indices + starts) for side in sides]
         leaders = [side[..., None] for side in own]
@@ -113,7 +112,7 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
         return [_any_left(remaining), remaining, chosen, total]
 
     empty = [p.full(ctx, (batch, classes, length), 0, INT32) for length in (room + block, 1)]
-    _, chosen, total = iterate_while(step, _any_left(scores), scores, *empty)
+    _, chosen, total = p.iterate_while(step, _any_left(scores), scores, *empty)
     return p.strided(chosen, [0, 0, block], [batch, classes, room], [1] * 3), total
 
 

@@ -14,7 +14,6 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.iteration import iterate
 from onnx2trt_py.ops.search import index_in
 
 _TESTS = (operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne)
@@ -82,7 +81,7 @@ def tree_ensemble(
         return [p.gather(branches, at * 2 + passes.astype(INT32))]
 
     start = p.expand(ctx.constant(roots), (x.shape[0], 1))
-    leaf = (iterate(_depth(roots, if_true, if_false, nodes), descend, start) - nodes)[..., None]
+    leaf = (p.iterate(_depth(roots, if_true, if_false, nodes), descend, start) - nodes)[..., None]
     counts = p.gather(ctx.constant(np.array(leaf_targetids, INT32)), leaf) == p.arange(ctx, n_targets)
     scores = _aggregate(p.gather(ctx.constant(leaf_weights.astype(FLOAT32)), leaf), counts, aggregate_function)
     return _transformed(scores, post_transform).astype(x.dtype)

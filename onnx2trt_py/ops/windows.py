@@ -12,7 +12,6 @@ from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.shape import Dim
 from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.iteration import snapshot
 
 _FUSED_DOUBLINGS = 4  # TensorRT would fuse them all into one kernel, whose source spells out every tap.
 
@@ -133,5 +132,5 @@ def slide(
             length = values[0].shape[axis] - width * dilation
             values = combine(cut(values, 0, length, 1), cut(values, width, length, 1))
             if bit % _FUSED_DOUBLINGS == _FUSED_DOUBLINGS - 1:
-                values = list(map(snapshot, values))
+                values = list(map(p.snapshot, values))
     return result

@@ -42,8 +42,7 @@ def test_tf_idf_vectorizer(mode, shortest, skips, batched, rng):
     grams = [np.unique(rng.integers(0, 3, (6, length)), axis=0) for length in (1, 2, 3)]
     count = sum(map(len, grams))
     tokens, longest = rng.integers(0, 4, (3, 20) if batched else 20), int(rng.integers(shortest, 4))
-    run = functools.partial(
-        check_node,
+    check_node(
         "TfIdfVectorizer",
         tokens,
         mode=mode,
@@ -54,15 +53,9 @@ def test_tf_idf_vectorizer(mode, shortest, skips, batched, rng):
         ngram_indexes=rng.permutation(count).tolist(),
         pool_int64s=np.concatenate([gram.ravel() for gram in grams]).tolist(),
         weights=rng.random(count).tolist(),
+        dynamic={0: list(range(tokens.ndim))},
         build=False,
     )
-    run(dynamic=False)
-    axes = {0: list(range(tokens.ndim))}
-    if longest == 1:
-        run(static=False, dynamic=axes)
-    else:
-        with pytest.raises(AssertionError, match="give the tokens a fixed shape"):
-            run(static=False, dynamic=axes)
 
 
 @given(st.integers(0, 3), st.integers(1, 3), st.integers(1, 4), generators)

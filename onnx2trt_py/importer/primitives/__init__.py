@@ -29,6 +29,7 @@ from onnx2trt_py.importer.primitives.indexing import (
     slice_axes,
     subscript,
 )
+from onnx2trt_py.importer.primitives.iteration import iterate, iterate_while, snapshot
 from onnx2trt_py.importer.primitives.movement import (
     around_axis,
     concat,
@@ -73,6 +74,8 @@ __all__ = [
     "gather_nd",
     "head",
     "index_depth",
+    "iterate",
+    "iterate_while",
     "less_or_equal",
     "matmul",
     "maximum",
@@ -89,6 +92,7 @@ __all__ = [
     "scatter_elements",
     "scatter_nd",
     "slice_axes",
+    "snapshot",
     "softmax",
     "squeeze",
     "stack",

@@ -9,7 +9,8 @@ from onnx2trt_py.importer.dtypes import INT32, INT64
 from onnx2trt_py.importer.primitives.elementwise import maximum, where
 from onnx2trt_py.importer.primitives.generation import arange
 from onnx2trt_py.importer.primitives.indexing import gather
-from onnx2trt_py.importer.primitives.reduction import cumsum, reduce
+from onnx2trt_py.importer.primitives.iteration import iterate
+from onnx2trt_py.importer.primitives.reduction import reduce
 from onnx2trt_py.importer.shape import Dim, Size, spread
 
 if TYPE_CHECKING:
@@ -36,18 +37,13 @@ def repeat(step: Callable[..., Value], state: Value, schedule: Sequence[tuple[in
             for row in schedule:
                 state = step(state, *row)
             return state
-    loop = ctx.network.add_loop()
-    loop.add_trip_limit(ctx.value([count]).reshape(()).astype(INT32).tensor(), ctx.trt.TripLimit.COUNT)
-    # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
-    counter = loop.add_recurrence(ctx.literal(0, INT32).tensor())
-    # The state is updated in place, even under a fused kernel that still reads it. A cumulative layer ends fusion.
-    trip = cumsum(ctx.result(counter, INT32, ()).reshape((1,)), 0).reshape(())
-    counter.set_input(1, (trip + 1).tensor())
-    settings = [gather(ctx.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
-    recurrence = loop.add_recurrence(state.tensor())
-    recurrence.set_input(1, step(ctx.result(recurrence, state.dtype, state.shape), *settings).tensor())
-    last = loop.add_loop_output(recurrence.get_output(0), ctx.trt.LoopOutput.LAST_VALUE)
-    return ctx.result(last, state.dtype, state.shape)
+
+    def advance(state: Value, trip: Value) -> tuple[Value, Value]:
+        # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
+        settings = [gather(ctx.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
+        return step(state, *settings), trip + 1
+
+    return iterate(count, advance, state, ctx.literal(0, INT32))
 
 
 def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int, groups: Value | None = None) -> Value:

@@ -18,7 +18,6 @@ from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
 from onnx2trt_py.ops.control.job import OpenLoop, Repetition, Results, activity_of, is_known
 from onnx2trt_py.ops.control.lineage import Step, lineage_of, size_symbols, symbols, wrap_boundary
-from onnx2trt_py.ops.iteration import snapshot
 
 _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
 
@@ -30,7 +29,7 @@ def obstacle_to_loop(what: str) -> ModelError:
 def copy_state(value: Value) -> Value:
     numbers = value.astype(INT32) if value.dtype == BOOL else value
     flat = numbers.reshape((value.size,)) if value.rank == shape.MAX_RANK else numbers
-    return snapshot(flat).reshape(value.shape).astype(value.dtype)
+    return p.snapshot(flat).reshape(value.shape).astype(value.dtype)
 
 
 class _Carried:

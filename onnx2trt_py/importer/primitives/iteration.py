@@ -1,13 +1,16 @@
-"""Loops for converters that iterate."""
+"""Loops whose state keeps its shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.primitives.reduction import cumsum
 from onnx2trt_py.importer.shape import Dim
-from onnx2trt_py.importer.value import Value
+
+if TYPE_CHECKING:
+    from onnx2trt_py.importer.value import Value
 
 
 def iterate(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value) -> Value:
@@ -50,4 +53,4 @@ def snapshot(x: Value) -> Value:
     A step must read through one any part of the state that it broadcasts: TensorRT updates the state in place,
     even within a fused kernel whose other threads have yet to read it.
     """
-    return p.cumsum(x[..., None], -1).reshape(x.shape)
+    return cumsum(x[..., None], -1).reshape(x.shape)

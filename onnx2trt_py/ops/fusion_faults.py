@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.dtypes import BOOL, INT32
-from onnx2trt_py.importer.shape import MAX_RANK
 from onnx2trt_py.importer.value import Value
 
 _STEPS_BACK = 6
@@ -20,9 +18,9 @@ def apart_from_earlier_reductions(x: Value) -> Value:
     changes the length, and gets the second wrong.
     """
     joined = (one for one in _sources(x) if _op_type(one) in ("Concat", "Pad"))
-    if x.rank == MAX_RANK or not any(_op_type(one).startswith("Reduce") for join in joined for one in _sources(join)):
+    if not any(_op_type(one).startswith("Reduce") for join in joined for one in _sources(join)):
         return x
-    return p.snapshot(x.astype(INT32) if x.dtype == BOOL else x).astype(x.dtype)
+    return p.snapshot(x)
 
 
 def _op_type(x: Value) -> str:

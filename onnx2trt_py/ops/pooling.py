@@ -12,6 +12,7 @@ from onnx2trt_py.importer.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.shape import Dim, volume
 from onnx2trt_py.importer.value import Value
+from onnx2trt_py.ops.scatter import write_elements
 from onnx2trt_py.ops.windows import Combine, Window, slide
 
 _LARGEST_KERNEL = 99_999
@@ -175,8 +176,8 @@ def max_unpool(
     places = indices.reshape((x.size,))
     places = primitives.where((places < 0) | (places > count), count, places)  # A spare place takes what is outside.
     zeros = primitives.full(ctx, (count + 1,), 0, x.dtype)
-    layer = ctx.network.add_scatter(zeros, places, x.reshape((x.size,)), ctx.trt.ScatterMode.ELEMENT)
-    return primitives.strided(ctx.result(layer, x.dtype, zeros.shape), [0], [count], [1]).reshape(canvas)
+    written = write_elements(zeros, places, x.reshape((x.size,)), 0)
+    return primitives.strided(written, [0], [count], [1]).reshape(canvas)
 
 
 def _covering(x: Value, window: Window, ceil_mode: int) -> Window:

@@ -12,7 +12,7 @@ from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import normalize_axis, volume
+from onnx2trt_py.importer.shape import Dim, Shape, ceil_divide, maximum, normalize_axis, spread, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.indexing import positions_along
 
@@ -31,7 +31,7 @@ def scatter_elements(
 ) -> Value:
     """With no reduction, any one of several updates to a place may win."""
     if reduction == "none":
-        return p.scatter_elements(x, indices, updates, axis)
+        return write_elements(x, indices, updates, axis)
     axis = normalize_axis(axis, x.rank)
     p.check_updates(x, updates, indices.shape)
     if indices.rank != x.rank:
@@ -45,10 +45,41 @@ def scatter_elements(
 def scatter_nd(ctx: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     """With no reduction, any one of several updates to a place may win."""
     if reduction == "none":
-        return p.scatter_nd(x, indices, updates)
+        return _write_slices(x, indices, updates)
     depth = p.index_depth(x, indices)
     p.check_updates(x, updates, indices.shape[:-1] + x.shape[depth:])
     return _combine_at(x, [p.from_front(indices[..., k], x.shape[k]) for k in range(depth)], updates, reduction)
+
+
+def write_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """`p.scatter_elements`, also for more updates than the axis has places, which TensorRT's layer does not take."""
+    axis = normalize_axis(axis, x.rank)
+    if indices.rank != x.rank:
+        raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
+    roomy = _lengthened(x, axis, maximum(x.shape[axis], indices.shape[axis]))
+    if roomy is not x:
+        indices = p.from_front(indices, x.shape[axis])
+    return _cut_to(p.scatter_elements(roomy, indices, updates, axis), x.shape)
+
+
+def _write_slices(x: Value, indices: Value, updates: Value) -> Value:
+    """Of a dynamic number of updates, TensorRT-RTX writes only as many as `x` has room for, and drops the rest."""
+    depth, count = p.index_depth(x, indices), volume(indices.shape[:-1])
+    if isinstance(count, int) or not depth:
+        return p.scatter_nd(x, indices, updates)
+    roomy = _lengthened(x, 0, maximum(x.shape[0], ceil_divide(count, maximum(volume(x.shape[1:depth]), 1))))
+    if roomy is not x:
+        indices = p.where(indices < 0, indices + x.ctx.value(x.shape[:depth]).astype(indices.dtype), indices)
+    return _cut_to(p.scatter_nd(roomy, indices, updates), x.shape)
+
+
+def _lengthened(x: Value, axis: int, length: Dim) -> Value:
+    zeros = [0] * x.rank
+    return p.pad(x, zeros, spread([axis], [length - x.shape[axis]], zeros))
+
+
+def _cut_to(x: Value, shape: Shape) -> Value:
+    return p.strided(x, [0] * x.rank, shape, [1] * x.rank)
 
 
 def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
@@ -75,8 +106,9 @@ def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reductio
     # The last update to each place holds the result. The others go to a spare row.
     following = p.concat([targets, ctx.literal((-1,), INT32)], 0)[1:]
     destinations = p.unsqueeze(p.where(following == targets, places, targets), [1])
-    written = p.scatter_nd(p.pad(rows, (0, 0), (1, 0)), destinations, combine(p.gather(rows, targets), running))
-    return p.strided(written, (0, 0), rows.shape, (1, 1)).reshape(x.shape)
+    roomy = _lengthened(rows, 0, places + 1 if isinstance(count, int) else maximum(places + 1, count))
+    written = p.scatter_nd(roomy, destinations, combine(p.gather(rows, targets), running))
+    return _cut_to(written, rows.shape).reshape(x.shape)
 
 
 def _mean_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:

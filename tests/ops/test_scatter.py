@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from drawing import draws
+from helpers import imported, model_from
 from hypothesis import given
 
 from onnx2trt_py.testing import check, check_node
+from onnx2trt_py.testing.execution import build_for
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 TYPES = ("float32", "int32", "int64", "uint8", "bool")
@@ -57,6 +59,44 @@ def test_thousands_of_updates_to_few_places():
     updates, indices = random.integers(-99, 99, 3000).astype(np.float32), random.integers(0, 3, 3000)
     updates[indices == 0] *= 2**100  # Must not cost the other places their precision.
     check_node("ScatterElements", np.float32([0, 1, 2, np.inf]), indices, updates, reduction="add", dynamic=False)
+
+
+@pytest.mark.parametrize("operator", ["ScatterElements", "ScatterND"])
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(
+    "dynamic", [False, {1: [0], 2: [0]}, {0: [0, 1], 1: [0], 2: [0]}], ids=["static", "count", "all"]
+)
+def test_far_more_updates_than_places(operator, reduction, dynamic):
+    """Some places get only the last updates. Those to one place are equal, so that any may win."""
+    x, rows = np.full((6, 2), 100, np.float32), np.repeat([0, -5, 2, -3, 5], [1200, 600, 300, 2, 1])
+    updates = np.float32(rows[:, None] * [1, 2])
+    expected = scattered(x, rows, updates, "add") if reduction == "add" else x.copy()
+    if reduction == "none":
+        expected[rows] = updates
+    indices = rows[:, None].repeat(1 if operator == "ScatterND" else 2, 1)
+    check_node(
+        operator, x, indices, updates, reduction=reduction, expected=expected, static=not dynamic, dynamic=dynamic
+    )
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_more_updates_than_places_when_data_decides_their_number(reduction):
+    model = f"""g (float[3,2] x, float[2000] u) => (y)
+    <int64[1] zero = {{0}}, int64 step = {{400}}, int64 two = {{2}}> {{
+        found = NonZero (u)  at = Transpose (found)  place = Div (at, step)
+        row = Div (place, two)  column = Mod (place, two)  indices = Concat <axis = 1> (row, column)
+        flat = Squeeze (found, zero)  updates = Gather (u, flat)
+        y = ScatterND <reduction = "{reduction}"> (x, indices, updates)
+    }}"""
+    u = np.float32((np.arange(2000) // 400 + 1) * (np.arange(2000) % 3 > 0))
+    check(model, {"x": np.zeros((3, 2), np.float32), "u": u}, dynamic=False)
+
+
+def test_the_passes_of_a_scan_stay_apart():
+    """Fused, twelve of them make a kernel of 12 MB, which a GPU does not finish compiling."""
+    text = 'g (float[4] x, int64[3000] i, float[3000] u) => (y) { y = ScatterElements <reduction = "add"> (x, i, u) }'
+    feeds = {"x": np.zeros(4, np.float32), "i": np.zeros(3000, np.int64), "u": np.zeros(3000, np.float32)}
+    assert build_for(imported(model_from(text)), feeds).nbytes < 7_000_000
 
 
 def test_a_reduction_inside_a_loop():

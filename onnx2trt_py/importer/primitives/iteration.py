@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.dtypes import BOOL, INT32
 from onnx2trt_py.importer.primitives.reduction import cumsum
-from onnx2trt_py.importer.shape import Dim
+from onnx2trt_py.importer.shape import MAX_RANK, Dim
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
@@ -53,4 +53,6 @@ def snapshot(x: Value) -> Value:
     A step must read through one any part of the state that it broadcasts: TensorRT updates the state in place,
     even within a fused kernel whose other threads have yet to read it.
     """
-    return cumsum(x[..., None], -1).reshape(x.shape)
+    if x.dtype == BOOL:
+        return snapshot(x.astype(INT32)).astype(BOOL)
+    return cumsum(x[..., None] if x.rank < MAX_RANK else x.reshape((x.size, 1)), -1).reshape(x.shape)

@@ -8,9 +8,8 @@ import numpy as np
 
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import BOOL, INT32, INT64
+from onnx2trt_py.importer.dtypes import BOOL, INT64
 from onnx2trt_py.importer.shape import Dim, Size, Symbol
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item
@@ -26,12 +25,6 @@ def obstacle_to_loop(what: str) -> ModelError:
     return unsupported(f"{what}, which a TensorRT loop does not allow", ErrorCode.UNSUPPORTED_NODE_DYNAMIC)
 
 
-def copy_state(value: Value) -> Value:
-    numbers = value.astype(INT32) if value.dtype == BOOL else value
-    flat = numbers.reshape((value.size,)) if value.rank == shape.MAX_RANK else numbers
-    return p.snapshot(flat).reshape(value.shape).astype(value.dtype)
-
-
 class _Carried:
     """One recurrence."""
 
@@ -45,7 +38,7 @@ class _Carried:
 
         It also keeps the builder from following a tiny state through the loop symbolically, which may never end.
         """
-        return copy_state(self.value)
+        return p.snapshot(self.value)
 
     def hand_on(self, value: Value) -> None:
         self._layer.set_input(1, value.tensor())
@@ -124,7 +117,7 @@ class NativeLoop:
             begins, again = begins & (limit > 0), again & (following < limit)
         going = self._carry(begins)
         # With dynamic shapes, a condition that the host computes comes out wrong. The copy keeps it on the GPU.
-        going.hand_on(copy_state(self._witnessed(again)))
+        going.hand_on(p.snapshot(self._witnessed(again)))
         self._limit(going.value, "WHILE")
 
     def _limit(self, value: Value, kind: str) -> None:

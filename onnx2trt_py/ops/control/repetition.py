@@ -16,7 +16,7 @@ from onnx2trt_py.ops.control.choice import pick
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, merge
 from onnx2trt_py.ops.control.job import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
 from onnx2trt_py.ops.control.lineage import as_size
-from onnx2trt_py.ops.control.native_loop import NativeLoop, copy_state, obstacle_to_loop
+from onnx2trt_py.ops.control.native_loop import NativeLoop, obstacle_to_loop
 
 MAX_UNROLLED_TRIPS = 1024
 
@@ -93,7 +93,7 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
 def _set_apart(state: Item) -> Item:
     """Keeps TensorRT from fusing one trip with the next, which has given wrong sums."""
     if isinstance(state, Value) and is_float(state.dtype) and state.known is None and state.recipe is None:
-        return copy_state(state)
+        return p.snapshot(state)
     return state
 
 

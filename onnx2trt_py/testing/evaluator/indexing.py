@@ -62,6 +62,11 @@ def scatter(step: Step, x: Array, indices: Array, updates: Array) -> Any:
     require(updates.shape == grid + item, f"the updates have shape {updates.shape}, but {grid + item} is needed")
     if updates.size == 0:
         return x
+    has_fixed_count = step.layer.mode.name == "ND" and -1 not in step.layer.get_input(1).shape[:]
+    require(
+        has_fixed_count or updates.size <= x.size,
+        f"there are {updates.size} updates for {x.size} elements, and TensorRT would drop some",
+    )
     targets = np.broadcast_to(np.ravel_multi_index(positions, indexed) if positions else 0, grid).reshape(-1)
     # On a GPU any one of the updates to a place may win. Here the first does, which exposes a network
     # that counts on the last, as sequential implementations have it.

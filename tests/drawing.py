@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from onnx2trt_py.testing import check_node
 
 NUMBERS = ("float32", "float16", "int32", "int64")
+LONG_EVERY = 3
 ALL_TYPES = (*NUMBERS, "bool", "uint8", "int16")
 
 
@@ -29,6 +30,8 @@ class Draws:
 
     def shape(self, min_rank=1, max_rank=4, *, empty=False):
         shape = self.integers(1, 5, self.integer(min_rank, max_rank)).tolist()
+        if shape and self.seed % LONG_EVERY == 0:  # More elements than one block of a GPU's threads.
+            shape[self.axis(len(shape))] = self.integer(260, 600)
         if shape and empty and self.integer(0, 5) == 0:
             shape[self.axis(len(shape))] = 0
         return shape

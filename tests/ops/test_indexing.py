@@ -48,7 +48,7 @@ def test_gather_nd(draw):
 def test_trilu(draw):
     x = draw.tensor(draw.shape(2, empty=True))
     k, upper = draw.choice(draw.integer(-3, 3), draw.integer(-3, 3), 2**40, -(2**40)), draw.integer(0, 1)
-    draw.check("Trilu", x, k, upper=upper, expected=(np.triu if upper else np.tril)(x, np.clip(k, -9, 9)))
+    draw.check("Trilu", x, k, upper=upper, expected=(np.triu if upper else np.tril)(x, np.clip(k, -999, 999)))
 
 
 @given(draws)

@@ -31,6 +31,7 @@ _TRANSFORMATIONS = {  # With the layer's equivalent, which holds when the scale 
 }
 _ROUNDINGS = {"round_prefer_floor": "HALF_DOWN", "round_prefer_ceil": "HALF_UP", "floor": "FLOOR", "ceil": "CEIL"}
 _LAYER_AXES = {"nearest": 3, "linear": 3, "cubic": 2}  # It resizes only so many trailing axes.
+_FUSED_AXES = 2  # One kernel spells out every tap of its axes, and takes a minute to compile for four cubic ones.
 _LARGEST_DENOMINATOR = 10_000
 
 
@@ -181,9 +182,10 @@ def _resize(x: Value, axes: list[_Axis], settings: _Filter, roi: Value | None = 
         x = x.astype(FLOAT32)
     native = [axis for axis in axes if _fits_layer(x, axis, settings)]
     outside: list[Value] = []
-    for axis in axes:
-        if not _fits_layer(x, axis, settings):
-            x = _resample(x, axis, settings, crops[axis.position], outside)
+    for done, axis in enumerate([axis for axis in axes if not _fits_layer(x, axis, settings)]):
+        if done and done % _FUSED_AXES == 0 and settings.mode != "nearest":
+            x = p.in_memory(x)
+        x = _resample(x, axis, settings, crops[axis.position], outside)
     if native:
         x = _resize_layer(x, native, settings)
     for mask in outside:

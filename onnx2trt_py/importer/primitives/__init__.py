@@ -29,7 +29,7 @@ from onnx2trt_py.importer.primitives.indexing import (
     slice_axes,
     subscript,
 )
-from onnx2trt_py.importer.primitives.iteration import iterate, iterate_while, snapshot
+from onnx2trt_py.importer.primitives.iteration import in_memory, iterate, iterate_while, snapshot
 from onnx2trt_py.importer.primitives.movement import (
     around_axis,
     concat,
@@ -73,6 +73,7 @@ __all__ = [
     "gather_elements",
     "gather_nd",
     "head",
+    "in_memory",
     "index_depth",
     "iterate",
     "iterate_while",

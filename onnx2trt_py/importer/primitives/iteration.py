@@ -1,4 +1,4 @@
-"""Loops whose state keeps its shapes."""
+"""Loops whose state keeps its shapes, and the barriers that keep TensorRT from fusing too much."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx2trt_py.importer.dtypes import BOOL, INT32
+from onnx2trt_py.importer.primitives.generation import arange
+from onnx2trt_py.importer.primitives.indexing import scatter_elements
 from onnx2trt_py.importer.primitives.reduction import cumsum
-from onnx2trt_py.importer.shape import MAX_RANK, Dim
+from onnx2trt_py.importer.shape import MAX_RANK, Dim, minimum
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.value import Value
@@ -56,3 +58,13 @@ def snapshot(x: Value) -> Value:
     if x.dtype == BOOL:
         return snapshot(x.astype(INT32)).astype(BOOL)
     return cumsum(x[..., None] if x.rank < MAX_RANK else x.reshape((x.size, 1)), -1).reshape(x.shape)
+
+
+def in_memory(x: Value) -> Value:
+    """Keeps the layers that give `x` from being inlined into each gather that reads it, which grows exponentially.
+
+    TensorRT stops at a scatter, and this one writes the first element onto itself. It suits large tensors better than
+    a `snapshot`, which starts a block of threads for each element.
+    """
+    flat, count = x.reshape((x.size,)), minimum(x.size, 1)
+    return scatter_elements(flat, arange(x.ctx, count), flat[:count], 0).reshape(x.shape)

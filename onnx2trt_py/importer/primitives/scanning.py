@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from onnx2trt_py.importer.dtypes import INT32, INT64
 from onnx2trt_py.importer.primitives.elementwise import maximum, where
 from onnx2trt_py.importer.primitives.generation import arange
-from onnx2trt_py.importer.primitives.indexing import gather, scatter_elements
-from onnx2trt_py.importer.primitives.iteration import iterate
+from onnx2trt_py.importer.primitives.indexing import gather
+from onnx2trt_py.importer.primitives.iteration import in_memory, iterate
 from onnx2trt_py.importer.primitives.reduction import reduce
-from onnx2trt_py.importer.shape import Dim, Size, minimum, spread
+from onnx2trt_py.importer.shape import Dim, Size, spread
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -41,18 +41,10 @@ def repeat(step: Callable[..., Value], state: Value, schedule: Sequence[tuple[in
     def advance(state: Value, trip: Value) -> tuple[Value, Value]:
         # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
         settings = [gather(ctx.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
-        return step(_in_memory(state), *settings), trip + 1
+        # It unrolls a dozen trips of a loop by itself, and would inline their gathers just the same.
+        return step(in_memory(state), *settings), trip + 1
 
     return iterate(count, advance, state, ctx.literal(0, INT32))
-
-
-def _in_memory(x: Value) -> Value:
-    """TensorRT unrolls a dozen trips of a loop by itself, and would inline their gathers too. It stops at a scatter.
-
-    This one writes the first element onto itself. A `snapshot` would start a block of threads for each element.
-    """
-    flat, count = x.reshape((x.size,)), minimum(x.size, 1)
-    return scatter_elements(flat, arange(x.ctx, count), flat[:count], 0).reshape(x.shape)
 
 
 def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int, groups: Value | None = None) -> Value:

@@ -50,14 +50,16 @@ def matches(found, expected):
 
 
 def largest_errors(found, expected):
-    """In a corner and in a score, with each expected detection paired with the closest one of its label."""
+    """In a corner, in a score, and relative for all boxes. Each is paired with the closest detection of its label."""
     distances = abs(expected["boxes"][:, None] - found["boxes"]).max(-1)
     distances[expected["labels"][:, None] != found["labels"]] = np.inf
     if not distances.size:
-        return "", ""
+        return "", "", ""
+    boxes = found["boxes"][distances.argmin(1)]
     return (
         f"{distances.min(1).max():.2g}",
         f"{abs(expected['scores'] - found['scores'][distances.argmin(1)]).max():.2g}",
+        f"{np.linalg.norm(boxes - expected['boxes']) / np.linalg.norm(expected['boxes']):.1e}",
     )
 
 
@@ -77,7 +79,16 @@ def compare(path, on_cpu):
     plan = build_for(network, {"image": image(0)})
     print(f"{len(model.graph.node)} nodes, {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s")
     runner = None if on_cpu else Runner(Engine(module_of(network), plan))
-    print_header("Image", "onnxruntime's detections", "Ours", "Matching", "Box error", "Score error", "Latency, ms")
+    print_header(
+        "Image",
+        "onnxruntime's detections",
+        "Ours",
+        "Matching",
+        "Box error",
+        "Score error",
+        "Relative error",
+        "Latency, ms",
+    )
     agree = True
     for seed in range(3):
         feeds = {"image": image(seed)}

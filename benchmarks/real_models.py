@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from accuracy import profile_for
-from stages import in_stages, onnxruntime_of
+from stages import in_stages, nudged, onnxruntime_of
 from zoo import MODELS, command_line, print_header, print_row
 
 from onnx2trt_py.compat import module_of
@@ -49,6 +49,7 @@ TOLERANCES = {
 ORACLE_MODELS = {"distilgpt2-bf16": "distilgpt2-dynamo"}
 # These amplify rounding errors into noise. Whole, they must give finite results; the tolerance holds in stages.
 CHAOTIC = ("minilm-int8", "kokoro", "kokoro-int8")
+NUDGES = 8
 
 
 def import_with_stock_parser(path):
@@ -104,10 +105,11 @@ def attempt(parser, name, random_weights):
     if name not in CHAOTIC or error == np.inf:
         yield describe(error)
         return
+    spread = np.max([largest_error(onnxruntime_of(nudged(path, seed)), oracle, feeds) for seed in range(NUDGES)])
     with tempfile.TemporaryDirectory() as folder:
         path, feeds = in_stages(path, feeds, Path(folder, "model.onnx"))
         staged = largest_error(runner_of(parse(path), feeds, must_build=False), onnxruntime_of(path), feeds)
-    yield f"{describe(staged)} in stages; {describe(error)} whole"
+    yield f"{describe(staged)} in stages; {describe(error)} whole (onnxruntime, nudged: {describe(spread)})"
 
 
 def describe(error):

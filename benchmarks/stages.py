@@ -13,15 +13,33 @@ def onnxruntime_of(path):
     return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
 
 
-def in_stages(source, feeds, path):
-    """A copy with feeds, in which each tensor that an amplifier reads is an output, and onnxruntime's takes its place.
+def amplifies(node):
+    """Dynamic quantizers, the sine of a large phase, and a spectrum, whose empty bins have angles of pure noise."""
+    return node.op_type.startswith("DynamicQuantize") or "gen/Sin" in node.name or node.op_type == "STFT"
 
-    The amplifiers are dynamic quantizers, the sine of a large phase, and the angles of a spectrum's empty bins.
-    """
+
+def nudged(source, seed):
+    """A copy in which the numbers that enter an amplifier change in their last bit, as other rounding changes them."""
+    model = onnx.load(source)
+    graph = model.graph
+    names = sorted({node.input[0] for node in graph.node if amplifies(node)})
+    for node in filter(amplifies, graph.node):
+        node.input[0] += "/nudged"
+    for name, number in (("nudge/rate", 10_000 + seed), ("nudge/size", 2**-23)):
+        graph.initializer.append(helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [number]))
+    for name in names:  # x + x * size * sin(x * rate)
+        steps = [("Mul", "nudge/rate"), ("Sin",), ("Mul", "nudge/size"), ("Mul", name), ("Add", name)]
+        chain = [name, *(f"{name}/nudge{index}" for index in range(len(steps) - 1)), f"{name}/nudged"]
+        for (operator, *others), given, result in zip(steps, chain, chain[1:], strict=False):
+            graph.node.append(helper.make_node(operator, [given, *others], [result]))
+    return model.SerializeToString()
+
+
+def in_stages(source, feeds, path):
+    """A copy with feeds, in which each tensor that gets amplified is an output, and onnxruntime's takes its place."""
     model = onnx.load(source)
     graph, nodes = model.graph, list(model.graph.node)
-    cuts = {node.input[0] for node in nodes if node.op_type.startswith("DynamicQuantize") or "gen/Sin" in node.name}
-    cuts |= {node.output[0] for node in nodes if node.op_type == "STFT"}
+    cuts = {node.output[0] if node.op_type == "STFT" else node.input[0] for node in nodes if amplifies(node)}
     cuts = sorted(cuts & {name for node in nodes for name in node.output})
     graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in cuts)
     found = map(onnxruntime_of(model.SerializeToString()), feeds)

@@ -18,11 +18,12 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 class Symbol:
     """An integer known only at run time: a tensor's dimension or element, or an operation on dimensions."""
 
-    __slots__ = ("kind", "nonnegative", "operands", "serial", "table")
+    __slots__ = ("bound", "kind", "nonnegative", "operands", "serial", "table")
 
     def __init__(self, table: SymbolTable, kind: str, operands: tuple[Any, ...], nonnegative: bool) -> None:
         self.table, self.kind, self.operands, self.nonnegative = table, kind, operands, nonnegative
         self.serial = len(table)
+        self.bound: Dim | None = None  # What it never exceeds, for a count that depends on data.
 
 
 class SymbolTable(dict[tuple[Any, ...], Any]):
@@ -207,6 +208,24 @@ def is_nonnegative(dim: Dim) -> bool:
     return all(
         coefficient >= 0 and all(symbol.nonnegative for symbol in factors) for factors, coefficient in _terms(dim)
     )
+
+
+def note_bound(count: Dim, bound: Dim) -> None:
+    if symbol := as_symbol(count):
+        symbol.bound = bound
+
+
+def is_at_most(a: Dim, b: Dim) -> bool:
+    """Whether that is certain."""
+    if is_nonnegative(b - a):
+        return True
+    if not isinstance(a, Size) or not is_nonnegative(a):
+        return False
+    largest = sum(
+        coefficient * volume(Size((((one,), 1),)) if one.bound is None else one.bound for one in factors)
+        for factors, coefficient in a.terms
+    )
+    return is_nonnegative(b - largest)
 
 
 def is_modest(dim: Dim) -> bool:

@@ -12,7 +12,7 @@ from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, Shape, ceil_divide, maximum, normalize_axis, spread, volume
+from onnx2trt_py.importer.shape import Dim, Shape, ceil_divide, is_at_most, maximum, normalize_axis, spread, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.indexing import positions_along
 
@@ -56,21 +56,24 @@ def write_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value
     axis = normalize_axis(axis, x.rank)
     if indices.rank != x.rank:
         raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
+    if is_at_most(indices.shape[axis], x.shape[axis]):
+        return p.scatter_elements(x, indices, updates, axis)
     roomy = _lengthened(x, axis, maximum(x.shape[axis], indices.shape[axis]))
-    if roomy is not x:
-        indices = p.from_front(indices, x.shape[axis])
-    return _cut_to(p.scatter_elements(roomy, indices, updates, axis), x.shape)
+    return _cut_to(p.scatter_elements(roomy, p.from_front(indices, x.shape[axis]), updates, axis), x.shape)
 
 
 def _write_slices(x: Value, indices: Value, updates: Value) -> Value:
-    """Of a dynamic number of updates, TensorRT-RTX writes only as many as `x` has room for, and drops the rest."""
     depth, count = p.index_depth(x, indices), volume(indices.shape[:-1])
-    if isinstance(count, int) or not depth:
+    if not depth or _has_room(volume(x.shape[:depth]), count):
         return p.scatter_nd(x, indices, updates)
     roomy = _lengthened(x, 0, maximum(x.shape[0], ceil_divide(count, maximum(volume(x.shape[1:depth]), 1))))
-    if roomy is not x:
-        indices = p.where(indices < 0, indices + x.ctx.value(x.shape[:depth]).astype(indices.dtype), indices)
+    indices = p.where(indices < 0, indices + x.ctx.value(x.shape[:depth]).astype(indices.dtype), indices)
     return _cut_to(p.scatter_nd(roomy, indices, updates), x.shape)
+
+
+def _has_room(places: Dim, count: Dim) -> bool:
+    """Of a dynamic number of updates, TensorRT-RTX writes only as many as there are places, and drops the rest."""
+    return isinstance(count, int) or is_at_most(count, places)
 
 
 def _lengthened(x: Value, axis: int, length: Dim) -> Value:
@@ -106,7 +109,7 @@ def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reductio
     # The last update to each place holds the result. The others go to a spare row.
     following = p.concat([targets, ctx.literal((-1,), INT32)], 0)[1:]
     destinations = p.unsqueeze(p.where(following == targets, places, targets), [1])
-    roomy = _lengthened(rows, 0, places + 1 if isinstance(count, int) else maximum(places + 1, count))
+    roomy = _lengthened(rows, 0, places + 1 if _has_room(places + 1, count) else maximum(places + 1, count))
     written = p.scatter_nd(roomy, destinations, combine(p.gather(rows, targets), running))
     return _cut_to(written, rows.shape).reshape(x.shape)
 

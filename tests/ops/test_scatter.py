@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from drawing import draws
-from helpers import imported, model_from
+from helpers import imported, layers_of, model_from
 from hypothesis import given
 
 from onnx2trt_py.testing import check, check_node
@@ -90,6 +90,28 @@ def test_more_updates_than_places_when_data_decides_their_number(reduction):
     }}"""
     u = np.float32((np.arange(2000) // 400 + 1) * (np.arange(2000) % 3 > 0))
     check(model, {"x": np.zeros((3, 2), np.float32), "u": u}, dynamic=False)
+
+
+MASKED = """g (float[b,t] x, float[{mask}] mask) => (y) {{
+    found = NonZero (mask)  at = Transpose (found)  updates = GatherND (mask, at)
+    sizes = Shape (x)  indices = Mod (at, sizes)  y = ScatterND <reduction = "{reduction}"> (x, indices, updates)
+}}"""
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("chosen", [0, 1], ids=["none", "all"])
+@pytest.mark.parametrize("mask", ["b,t", "c,u"], ids=["of its shape", "larger"])
+def test_updates_under_a_mask(reduction, chosen, mask):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    feeds = {"x": x, "mask": np.tile(x + 10, (1, 1) if mask == "b,t" else (20, 10)) * chosen}
+    check(MASKED.format(mask=mask, reduction=reduction), feeds, static=False)
+
+
+def test_a_mask_of_the_same_shape_needs_no_padding():
+    def slices(mask):
+        return len(layers_of(imported(MASKED.format(mask=mask, reduction="none")), "SLICE"))
+
+    assert slices("b,t") == slices("c,u") - 2
 
 
 def test_the_passes_of_a_scan_stay_apart():

@@ -13,7 +13,7 @@ from onnx2trt_py.importer.primitives.generation import arange
 from onnx2trt_py.importer.primitives.indexing import scatter_elements
 from onnx2trt_py.importer.primitives.movement import strided
 from onnx2trt_py.importer.primitives.reduction import cumsum, reduce
-from onnx2trt_py.importer.shape import maximum
+from onnx2trt_py.importer.shape import maximum, note_bound
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -35,16 +35,19 @@ def partition(mask: Value) -> tuple[Value, Value]:
 
 def head(x: Value, count: Value) -> Value:
     """The first `count` entries along axis 0, which must exist."""
-    return strided(x, [0] * x.rank, [maximum(count.dim(), 0), *x.shape[1:]], [1] * x.rank)
+    length = maximum(count.dim(), 0)
+    note_bound(length, x.shape[0])
+    return strided(x, [0] * x.rank, [length, *x.shape[1:]], [1] * x.rank)
 
 
 def true_positions(mask: Value) -> Value:
     """The INT32 positions of a bool vector's true elements, in order."""
-    ctx, constant = mask.ctx, mask.try_constant()
+    ctx, constant, (length,) = mask.ctx, mask.try_constant(), mask.shape
     if constant is not None:
         return ctx.folded(np.flatnonzero(constant), INT32)
     if builds_non_zero(ctx):
         found = ctx.result(ctx.network.add_non_zero(mask))
+        note_bound(found.shape[1], length)
         return found.reshape(found.shape[1:])
     return head(*partition(mask))
 

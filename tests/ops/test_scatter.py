@@ -107,6 +107,17 @@ def test_updates_under_a_mask(reduction, chosen, mask):
     check(MASKED.format(mask=mask, reduction=reduction), feeds, static=False)
 
 
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("count", [2, 700])
+def test_into_rows_whose_number_data_decides(reduction, count):
+    model = f"""g (float[n,11] x, bool[n] kept, int64[k,2] at, float[k] updates) => (y) {{
+        rows = Compress <axis = 0> (x, kept)  y = ScatterND <reduction = "{reduction}"> (rows, at, updates)
+    }}"""
+    at = np.stack([np.arange(count) * 3 // count, np.arange(count) % 11], 1)
+    feeds = {"kept": np.array([True, False, True, True]), "at": at, "updates": np.float32(at @ [100, 1])}
+    check(model, feeds, static=False)
+
+
 def test_a_mask_of_the_same_shape_needs_no_padding():
     def slices(mask):
         return len(layers_of(imported(MASKED.format(mask=mask, reduction="none")), "SLICE"))

@@ -23,12 +23,13 @@ def opset_of(opsets: dict[str, int], domain: str) -> int:
 def route(ctx: Context, node: Node, opset: int, attributes: dict[str, Any]) -> Route:
     """None leaves only the function body in the operator's ONNX schema."""
     key = (node.domain, node.op_type, opset)
-    if key not in ctx.converters:
+    try:
+        converter = ctx.converters[key]
+    except KeyError:
         found = (registry.find(*key) for registry in (*ctx.user_registries, BUILT_IN))
-        ctx.converters[key] = next(filter(None, found), None)
-    converter = ctx.converters[key]
-    is_users = converter is not None and not converter.is_built_in
-    prefers_plugin = not is_users and (ctx.plugins.overrides or "plugin_namespace" in attributes)
+        converter = ctx.converters[key] = next(filter(None, found), None)
+    wants_plugin = ctx.plugins.overrides or "plugin_namespace" in attributes
+    prefers_plugin = wants_plugin and (converter is None or converter.is_built_in)
     return (
         (ctx.plugins.find(node.op_type, node.domain, attributes) if prefers_plugin else None)
         or converter

@@ -116,7 +116,7 @@ class NetworkProxy:
             elif kind is list:
                 argument = self._adapt(argument)
             elif kind is np.ndarray:
-                argument = np.array(argument, order="C", copy=argument.flags.writeable or None)
+                argument = (np.array if argument.flags.writeable else np.asarray)(argument, order="C")
                 self._layers.record.buffers.append(argument)
             adapted.append(argument)
         return adapted

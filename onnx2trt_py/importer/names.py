@@ -25,8 +25,7 @@ class UniqueNames:
     def claim(self, base: str, *, owner: bool = False) -> str:
         if not isinstance(base, str):  # Protobuf hands over as bytes what it cannot decode.
             raise invalid_graph(f"the name {base!r} is not valid UTF-8")
-        # TensorRT would cut a name at a NUL.
-        name = base = base.replace("\0", "_")
+        name = base = base.replace("\0", "_") if "\0" in base else base  # TensorRT would cut it there.
         while name in self._taken or (name in self._reserved and not owner):
             name, owner = f"{base}_{next(self._counter)}", False
         self._taken.add(name)

@@ -25,7 +25,8 @@ class Naming:
         self._network = network
         self._log = log
         self._tensors: list[tuple[Tensor, str]] = []
-        self._weights: dict[int, tuple[Layer, str]] = {}
+        self._weights: list[tuple[Layer, str]] = []
+        self._weight_layers: set[int] = set()
         self._nodes: list[tuple[int, str, str]] = []
         self._helpers: set[int] = set()
         self._in_helpers = False
@@ -47,7 +48,8 @@ class Naming:
 
     def note_weights(self, index: int, layer: Layer, name: str) -> None:
         """For a constant layer, whose name is already unique."""
-        self._weights[index] = layer, name
+        self._weight_layers.add(index)
+        self._weights.append((layer, name))
 
     def note_node(self, name: str, calls: str = "") -> None:
         """The layers added since the last note belong to this node. `calls` describes the function calls around it."""
@@ -68,47 +70,49 @@ class Naming:
 
     def apply(self) -> None:
         """Writes what has been noted so far into the network."""
-        tensors, nodes, self._tensors, self._nodes = self._tensors, self._nodes, [], []
+        tensors, weights, nodes = self._tensors, self._weights, self._nodes
+        self._tensors, self._weights, self._nodes = [], [], []
+        is_verbose, claim = self._log.is_verbose, self.tensor_names.claim
         for tensor, onnx_name in tensors:
-            tensor.name = name = self.tensor_names.claim(onnx_name)
-            if self._log.is_verbose:
+            tensor.name = name = claim(onnx_name)
+            if is_verbose:
                 self._log_tensor(name, onnx_name)
+        for layer, name in weights:
+            layer.name = name
+            if is_verbose:
+                self._log.verbose(f"Registering constant layer: {name}")
+        for layer, base, node_name, metadata in self._unnamed_layers(nodes):
+            layer.name = name = self.layer_names.claim(base)
+            if metadata:
+                layer.metadata = metadata
+            if is_verbose:
+                self._log.verbose(f"Registering layer: {name} for ONNX node: {node_name}")
+            for tensor in map(layer.get_output, range(layer.num_outputs)):
+                if tensor not in self.spoken_for and tensor is not None:
+                    # TensorRT's default name could be that of an ONNX tensor. A better one may still come.
+                    tensor.name = claim(f"{name}_output")
+
+    def _unnamed_layers(self, nodes: list[tuple[int, str, str]]) -> Iterator[tuple[Layer, str, str, str]]:
+        """Each with the name that it asks for, its node's name, and its metadata."""
+        get_layer = self._network.get_layer
         for end, node_name, calls in nodes:
-            if end > self._named_count:
-                indices, self._named_count = range(self._named_count, end), end
-                self._name_layers(indices, node_name, calls)
-
-    def _name_layers(self, indices: range, node_name: str, calls: str) -> None:
-        own = []
-        for index in indices:
-            if index in self._weights:
-                layer, name = self._weights.pop(index)
-                layer.name = name
-                if self._log.is_verbose:
-                    self._log.verbose(f"Registering constant layer: {name}")
-            elif index in self._helpers:
-                layer = self._network.get_layer(index)
-                self._name_layer(layer, f"ONNXTRT_{self._type_of(layer).name.lower()}", node_name)
-            else:
-                own.append(self._network.get_layer(index))
-        if len(own) > 1:  # The plain name goes to the layer that does the work.
-            own.sort(key=lambda layer: self._type_of(layer) in self._plumbing)
-        metadata = f"[ONNX Layer: {node_name}{calls}]"
-        if len(metadata) > 2 * _METADATA_HALF:
-            metadata = f"{metadata[:_METADATA_HALF]} ... {metadata[-_METADATA_HALF:]}"
-        for layer in own:
-            self._name_layer(layer, node_name, node_name)
-            layer.metadata = metadata
-
-    def _name_layer(self, layer: Layer, base: str, node_name: str) -> None:
-        layer.name = name = self.layer_names.claim(base)
-        if self._log.is_verbose:
-            self._log.verbose(f"Registering layer: {name} for ONNX node: {node_name}")
-        for index in range(layer.num_outputs):
-            tensor = layer.get_output(index)
-            if tensor is not None and tensor not in self.spoken_for:
-                # TensorRT's default name could be that of an ONNX tensor. A better one may still come.
-                tensor.name = self.tensor_names.claim(f"{name}_output")
+            own = []
+            for index in range(self._named_count, end):
+                if index in self._weight_layers:
+                    continue
+                layer = get_layer(index)
+                if index in self._helpers:
+                    yield layer, f"ONNXTRT_{self._type_of(layer).name.lower()}", node_name, ""
+                else:
+                    own.append(layer)
+            self._named_count = end
+            if len(own) > 1:  # The plain name goes to the layer that does the work.
+                own.sort(key=lambda layer: self._type_of(layer) in self._plumbing)
+            for layer in own:
+                metadata = f"[ONNX Layer: {node_name}{calls}]"
+                if len(metadata) > 2 * _METADATA_HALF:
+                    metadata = f"{metadata[:_METADATA_HALF]} ... {metadata[-_METADATA_HALF:]}"
+                yield layer, node_name, node_name, metadata
 
     def _log_tensor(self, name: str, onnx_name: str) -> None:
         if self._log.is_verbose:

@@ -63,13 +63,12 @@ class Wiring:
 
     def producer(self, name: str, op_type: str, input_count: int, attribute: str | None = None) -> Node | None:
         node = self._producers.get(name)
-        return node if node and self.is_plain(node, op_type, input_count, attribute) else None
+        return node if node and node.op_type == op_type and self.is_plain(node, input_count, attribute) else None
 
-    def is_plain(self, node: Node, op_type: str, input_count: int, attribute: str | None = None) -> bool:
+    def is_plain(self, node: Node, input_count: int, attribute: str | None = None) -> bool:
         """Whether the built-in converter would get it, with just these inputs and at most this attribute."""
         return (
-            node.op_type == op_type
-            and not node.domain
+            not node.domain
             and len(node.inputs) == input_count
             and len(node.outputs) == 1
             and node.has_no_attribute_but(attribute)

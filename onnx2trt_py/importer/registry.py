@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -46,7 +45,6 @@ class _Schema:
         self.input_names = [one.name for one in inputs]
         self.required_inputs = sum(one.default is one.empty for one in inputs)
         self.any_inputs = any(one.kind is one.VAR_POSITIONAL for one in parameters)
-        self.input_counts = range(self.required_inputs, sys.maxsize if self.any_inputs else len(inputs) + 1)
         self.any_attributes = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self.required_attributes = [one.name for one in attributes if one.default is one.empty]
         self.attribute_types = {one.name: self._expected_type(one.annotation) for one in attributes}
@@ -74,11 +72,15 @@ class Converter:
         return _Schema(self.function)
 
     def __call__(self, ctx: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        if len(inputs) not in self._schema.input_counts or id(None) in map(id, inputs):  # `==` would emit a layer.
-            inputs = self._checked_inputs(inputs)
-        if attributes or self._schema.required_attributes:
-            attributes = self._checked_attributes(attributes)
-        return self.function(ctx, *inputs, **attributes)
+        for item in inputs:
+            if item is None:
+                inputs = self._checked_inputs(inputs)
+                break
+        try:
+            return self.function(ctx, *inputs, **(attributes and self._checked_attributes(attributes)))
+        except TypeError:
+            self.check(inputs, attributes)  # Python has counted the arguments; this says it in ONNX's words.
+            raise
 
     def check(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> None:
         """Raises what a call would, short of running the function."""

@@ -105,7 +105,7 @@ def _may_have_entry_points() -> bool:
             return True
         except OSError:
             continue
-        metadata = (name for name in names if name.lower().endswith(("dist-info", "egg-info")))
+        metadata = [name for name in names if name[-5:].lower() == "-info"]
         if any(_mentions_group(f"{folder or '.'}/{name}/entry_points.txt") for name in metadata):
             return True
     return False

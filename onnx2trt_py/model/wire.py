@@ -94,7 +94,7 @@ class SplitModel:
                         f"the model is truncated or is not ONNX: a field at byte {start} "
                         f"needs {length} bytes, and {end - start} are left"
                     )
-                if length < (SMALL_NODE_BYTES if routes.get(field) == "node" else SMALL_FIELD_BYTES):
+                if length < SMALL_FIELD_BYTES or (length < SMALL_NODE_BYTES and routes.get(field) == "node"):
                     continue
                 if field in routes and depth < _MAX_DEPTH:
                     pieces = self._strip(start, position, routes[field], depth + 1)

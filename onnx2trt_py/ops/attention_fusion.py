@@ -149,11 +149,7 @@ FINDERS.append(find_attention)
 
 def _match(wiring: Wiring, last: Node, *, with_operands: bool) -> Match | None:
     """`p = Softmax(q @ k + mask); Where(IsNaN(p), 0, p) @ v`, with or without the nodes that prepare q, k and v."""
-    if (
-        not last.inputs
-        or not (guard := wiring.producer(last.inputs[0], "Where", 3))
-        or not wiring.is_plain(last, "MatMul", 2)
-    ):
+    if not last.inputs or not (guard := wiring.producer(last.inputs[0], "Where", 3)) or not wiring.is_plain(last, 2):
         return None
     is_nan, zero, weights = guard.inputs
     taken = [guard]

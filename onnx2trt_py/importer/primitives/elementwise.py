@@ -89,10 +89,14 @@ def _of_one_rank(a: Any, b: Any) -> list[Value]:
     return [with_rank(a, b.rank), b] if a.rank < b.rank else [a, with_rank(b, a.rank)]
 
 
-def unify(*operands: Operand) -> list[Value]:
+def unify(*operands: Any) -> list[Value]:
     """Values of one type and rank. Python numbers and sizes take the type of the others, which must agree."""
-    if len(operands) == 2 and _are_alike(*operands):
-        return _of_one_rank(*operands)
+    if len(operands) == 2:  # The two usual cases, which need none of the rest.
+        a, b = operands
+        if _are_alike(a, b):
+            return _of_one_rank(a, b)
+        if type(b) in (int, float) and _are_alike(a, a):
+            return [a, _literal(a.ctx, b, a.dtype, a.rank)]
     ctx = _context(operands)
     values = [ctx.value(operand) for operand in operands]
     typed = [

@@ -98,7 +98,8 @@ def _may_have_entry_points() -> bool:
     """Far cheaper than `importlib.metadata`, and true wherever only that could tell."""
     if any(finder is not PathFinder and hasattr(finder, "find_distributions") for finder in sys.meta_path):
         return True
-    for folder in sys.path:
+    library = os.path.dirname(os.__file__)
+    for folder in set(sys.path) - {library, os.path.join(library, "lib-dynload")}:  # Nothing is installed there.
         try:
             names = os.listdir(folder or ".")
         except NotADirectoryError:  # A zip file.

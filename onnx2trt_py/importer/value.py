@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -24,7 +25,8 @@ class Composite:
     """What a name in a graph can stand for besides a tensor, such as a sequence."""
 
 
-class Producer(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Producer:
     """The standard node that a built-in converter made a tensor from, for converters that look back."""
 
     op_type: str

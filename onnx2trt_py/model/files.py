@@ -55,7 +55,7 @@ class ModelFiles:
         self._model_path = model_path
         self._copy = copy
         self._allowed = [_real(folder) for folder in allowed]
-        self._external: dict[str, memoryview] = {}
+        self._external: dict[str | bytes, memoryview] = {}
         self.stamps: list[FileStamp] = []
         self.warnings: list[str] = []
 
@@ -74,10 +74,10 @@ class ModelFiles:
         self._register(mapping, FileStamp.of(path.absolute(), status))
         return memoryview(mapping)
 
-    def external(self, location: str) -> memoryview:
+    def external(self, location: str | bytes) -> memoryview:
         """An external data file, which must lie in the model's folder."""
         if location not in self._external:
-            self._external[location] = self.read(self._locate(location), "the external data file")
+            self._external[location] = self.read(self._locate(os.fsdecode(location)), "the external data file")
         return self._external[location]
 
     def _locate(self, location: str) -> Path:

@@ -128,7 +128,7 @@ class TensorReader:
             location, offset, length = keys["location"], int(keys.get("offset", 0)), int(keys.get("length", 0)) or size
         except (KeyError, ValueError):
             raise unreadable(f"tensor '{tensor.name}' has a malformed external data entry: {keys}") from None
-        file = self._files.external(os.fsdecode(location))
+        file = self._files.external(location)
         if offset < 0 or length < 0 or offset + length > len(file):
             raise unreadable(
                 f"the external data file {location!r} has {len(file)} bytes, "

@@ -117,7 +117,7 @@ class OnnxParser(ModelLoader):
     `converters` are functions decorated with `@converter`, for this parser alone.
     Weights are mapped, so the model's files must not change until the build ends, unless `copy_weights` is set.
     `allow_folders` may hold external data that is linked to from the model's folder.
-    `fuse` turns attention that an exporter spelled out into TensorRT's own.
+    `fuse` recognizes patterns of several nodes, such as attention that an exporter spelled out.
     """
 
     _preparations: Sequence[Preparation] = ()

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from onnx2trt_py.errors import ModelError
 from onnx2trt_py.importer import dispatch
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import Converter
@@ -128,5 +127,5 @@ def _resolve(
 def _planned(match: Match) -> Emit | None:
     try:
         return match.plan()
-    except ModelError:  # The node that is at fault will say so.
+    except Exception:  # A malformed node, which says what is wrong with it when it is converted on its own.
         return None

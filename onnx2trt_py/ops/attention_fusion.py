@@ -21,6 +21,7 @@ from onnx2trt_py.importer.patterns import FINDERS, Emit, Match, Wiring
 from onnx2trt_py.importer.shape import Shape
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.graph import Node
+from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.ops.dot_product_attention import Attention
 
 _Step: TypeAlias = tuple[str, int] | tuple[str, int, str]  # An operator, its number of inputs, and its attribute.
@@ -102,8 +103,13 @@ class _SpelledOut:
             raise invalid(f"'{name}' is no tensor")
         return item
 
+    def _integers(self, node: Node) -> Array | None:
+        """The node's sizes or axes, if they are known."""
+        setting = self._value(node.inputs[1])
+        return setting.known if dtypes.is_integer(setting.dtype) else None
+
     def _reshaped(self, source: Shape, node: Node) -> Shape | None:
-        sizes = self._value(node.inputs[1]).known
+        sizes = self._integers(node)
         return None if sizes is None else self.ctx.symbols[_plainly_reshaped, source, tuple(sizes.ravel().tolist())]
 
     def _repeated(self, x: Value, repetition: list[Node]) -> Shape | None:
@@ -111,7 +117,7 @@ class _SpelledOut:
         if not repetition:
             return x.shape
         merge, expand, unsqueeze = repetition
-        axes, sizes = (self._value(node.inputs[1]).known for node in (unsqueeze, expand))
+        axes, sizes = self._integers(unsqueeze), self._integers(expand)
         if axes is None or sizes is None or axes.tolist() not in ([2], [-3]) or sizes.shape != (5,):
             return None
         batch, groups, tokens, size = x.shape

@@ -165,6 +165,15 @@ def test_a_converter_of_the_users_is_not_passed_over():
         ({"qs": "Mul(q, absent)"}, "node_of_qs", "'absent' is not defined"),
         ({"p": "Softmax <beta = 1> (scores)"}, "node_of_p", "beta"),
         ({"kt": "Transpose <perm = [0, 1, 2, 2]> (k)"}, "node_of_kt", "twice"),
+        ({"kt": "Transpose <perm = [0.0, 1.0, 3.0, 2.0]> (k)"}, "node_of_kt", "a list of int"),
+        (
+            {
+                "first": "real = Cast <to = 1> (three)  a = Reshape(k, real)  b = Transpose <perm = [0, 2, 1]> (a)",
+                "kt": "Reshape(b, four)",
+            },
+            "node_of_a",
+            "expected integers",
+        ),
         ({"last": "nan = Neg(q)"}, "node_of_nan", "defined twice"),
         ({"first": "a = Unknown(q)", "qs": "Mul(a, half)"}, "node_of_a", "Unknown"),
     ],

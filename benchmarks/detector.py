@@ -51,6 +51,8 @@ def matches(found, expected):
 
 def largest_errors(found, expected):
     """In a corner, in a score, and relative for all boxes. Each is paired with the closest detection of its label."""
+    from onnx2trt_py.testing.compare import relative_error
+
     distances = abs(expected["boxes"][:, None] - found["boxes"]).max(-1)
     distances[expected["labels"][:, None] != found["labels"]] = np.inf
     if not distances.size:
@@ -59,7 +61,7 @@ def largest_errors(found, expected):
     return (
         f"{distances.min(1).max():.2g}",
         f"{abs(expected['scores'] - found['scores'][distances.argmin(1)]).max():.2g}",
-        f"{np.linalg.norm(boxes - expected['boxes']) / np.linalg.norm(expected['boxes']):.1e}",
+        f"{relative_error(boxes, expected['boxes']):.1e}",
     )
 
 

@@ -30,15 +30,17 @@ def enlarged(feed, batch, tokens):
     }
 
 
-def stock_network(trt, path):
+def stock_network(path, trt=None):
+    trt = trt or load_backend()
     network = new_network(trt)
-    assert trt.OnnxParser(network, logger_of(trt)).parse_from_file(str(path))
+    parser = trt.OnnxParser(network, logger_of(trt))
+    assert parser.parse_from_file(str(path)), parser.get_error(0)
     return network
 
 
 def prepare(trt, path, small, batch=8, tokens=256):
     feed = enlarged(small, batch, tokens)
-    networks = import_model(path), stock_network(trt, path)
+    networks = import_model(path), stock_network(path, trt)
     runners = [Runner(Engine(trt, build_plan(one, [profile_for([small, feed])])), specialize=True) for one in networks]
     ours, stock = (runner.run(feed) for runner in runners)
     return runners, max(relative_error(ours[name].ravel()[::101], stock[name].ravel()[::101]) for name in stock)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from accuracy import profile_for
+from latency import stock_network
 from stages import in_stages, nudged, onnxruntime_of
 from zoo import MODELS, command_line, print_header, print_row
 
@@ -19,8 +20,7 @@ from onnx2trt_py.engine.backend import load_backend
 from onnx2trt_py.engine.build import build_plan
 from onnx2trt_py.engine.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.log import logger_of
-from onnx2trt_py.engine.network import import_model, new_network
+from onnx2trt_py.engine.network import import_model
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
@@ -52,15 +52,6 @@ CHAOTIC = ("minilm-int8", "kokoro", "kokoro-int8")
 NUDGES = 8
 
 
-def import_with_stock_parser(path):
-    trt = load_backend()
-    network = new_network(trt)
-    parser = trt.OnnxParser(network, logger_of(trt))
-    if not parser.parse_from_file(str(path)):
-        sys.exit(str(parser.get_error(0)))
-    return network
-
-
 def in_steps(run, feeds):
     """A decoder gets the cache that it gave itself, so that errors add up as they would in use."""
     cache = {}
@@ -89,7 +80,7 @@ def runner_of(network, feeds, *, must_build=True):
 
 def attempt(parser, name, random_weights):
     """Yields a cell of the table after each stage."""
-    parse, feeds = import_model if parser == "ours" else import_with_stock_parser, MODELS[name].feeds()
+    parse, feeds = import_model if parser == "ours" else stock_network, MODELS[name].feeds()
     network = parse(path := MODELS[name].path(random_weights))
     yield "yes"
     run = runner_of(network, feeds)

@@ -92,7 +92,7 @@ class Calibration:
         value = factor.value
         if value.dtype not in FLOATS:
             return f"it computes in {value.dtype}"
-        if value.producer is not None and value.producer.op_type == "DequantizeLinear":
+        if value.inputs_of("DequantizeLinear"):
             return "the model quantizes it already"
         if value.size == 0:
             return f"{name!r} is empty"

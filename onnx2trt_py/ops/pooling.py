@@ -177,7 +177,7 @@ def max_unpool(
     places = primitives.where((places < 0) | (places > count), count, places)  # A spare place takes what is outside.
     zeros = primitives.full(ctx, (count + 1,), 0, x.dtype)
     written = write_elements(zeros, places, x.reshape((x.size,)), 0)
-    return primitives.strided(written, [0], [count], [1]).reshape(canvas)
+    return primitives.cut_to(written, (count,)).reshape(canvas)
 
 
 def _covering(x: Value, window: Window, ceil_mode: int) -> Window:

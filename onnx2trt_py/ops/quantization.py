@@ -77,7 +77,7 @@ class Groups:
         if self.axis is None or not self.block:
             return y
         whole = y.reshape(spread([self.axis], [y.shape[self.axis] * self.block], x.shape))
-        return p.strided(whole, [0] * x.rank, x.shape, [1] * x.rank)
+        return p.cut_to(whole, x.shape)
 
     def align(self, parameter: Value, x: Value) -> Value:
         """A scale or zero point, shaped to broadcast against `split(x)`."""

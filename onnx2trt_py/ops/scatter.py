@@ -12,7 +12,7 @@ from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, Shape, ceil_divide, is_at_most, maximum, normalize_axis, spread, volume
+from onnx2trt_py.importer.shape import Dim, ceil_divide, is_at_most, maximum, normalize_axis, spread, volume
 from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.indexing import positions_along
 
@@ -30,12 +30,12 @@ def scatter_elements(
     ctx: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     """With no reduction, any one of several updates to a place may win."""
-    if reduction == "none":
-        return write_elements(x, indices, updates, axis)
     axis = normalize_axis(axis, x.rank)
-    p.check_updates(x, updates, indices.shape)
     if indices.rank != x.rank:
         raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
+    if reduction == "none":
+        return write_elements(x, indices, updates, axis)
+    p.check_updates(x, updates, indices.shape)
     coordinates = [positions_along(ctx, dim, k, x.rank) for k, dim in enumerate(indices.shape)]
     coordinates[axis] = p.from_front(indices, x.shape[axis])
     return _combine_at(x, coordinates, updates, reduction)
@@ -53,13 +53,10 @@ def scatter_nd(ctx: Context, x: Value, indices: Value, updates: Value, *, reduct
 
 def write_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value:
     """`p.scatter_elements`, also for more updates than the axis has places, which TensorRT's layer does not take."""
-    axis = normalize_axis(axis, x.rank)
-    if indices.rank != x.rank:
-        raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
     if is_at_most(indices.shape[axis], x.shape[axis]):
         return p.scatter_elements(x, indices, updates, axis)
     roomy = _lengthened(x, axis, maximum(x.shape[axis], indices.shape[axis]))
-    return _cut_to(p.scatter_elements(roomy, p.from_front(indices, x.shape[axis]), updates, axis), x.shape)
+    return p.cut_to(p.scatter_elements(roomy, p.from_front(indices, x.shape[axis]), updates, axis), x.shape)
 
 
 def _write_slices(x: Value, indices: Value, updates: Value) -> Value:
@@ -68,7 +65,7 @@ def _write_slices(x: Value, indices: Value, updates: Value) -> Value:
         return p.scatter_nd(x, indices, updates)
     roomy = _lengthened(x, 0, maximum(x.shape[0], ceil_divide(count, maximum(volume(x.shape[1:depth]), 1))))
     indices = p.where(indices < 0, indices + x.ctx.value(x.shape[:depth]).astype(indices.dtype), indices)
-    return _cut_to(p.scatter_nd(roomy, indices, updates), x.shape)
+    return p.cut_to(p.scatter_nd(roomy, indices, updates), x.shape)
 
 
 def _has_room(places: Dim, count: Dim) -> bool:
@@ -77,12 +74,7 @@ def _has_room(places: Dim, count: Dim) -> bool:
 
 
 def _lengthened(x: Value, axis: int, length: Dim) -> Value:
-    zeros = [0] * x.rank
-    return p.pad(x, zeros, spread([axis], [length - x.shape[axis]], zeros))
-
-
-def _cut_to(x: Value, shape: Shape) -> Value:
-    return p.strided(x, [0] * x.rank, shape, [1] * x.rank)
+    return p.pad_to(x, spread([axis], [length], x.shape))
 
 
 def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
@@ -111,7 +103,7 @@ def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reductio
     destinations = p.unsqueeze(p.where(following == targets, places, targets), [1])
     roomy = _lengthened(rows, 0, places + 1 if _has_room(places + 1, count) else maximum(places + 1, count))
     written = p.scatter_nd(roomy, destinations, combine(p.gather(rows, targets), running))
-    return _cut_to(written, rows.shape).reshape(x.shape)
+    return p.cut_to(written, rows.shape).reshape(x.shape)
 
 
 def _mean_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:

@@ -22,8 +22,7 @@ def look_up_tied(table: Value, indices: Value, axis: int) -> Value | None:
 
 def project_tied(x: Value, weights: Value) -> Value | None:
     """`x @ weights`, if the weights are such a table transposed."""
-    node = weights.producer
-    if node is None or node.op_type != "Transpose" or (padded := _padded(node.inputs[0])) is None:
+    if not (inputs := weights.inputs_of("Transpose")) or (padded := _padded(inputs[0])) is None:
         return None
     return p.matmul(x, padded, transpose_b=True)[..., : weights.shape[1]]
 

@@ -11,7 +11,7 @@ from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.primitives.elementwise import where
 from onnx2trt_py.importer.primitives.generation import arange
 from onnx2trt_py.importer.primitives.indexing import scatter_elements
-from onnx2trt_py.importer.primitives.movement import strided
+from onnx2trt_py.importer.primitives.movement import cut_to
 from onnx2trt_py.importer.primitives.reduction import cumsum, reduce
 from onnx2trt_py.importer.shape import maximum, note_bound
 
@@ -37,7 +37,7 @@ def head(x: Value, count: Value) -> Value:
     """The first `count` entries along axis 0, which must exist."""
     length = maximum(count.dim(), 0)
     note_bound(length, x.shape[0])
-    return strided(x, [0] * x.rank, [length, *x.shape[1:]], [1] * x.rank)
+    return cut_to(x, (length, *x.shape[1:]))
 
 
 def true_positions(mask: Value) -> Value:

@@ -266,3 +266,13 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "FILL
     return strided(
         x, [-first for first in before], shape, [1] * x.rank, mode, value.reshape(()) if mode == "FILL" else None
     )
+
+
+def pad_to(x: Value, shape: Sequence[Dim]) -> Value:
+    """With zeros at the far end of each axis."""
+    return pad(x, [0] * x.rank, [wanted - dim for wanted, dim in zip(shape, x.shape, strict=True)])
+
+
+def cut_to(x: Value, shape: Sequence[Dim]) -> Value:
+    """The first elements along each axis, which must exist."""
+    return strided(x, [0] * x.rank, shape, [1] * x.rank)

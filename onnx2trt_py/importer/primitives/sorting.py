@@ -11,7 +11,7 @@ from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.primitives.elementwise import unary, where
 from onnx2trt_py.importer.primitives.generation import arange, full
 from onnx2trt_py.importer.primitives.indexing import gather, gather_elements, scatter_elements
-from onnx2trt_py.importer.primitives.movement import expand, move_axis, strided, with_rank
+from onnx2trt_py.importer.primitives.movement import cut_to, expand, move_axis, with_rank
 from onnx2trt_py.importer.primitives.reduction import as_signed, cumsum, reduce
 from onnx2trt_py.importer.primitives.scanning import POWERS_OF_TWO, doublings, repeat
 from onnx2trt_py.importer.shape import Dim, Size, as_symbol, ceil_divide, is_static, normalize_axis, spread
@@ -109,7 +109,7 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
         return full(ctx, shape, 0, x.dtype), full(ctx, shape, 0, INT32)
     if not (_suits_layer(k) or _suits_layer(length)):
         order = move_axis(argsort(move_axis(x, axis, -1), descending=largest), -1, axis)
-        indices = strided(order, [0] * x.rank, shape, [1] * x.rank)
+        indices = cut_to(order, shape)
         return gather_elements(x, indices, axis), indices
     if x.rank == 1:  # The layer needs two axes.
         values, indices = top_k(with_rank(x, 2), k, largest=largest)

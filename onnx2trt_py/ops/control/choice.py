@@ -39,10 +39,7 @@ def seem_equal(a: Dim, b: Dim) -> bool:
 def pad_alike(candidates: Sequence[Value]) -> list[Value]:
     """Each grown with zeros, at the far ends, to a shape that holds them all."""
     largest = [functools.reduce(shape.maximum, dims) for dims in zip(*(one.shape for one in candidates), strict=True)]
-    return [
-        p.pad(one, [0] * one.rank, [wanted - dim for wanted, dim in zip(largest, one.shape, strict=True)])
-        for one in candidates
-    ]
+    return [p.pad_to(one, largest) for one in candidates]
 
 
 def chosen_dim(position: Dim, dims: Sequence[Dim]) -> Dim:
@@ -55,7 +52,7 @@ def chosen_dim(position: Dim, dims: Sequence[Dim]) -> Dim:
 def crop(padded: Value, position: Dim, shapes: Sequence[Shape]) -> Value:
     """Undoes `pad_alike` for the candidate at this position."""
     dims = [chosen_dim(position, dims) for dims in zip(*shapes, strict=True)]
-    return p.strided(padded, [0] * padded.rank, dims, [1] * padded.rank)
+    return p.cut_to(padded, dims)
 
 
 def pick(position: Value, candidates: Sequence[Value]) -> Value:

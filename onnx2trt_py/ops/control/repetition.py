@@ -112,4 +112,4 @@ def _cannot_unroll(obstacle: ModelError) -> ModelError:
 
 
 def _first_rows(stack: Value, count: Dim) -> Value:
-    return p.strided(stack, [0] * stack.rank, (count, *stack.shape[1:]), [1] * stack.rank)
+    return p.cut_to(stack, (count, *stack.shape[1:]))

@@ -9,11 +9,11 @@ import numpy as np
 import onnxruntime
 from zoo import MODELS, command_line, print_header, print_row
 
-from onnx2trt_py.compat import module_of
-from onnx2trt_py.engine.build import build_plan
-from onnx2trt_py.engine.config import BuildOptions
+from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.network import import_model
+from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.engine.profiles import Range
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.testing.compare import relative_error

@@ -68,10 +68,10 @@ def largest_errors(found, expected):
 def compare(path, on_cpu):
     import onnx
 
-    from onnx2trt_py.compat import module_of
-    from onnx2trt_py.engine.network import import_model
+    from onnx2trt_py.backend.api import module_of
+    from onnx2trt_py.engine.importing import import_model
     from onnx2trt_py.engine.plan import Engine
-    from onnx2trt_py.engine.runner import Runner
+    from onnx2trt_py.engine.runtime.runner import Runner
     from onnx2trt_py.testing.execution import build_for, run_on_cpu
     from onnx2trt_py.testing.oracle import run_oracle
 

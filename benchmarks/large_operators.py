@@ -12,10 +12,10 @@ import time
 import numpy as np
 from zoo import print_header, print_row
 
-from onnx2trt_py.compat import module_of
-from onnx2trt_py.engine.network import import_model
+from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.engine.plan import Engine
-from onnx2trt_py.engine.runner import Runner
+from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import first_mismatch

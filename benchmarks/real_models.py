@@ -15,14 +15,14 @@ from latency import stock_network
 from stages import in_stages, nudged, onnxruntime_of
 from zoo import MODELS, command_line, print_header, print_row
 
-from onnx2trt_py.compat import module_of
-from onnx2trt_py.engine.backend import load_backend
-from onnx2trt_py.engine.build import build_plan
-from onnx2trt_py.engine.config import BuildOptions
+from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.network import import_model
+from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.engine.plan import Engine
-from onnx2trt_py.engine.runner import Runner
+from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.testing.compare import relative_error
 from onnx2trt_py.testing.evaluator import EvaluationError

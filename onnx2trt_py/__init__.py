@@ -1,9 +1,9 @@
 """A drop-in ONNX parser for TensorRT, in Python."""
 
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.parser import OnnxParser
 from onnx2trt_py.plugins.loading import load_plugin_library
 from onnx2trt_py.refitter import OnnxParserRefitter

@@ -8,14 +8,15 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeAlias, get_args
 
-import onnx2trt_py.ops  # noqa: F401 - registers the built-in converters.
-from onnx2trt_py import compat
-from onnx2trt_py.compat import Network, Tensor, TensorRT
+import onnx2trt_py.ops
+import onnx2trt_py.rewrites.attention  # noqa: F401 - these register the built-in converters and patterns.
+from onnx2trt_py.backend import api
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT
+from onnx2trt_py.emit.log import Log
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
-from onnx2trt_py.importer.context import Context, Int64Mode, Options, Preparation
-from onnx2trt_py.importer.log import Log
+from onnx2trt_py.importer.context import Context, Int64Mode, Options, Pass
 from onnx2trt_py.importer.main_graph import import_model
-from onnx2trt_py.importer.record import record_of
 from onnx2trt_py.importer.registry import BUILT_IN, registry_of
 from onnx2trt_py.model.reader import Model, load_model
 from onnx2trt_py.model.tensors import Array, byte_size, from_bytes
@@ -120,7 +121,7 @@ class OnnxParser(ModelLoader):
     `fuse` recognizes patterns of several nodes, such as attention that an exporter spelled out.
     """
 
-    _preparations: Sequence[Preparation] = ()
+    _passes: Sequence[Pass] = ()
 
     def __init__(
         self,
@@ -135,7 +136,7 @@ class OnnxParser(ModelLoader):
     ) -> None:
         if int64 not in get_args(Int64Mode):
             raise ValueError(f"int64 must be one of {get_args(Int64Mode)}, not {int64!r}")
-        super().__init__(compat.module_of(network), logger, copy_weights, allow_folders)
+        super().__init__(api.module_of(network), logger, copy_weights, allow_folders)
         self.flags = 1 << int(self._trt.OnnxParserFlag.NATIVE_INSTANCENORM)
         self._network = network
         self._int64 = int64
@@ -145,7 +146,7 @@ class OnnxParser(ModelLoader):
         self._node_outputs: dict[str, list[Tensor]] = {}
         self._subgraphs: list[tuple[list[int], bool]] = []
 
-    @compat.collector_paused()  # Nearly all that is allocated lives to the end.
+    @api.collector_paused()  # Nearly all that is allocated lives to the end.
     def parse(self, model: Any, path: PathLike | None = None) -> bool:
         """`model` is a buffer, a path, a `ModelProto` or a graphsurgeon graph. External data lies beside `path`."""
         loaded = self._load(model, path)
@@ -154,7 +155,7 @@ class OnnxParser(ModelLoader):
     def parse_from_file(self, model: PathLike) -> bool:
         return self.parse(os.fsdecode(model))
 
-    @compat.collector_paused()
+    @api.collector_paused()
     def parse_model_proto(self) -> bool:
         return self._attempt(self._require_loaded) and self._parse(self._require_loaded())
 
@@ -219,7 +220,7 @@ class OnnxParser(ModelLoader):
             self._network,
             self._log,
             model,
-            Options(self._int64, self._converters, flags, self._initializers, self._fuse, self._preparations),
+            Options(self._int64, self._converters, flags, self._initializers, self._fuse, self._passes),
         )
         self._node_outputs = ctx.node_outputs
         try:

@@ -12,14 +12,14 @@ import weakref
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from onnx2trt_py import compat
+from onnx2trt_py.backend import api
+from onnx2trt_py.emit.fingerprint import Fingerprint, Inventory
 from onnx2trt_py.errors import ErrorCode, ModelError
-from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer.context import Int64Mode
-from onnx2trt_py.importer.fingerprint import Fingerprint, Inventory
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, Packed
 from onnx2trt_py.parser import ModelLoader, OnnxParser, PathLike
+from onnx2trt_py.symbolic import dtypes
 
 _NAMES_SHOWN = 8
 _borrowed: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()  # By `trt.Refitter`.
@@ -45,7 +45,7 @@ class OnnxParserRefitter(ModelLoader):
         allow_folders: Iterable[PathLike] = (),
         fuse: bool = True,
     ) -> None:
-        super().__init__(compat.module_of(refitter), logger, copy_weights, allow_folders)
+        super().__init__(api.module_of(refitter), logger, copy_weights, allow_folders)
         self._refitter = refitter
         self._logger = logger
         self._original = original
@@ -75,7 +75,7 @@ class OnnxParserRefitter(ModelLoader):
         return self._attempt(refit)
 
     def _import(self, model: Model, initializers: dict[str, Array]) -> Inventory:
-        network = compat.create_network(compat.construct(self._trt.Builder, self._logger))
+        network = api.create_network(api.construct(self._trt.Builder, self._logger))
         parser = OnnxParser(network, self._logger, **self._options)
         parser._initializers = initializers
         parser._import(model)
@@ -84,12 +84,12 @@ class OnnxParserRefitter(ModelLoader):
 
 def set_weights(refitter: Any, new: Inventory, expected: Fingerprint | None, warn: Callable[[str], None]) -> None:
     """Sets every weight that the engine offers, or none if the new network does not fit."""
-    trt, offered = compat.module_of(refitter), refitter.get_all_weights()
+    trt, offered = api.module_of(refitter), refitter.get_all_weights()
     if missing := [name for name in offered if name not in new.weights]:
         raise _refusal(f"the model gives no values for the engine's weights {_listed(missing)}")
     for name in offered:
         old, weights = refitter.get_weights_prototype(name), new.weights[name]
-        have, want = f"{_count(weights)} {weights.dtype}", f"{old.size} {compat.numpy_type(old.dtype)}"
+        have, want = f"{_count(weights)} {weights.dtype}", f"{old.size} {api.numpy_type(old.dtype)}"
         if have != want:
             raise _refusal(f"'{name}' has {have} values in the model, and {want} in the engine")
     if expected is not None:
@@ -103,7 +103,7 @@ def set_weights(refitter: Any, new: Inventory, expected: Fingerprint | None, war
         weights = new.weights[name]
         data = weights.data if isinstance(weights, Packed) else dtypes.to_bytes(weights)
         buffers.append(data)
-        handle = trt.Weights(compat.tensorrt_types(trt)[weights.dtype], data.ctypes.data, _count(weights))
+        handle = trt.Weights(api.tensorrt_types(trt)[weights.dtype], data.ctypes.data, _count(weights))
         if not refitter.set_named_weights(name, handle):
             raise ModelError(ErrorCode.REFIT_FAILED, f"TensorRT rejects the weights '{name}'; its log says why")
     _borrowed[refitter] = buffers

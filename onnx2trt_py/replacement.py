@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.backend.api import TensorRT
 from onnx2trt_py.parser import OnnxParser
 from onnx2trt_py.refitter import OnnxParserRefitter
 

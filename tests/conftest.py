@@ -1,10 +1,15 @@
+import json
 import os
 
+import onnx
 import pytest
 from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
 
-from onnx2trt_py.engine.backend import load_backend
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.cli import app
 from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.testing.models import as_model
 
 # For the whole run, since the first use of TensorRT settles it for the process.
 os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
@@ -29,3 +34,26 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def trt():
     return load_backend()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and asserts its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(line, status=0):
+        result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in line.split() else result.output
+
+    return invoke
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, name="m.onnx"):
+        model = as_model(text)[0]
+        onnx.save(model, tmp_path / name)
+        return model
+
+    return write

@@ -11,9 +11,9 @@ from typer import Option
 
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
-from onnx2trt_py.engine.compression import Compression
-from onnx2trt_py.engine.config import BuildOptions
-from onnx2trt_py.engine.convert import Conversion, convert_file
+from onnx2trt_py.deploy.compression import Compression
+from onnx2trt_py.deploy.convert import Conversion, convert_file
+from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.profiles import Bounds, Shapes, make_profile
 from onnx2trt_py.engine.usage import UsageError
 

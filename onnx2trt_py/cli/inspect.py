@@ -10,10 +10,10 @@ import typer
 
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, reporting, say
-from onnx2trt_py.engine.extraction import extract_node
 from onnx2trt_py.engine.files import write_whole
-from onnx2trt_py.engine.inspection import Inspection, PortReport, Problem, inspect_model
 from onnx2trt_py.engine.usage import UsageError
+from onnx2trt_py.inspection.extraction import extract_node
+from onnx2trt_py.inspection.report import Inspection, PortReport, Problem, inspect_model
 
 _NODES_SHOWN = 3
 

@@ -9,9 +9,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from onnx2trt_py.engine.backend import load_backend
-from onnx2trt_py.engine.log import logger_of
-from onnx2trt_py.engine.network import ImportOptions
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.backend.log import logger_of
+from onnx2trt_py.engine.importing import ImportOptions
 from onnx2trt_py.engine.plan import LoadOptions
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.importer.user_converters import load_converters

@@ -16,8 +16,8 @@ import rich.console
 import rich.progress
 import typer
 
-from onnx2trt_py.engine.log import log
-from onnx2trt_py.engine.progress import Progress
+from onnx2trt_py.backend.log import log
+from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.errors import Onnx2TrtError
 

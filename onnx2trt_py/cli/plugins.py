@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import typer
 
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.backend.log import captured_errors, logger_of
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, reporting, say
-from onnx2trt_py.engine.backend import load_backend
-from onnx2trt_py.engine.log import captured_errors, logger_of
-from onnx2trt_py.engine.network import new_network
-from onnx2trt_py.importer.plugin_survey import NodeName, Requirement, Survey, survey_plugins
+from onnx2trt_py.engine.importing import new_network
+from onnx2trt_py.inspection.plugins import NodeName, Requirement, Survey, survey_plugins
 
 _NODES_SHOWN = 8
 

@@ -11,10 +11,10 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnx2trt_py.compat import Network, numpy_type
-from onnx2trt_py.engine.network import inputs_of, outputs_of
+from onnx2trt_py.backend.api import Network, numpy_type
+from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.engine.importing import inputs_of, outputs_of
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.importer.record import record_of
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 

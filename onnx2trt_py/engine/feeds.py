@@ -14,10 +14,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike, NDArray
 
-from onnx2trt_py.compat import Network
+from onnx2trt_py.backend.api import Network
 from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, is_float, quoted
+from onnx2trt_py.engine.importing import inputs_of
 from onnx2trt_py.engine.layout import Layout
-from onnx2trt_py.engine.network import inputs_of
 from onnx2trt_py.engine.profiles import Shape, Shapes, dimension_names, make_profile
 from onnx2trt_py.engine.usage import look_up, matches, unquote
 from onnx2trt_py.errors import Onnx2TrtError

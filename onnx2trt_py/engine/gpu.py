@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from onnx2trt_py.compat import TensorRT, create_network, is_rtx
-from onnx2trt_py.engine.device import CudaError, describe_device
-from onnx2trt_py.engine.log import captured_errors, create, reasons
+from onnx2trt_py.backend.api import TensorRT, create_network, is_rtx
+from onnx2trt_py.backend.cuda import CudaError, describe_device
+from onnx2trt_py.backend.log import captured_errors, create, reasons
 
 
 @dataclass(frozen=True)

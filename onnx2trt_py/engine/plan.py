@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx2trt_py.compat import TensorRT, is_rtx
-from onnx2trt_py.engine.backend import describe_backend
+from onnx2trt_py.backend.api import TensorRT, is_rtx
+from onnx2trt_py.backend.loading import describe_backend
+from onnx2trt_py.backend.log import captured_errors, create, logger_of, reasons
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.log import captured_errors, create, logger_of, reasons
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.plugins.loading import creators_of, load_plugin_library
 

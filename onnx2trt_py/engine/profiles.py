@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from onnx2trt_py.compat import Network, Tensor
+from onnx2trt_py.backend.api import Network, Tensor
+from onnx2trt_py.backend.log import log
 from onnx2trt_py.engine.bindings import Bindings, fits, quoted
-from onnx2trt_py.engine.log import log
-from onnx2trt_py.engine.network import inputs_of
+from onnx2trt_py.engine.importing import inputs_of
 from onnx2trt_py.engine.usage import UsageError, look_up, unmatched, unquote
 
 Shape: TypeAlias = tuple[int, ...]

@@ -12,8 +12,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from onnx2trt_py.compat import TensorRT, is_rtx
-from onnx2trt_py.engine.log import log
+from onnx2trt_py.backend.api import TensorRT, is_rtx
+from onnx2trt_py.backend.log import log
 
 _VARIABLE = "NVIDIA_TF32_OVERRIDE"
 _lock = threading.RLock()

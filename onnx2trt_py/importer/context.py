@@ -3,41 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, overload
 
-import numpy as np
-
-from onnx2trt_py import compat
-from onnx2trt_py.compat import Layer, Network, Tensor
-from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
-from onnx2trt_py.importer import dtypes, folding, user_converters
-from onnx2trt_py.importer.layers import Layers, NetworkProxy
-from onnx2trt_py.importer.log import Log
-from onnx2trt_py.importer.names import Scopes
-from onnx2trt_py.importer.naming import Naming
+from onnx2trt_py.arrays.value import Composite, Value
+from onnx2trt_py.backend.api import Network, Tensor
+from onnx2trt_py.emit.emitter import Emitter
+from onnx2trt_py.emit.log import Log
+from onnx2trt_py.emit.weights import NO_DOUBLE
+from onnx2trt_py.importer import user_converters
 from onnx2trt_py.importer.plugin_layers import PluginLayers
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
-from onnx2trt_py.importer.shape import Dim, Shape, Size, SymbolTable, is_static
-from onnx2trt_py.importer.shape_tensors import ShapeTensors
-from onnx2trt_py.importer.value import Composite, Value
-from onnx2trt_py.importer.weights import Weights
+from onnx2trt_py.importer.scopes import Scopes
 from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
-from onnx2trt_py.model.tensors import Array, DType, Packed
+from onnx2trt_py.model.tensors import Array, DType
 from onnx2trt_py.plugins.creators import PluginId
+from onnx2trt_py.symbolic import dtypes
 
-T = TypeVar("T")
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
 
 OP_OPSET = 28
 """The opset of `ctx.op`. It is part of the public interface, and never changes."""
 
-_SCALAR_TYPES: dict[type, DType] = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT32}
 
-
-class Preparation(Protocol):
+class Pass(Protocol):
     """Sees a node with its inputs and attributes, and gives the inputs to convert it with."""
 
     needs_every_node: ClassVar[bool]  # Then no pattern stands for several.
@@ -52,7 +43,7 @@ class Options:
     flags: frozenset[str] = frozenset()  # Names from `trt.OnnxParserFlag`.
     initializers: dict[str, Array] = field(default_factory=dict)  # Stand in for the main graph's own.
     fuse: bool = True
-    preparations: Sequence[Preparation] = ()
+    passes: Sequence[Pass] = ()
 
 
 class NodeInfo(NamedTuple):
@@ -113,22 +104,16 @@ class Operators:
         return call
 
 
-class Context:
+class Context(Emitter[Value]):
+    """An emitter that knows the graph."""
+
     def __init__(self, network: Network, log: Log, model: Model, options: Options) -> None:
-        self.trt = compat.module_of(network)
-        self.types = compat.tensorrt_types(self.trt)
-        self.log = log
+        super().__init__(network, log, Value, narrows_indices=options.int64 != "keep")
         self.model = model
         self.options = options
         self.user_registries = user_converters.registries(options.converters, log.warning)
-        self.layers = Layers(self.trt, network)
-        self.naming = Naming(self.trt, network, log)
-        self.network = NetworkProxy(self.layers)
         self.plugins = PluginLayers(self)
         self.op = Operators(self)
-        self.weights = Weights(self)
-        self.symbols = SymbolTable()
-        self.shape_tensors = ShapeTensors(self)
         self.scopes: Scopes[Value | Composite] = Scopes()
         self.frame = Frame(model.opsets)
         self.node = NodeInfo("", "", "", 0, ())
@@ -136,20 +121,9 @@ class Context:
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.
-        self._confirmed: dict[Hashable, tuple[DType, Shape]] = {}
-        self._shared: dict[tuple[object, Value], Any] = {}
-        self._literals: dict[tuple[str, DType], Value] = {}
 
-    def close(self) -> None:
-        """Breaks the reference cycles, so that the network and its buffers go as soon as the caller drops it."""
-        self.layers.close()
-        self.symbols.clear()
-        vars(self.network).clear()
-        vars(self).clear()
-
-    def tensor(self, value: Any) -> Tensor:
-        """The TensorRT tensor of a value, array or number."""
-        return self.value(value).tensor()
+    def owner_name(self) -> str:
+        return self.node.name
 
     def plugin(
         self,
@@ -174,106 +148,6 @@ class Context:
         """
         return self.plugins.require_library(name_or_path, plugin, major)
 
-    def value(self, item: Any) -> Value:
-        """A value for a number, array, size, list of those, TensorRT tensor or layer."""
-        kind = type(item)
-        if kind is Value:
-            same: Value = item
-            return same
-        if kind in _SCALAR_TYPES:
-            return self._scalar(item)
-        if isinstance(item, np.ndarray | np.generic):
-            return self.constant(np.array(item) if item.flags.writeable else np.asarray(item))
-        if isinstance(item, Size) or (isinstance(item, list | tuple) and not is_static(item)):
-            return self.folded(np.array(item, dtype=object), dtypes.INT64)
-        if isinstance(item, list | tuple):
-            array = np.array(item, None if item else dtypes.INT64)
-            return self.constant(array.astype(np.float32) if array.dtype == dtypes.FLOAT64 else array)
-        if isinstance(item, self.trt.ILayer):
-            return self.result(item)
-        if isinstance(item, self.trt.ITensor):
-            return self.wrap(item)
-        raise invalid(f"expected a tensor, and got {'nothing' if item is None else f'a {kind.__name__}'}")
-
-    def _scalar(self, number: float) -> Value:
-        value = Value(self, _SCALAR_TYPES[type(number)], ())
-        value.constant = value.known = np.array(number).astype(value.dtype)
-        value.number, value.is_weight = number, True
-        return value
-
-    def constant(self, array: Array | Packed) -> Value:
-        """Takes the array as it is, so nothing may write to it again."""
-        value = Value(self, array.dtype, array.shape)
-        value.is_weight = True
-        if isinstance(array, Packed):
-            if not folding.is_small(array.shape):
-                value.packed = array
-                return value
-            array = np.asarray(array)
-        array.setflags(write=False)
-        value.constant = value.known = array
-        return value
-
-    def folded(self, result: Any, dtype: DType) -> Value:
-        """The result of host arithmetic on `.known` arrays."""
-        array = np.asarray(result)
-        if array.dtype.hasobject and not dtype.hasobject and not is_static(array.flat):
-            value = Value(self, dtype, array.shape)
-            value.known = array
-            return value
-        return self.constant(array.astype(dtype, copy=False))
-
-    def literal(self, numbers: float | tuple[Any, ...], dtype: DType, rank: int = 0) -> Value:
-        """A constant from a converter's own source. Equal ones are shared, so model weights must not come this way."""
-        key = (f"{numbers!r}{rank}", dtype)
-        if key not in self._literals:
-            value = self._literals[key] = self.constant(np.array(numbers, ndmin=rank).astype(dtype))
-            value.name = "ONNXTRT_constant"
-        return self._literals[key]
-
-    def once(self, compute: Callable[[Value], T], value: Value) -> T:
-        """`compute(value)`, shared among the nodes that ask for it."""
-        key = (compute, value)
-        if key not in self._shared:
-            self._shared[key] = compute(value)
-        result: T = self._shared[key]
-        return result
-
-    def result(
-        self, layer: Layer, dtype: DType | None = None, shape: Sequence[Dim] | None = None, form: Hashable = None
-    ) -> Value:
-        """A layer's first output. See `wrap`.
-
-        `form` is all that TensorRT's verdict on the layer depends on, so that it is asked once for each form.
-        """
-        if (confirmed := self._confirmed.get(form)) is not None:
-            dtype, shape = confirmed
-            return Value(self, dtype, shape, layer.get_output(0))
-        value = self.wrap(layer.get_output(0), dtype, shape)
-        if form is not None and value.dtype in dtypes.NATIVE:  # Other types travel in more than one way.
-            self._confirmed[form] = value.dtype, value.shape
-        return value
-
-    def wrap(self, tensor: Tensor, dtype: DType | None = None, shape: Sequence[Dim] | None = None) -> Value:
-        """`dtype` is the ONNX type that the tensor carries. `shape` keeps sizes recognizable that TensorRT calls -1."""
-        dims: tuple[Dim, ...] = self.layers.dimensions(tensor)
-        if shape is None:
-            if -1 in dims:
-                dims = tuple(self.symbols.size("DIMENSION", tensor, i) if d == -1 else d for i, d in enumerate(dims))
-        elif dims != shape:
-            dims = _reconcile(dims, shape)
-        actual = compat.numpy_type(tensor.dtype)
-        value = Value(self, actual if dtype is None else dtype, dims)
-        value.adopt(tensor, actual)
-        return value
-
-    def indices(self, value: Value) -> Tensor:
-        """A tensor for a layer's indices. Constants become INT32 when that changes nothing."""
-        if not dtypes.is_integer(value.dtype):
-            raise invalid(f"indices must be integers, and are {value!r}")
-        narrows = self.options.int64 != "keep" and value.constant is not None and dtypes.fits_int32(value.constant)
-        return value.tensor(dtypes.INT32 if narrows else None)
-
     def graph_type(self, dtype: DType) -> DType:
         """The type that a tensor of the model has in this import."""
         if dtype == dtypes.FLOAT64:
@@ -284,20 +158,10 @@ class Context:
         return dtype
 
     def warn_of_double(self) -> None:
-        self.log.warning("TensorRT has no double precision: double tensors are computed and bound as float32.")
+        self.log.warning(NO_DOUBLE)
 
 
-def _reconcile(inferred: tuple[Dim, ...], expected: Sequence[Dim]) -> tuple[Dim, ...]:
-    if inferred == tuple([-1 if type(dim) is Size else dim for dim in expected]):
-        return tuple(expected)
-    dims = tuple(ours if theirs == -1 else theirs for theirs, ours in zip(inferred, expected, strict=False))
-    if len(inferred) != len(expected) or any(type(b) is int and a != b for a, b in zip(dims, expected, strict=True)):
-        raise _shape_disagreement(inferred, expected)
-    return dims
-
-
-def _shape_disagreement(inferred: Sequence[Dim], expected: Sequence[Dim]) -> ModelError:
-    return unsupported(
-        f"TensorRT gives a layer the shape {list(inferred)}, where {list(expected)} is right",
-        ErrorCode.UNSUPPORTED_NODE_SHAPE,
-    )
+def context_of(value: Value) -> Context:
+    """The import that a converter's input belongs to."""
+    assert isinstance(value.emitter, Context)
+    return value.emitter

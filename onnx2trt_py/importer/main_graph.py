@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2trt_py.compat import Tensor
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import Tensor
+from onnx2trt_py.emit.conversion import convert_tensor
+from onnx2trt_py.emit.record import Binding
+from onnx2trt_py.emit.storage import output_type
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
-from onnx2trt_py.importer import dtypes, walk
+from onnx2trt_py.importer import walk
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.diagnosis import Diagnosis
-from onnx2trt_py.importer.primitives.casting import convert_tensor, output_type
-from onnx2trt_py.importer.record import Binding
-from onnx2trt_py.importer.shape import MAX_RANK, Dim
-from onnx2trt_py.importer.value import Value
+from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim
 
 _OLDEST_OPSET, _NEWEST_OPSET = 7, 29
 
@@ -99,7 +101,7 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
 
 
 def _add_initializers(ctx: Context, diagnosis: Diagnosis) -> None:
-    given, values = ctx.options.initializers, []
+    given = ctx.options.initializers
     for initializer in ctx.model.graph.initializers:
         name = initializer.name
         try:
@@ -114,10 +116,8 @@ def _add_initializers(ctx: Context, diagnosis: Diagnosis) -> None:
             continue
         assert isinstance(value, Value)
         value.is_initializer = True
-        values.append(value)
         if ctx.log.is_verbose:
             ctx.log.verbose(f"Registering initializer: {name} {value!r}")
-    ctx.weights.prepare(values)
 
 
 def _mark_output(ctx: Context, port: Port) -> None:
@@ -154,7 +154,7 @@ def _own_tensor(ctx: Context, value: Value) -> Tensor:
     if value.dtype == dtypes.FLOAT64:
         ctx.warn_of_double()
     if value.dtype == dtypes.UINT8:  # Only inputs and outputs may have this type, so each gets a cast of its own.
-        return convert_tensor(ctx, value.tensor(dtypes.FLOAT32), dtypes.FLOAT32, dtypes.UINT8)
+        return convert_tensor(ctx.layers, value.tensor(dtypes.FLOAT32), dtypes.FLOAT32, dtypes.UINT8)
     tensor = value.tensor(output_type(value))
     if value.known is None and not value.is_weight and not tensor.is_network_input and not tensor.is_network_output:
         return tensor

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer import dispatch
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import Converter
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.graph import Body, Node
 
 Emit: TypeAlias = Callable[[], Value]
@@ -97,7 +97,7 @@ FINDERS: list[Callable[[Wiring], Iterator[Match]]] = []
 
 def nodes_to_import(ctx: Context, body: Body, is_healthy: Callable[[], bool] = lambda: True) -> Iterator[Node]:
     """The body's nodes. Each must be imported before the next is asked for."""
-    if not ctx.options.fuse or any(one.needs_every_node for one in ctx.options.preparations):
+    if not ctx.options.fuse or any(one.needs_every_node for one in ctx.options.passes):
         yield from body.nodes
         return
     wiring = Wiring(ctx, body)

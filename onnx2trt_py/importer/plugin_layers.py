@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from onnx2trt_py import compat
-from onnx2trt_py.compat import Layer, Tensor
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend import api
+from onnx2trt_py.backend.api import Layer, Tensor
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import dtypes
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.plugins import creators, libraries, loading
 from onnx2trt_py.plugins.creators import PluginId
 from onnx2trt_py.plugins.fields import make_fields
+from onnx2trt_py.symbolic import dtypes
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context
@@ -59,7 +59,7 @@ class PluginLayers:
         self.needs: list[Need] = []
         self.overrides = "ENABLE_PLUGIN_OVERRIDE" in ctx.options.flags
         self._paths: dict[str, str] = {}
-        for method in compat.PLUGIN_METHODS:  # So that a converter's own plugin layers are recorded too.
+        for method in api.PLUGIN_METHODS:  # So that a converter's own plugin layers are recorded too.
             setattr(ctx.network, method, partial(self.add_raw, method))
 
     @cached_property
@@ -123,7 +123,7 @@ class PluginLayers:
         return tuple(ctx.wrap(layer.get_output(index)) for index in range(layer.num_outputs))
 
     def require_library(self, library: str | os.PathLike[str], plugin: str | None, major: int | None) -> str:
-        name = libraries.file_name(library, compat.major_version(self.ctx.trt) if major is None else major)
+        name = libraries.file_name(library, api.major_version(self.ctx.trt) if major is None else major)
         if name not in self._paths:
             try:
                 self._paths[name] = libraries.resolve(name)
@@ -155,7 +155,7 @@ class PluginLayers:
         return layer
 
     def _method(self, name: str, plugin: PluginId) -> Callable[..., Layer]:
-        method = compat.plugin_method(self.ctx.layers.network, name)
+        method = api.plugin_method(self.ctx.layers.network, name)
         if method is None:
             node = self.ctx.node
             arguments = f'"{node.op_type}"' + (f', domain="{node.domain}"' if node.domain else "")

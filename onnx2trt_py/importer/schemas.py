@@ -7,10 +7,10 @@ from typing import Any
 
 import onnx
 
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, NodeInfo
-from onnx2trt_py.importer.folding import make_node
-from onnx2trt_py.importer.value import Value
+from onnx2trt_py.importer.recipes import make_node
 from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
 from onnx2trt_py.model.tensors import TensorReader
 

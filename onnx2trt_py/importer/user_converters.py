@@ -14,9 +14,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from onnx2trt_py.arrays.value import Composite
 from onnx2trt_py.errors import ModelError, Onnx2TrtError, Origin, invalid, unsupported
 from onnx2trt_py.importer.registry import USER, Converter, Registry, declared_by, registering_in
-from onnx2trt_py.importer.value import Composite
 
 if TYPE_CHECKING:
     from onnx2trt_py.importer.context import Context

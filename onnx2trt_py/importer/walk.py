@@ -8,15 +8,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnx2trt_py.arrays.value import Composite, Producer, Value
 from onnx2trt_py.errors import ModelError, invalid, unsupported
-from onnx2trt_py.importer import dispatch, dtypes, folding, schemas, user_converters
+from onnx2trt_py.importer import dispatch, recipes, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Frame, NodeInfo
+from onnx2trt_py.importer.error_context import place_error
 from onnx2trt_py.importer.patterns import Fused, nodes_to_import
-from onnx2trt_py.importer.places import place_error
 from onnx2trt_py.importer.registry import Converter
-from onnx2trt_py.importer.value import Composite, Producer, Value
 from onnx2trt_py.model.graph import AttributeReference, Body, Function, Graph, Node
 from onnx2trt_py.model.limits import MAX_NESTING, too_deep
+from onnx2trt_py.symbolic import dtypes, folding
 
 _ON_SIZES = frozenset(["Shape", "Slice", "Concat"])
 _ITEMS, _SEVERAL = (Value, Composite), (tuple, list)  # A union would be built anew on each use.
@@ -35,7 +36,7 @@ def import_node(ctx: Context, node: Node) -> None:
         if frame.functions:
             inputs = [None if item is _OMITTED else item for item in inputs]
             attributes = _resolve_references(attributes, frame.attributes)
-        for prepare in ctx.options.preparations:
+        for prepare in ctx.options.passes:
             inputs = prepare(ctx, node, inputs, attributes)
         _define_outputs(ctx, node, _convert(ctx, node, inputs, attributes))
     except Exception as error:
@@ -220,6 +221,6 @@ def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any]
             and result.recipe is None
             and not node.domain
             and folding.is_small(result.shape, folding.MAX_ELEMENTS_ON_DEMAND)
-            and folding.can_compute(node.op_type, attributes)
+            and recipes.can_compute(node.op_type, attributes)
         ):
-            result.recipe = folding.Recipe(node.op_type, node.opset, inputs, attributes, len(node.outputs), index)
+            result.recipe = recipes.Recipe(node.op_type, node.opset, inputs, attributes, len(node.outputs), index)

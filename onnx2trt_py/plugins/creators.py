@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from onnx2trt_py import compat
-from onnx2trt_py.compat import Network, TensorRT
+from onnx2trt_py.backend import api
+from onnx2trt_py.backend.api import Network, TensorRT
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 
 
@@ -54,13 +54,13 @@ def is_quick(trt: TensorRT, creator: Any) -> bool:
 
 def create(network: Network, creator: Any, found: PluginId, layer_name: str, fields: Any, aot: bool | None) -> Any:
     """`aot` asks a quick plugin for its ahead-of-time or its just-in-time form."""
-    trt = compat.module_of(network)
+    trt = api.module_of(network)
     if is_v2(trt, creator):
         plugin = creator.create_plugin(layer_name, fields)
     elif is_quick(trt, creator):
-        prefers_aot = compat.has_flag(network, "PREFER_AOT_PYTHON_PLUGINS")
-        prefers_jit = compat.has_flag(network, "PREFER_JIT_PYTHON_PLUGINS")
-        request = compat.quick_plugin_request(trt, quick_request(aot, prefers_aot, prefers_jit))
+        prefers_aot = api.has_flag(network, "PREFER_AOT_PYTHON_PLUGINS")
+        prefers_jit = api.has_flag(network, "PREFER_JIT_PYTHON_PLUGINS")
+        request = api.quick_plugin_request(trt, quick_request(aot, prefers_aot, prefers_jit))
         plugin = creator.create_plugin(found.name, found.namespace, fields, trt.TensorRTPhase.BUILD, *request)
     else:
         plugin = creator.create_plugin(layer_name, fields, trt.TensorRTPhase.BUILD)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.compat import TensorRT
+from onnx2trt_py.backend.api import TensorRT
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.plugins.creators import is_quick

@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from onnx2trt_py import compat
-from onnx2trt_py.compat import TensorRT, construct
+from onnx2trt_py.backend import api
+from onnx2trt_py.backend.api import TensorRT, construct
 from onnx2trt_py.plugins import libraries
 from onnx2trt_py.plugins.creators import PluginId, by_id
 
@@ -36,9 +36,9 @@ def load_plugin_library(library: str | os.PathLike[str], logger: Any) -> str:
 
     The library stays loaded. Its plugins win over registered ones of the same name, version and namespace.
     """
-    trt = compat.module_of(logger)
+    trt = api.module_of(logger)
     is_file = os.path.isfile(library)
-    name = os.path.abspath(library) if is_file else libraries.file_name(library, compat.major_version(trt))
+    name = os.path.abspath(library) if is_file else libraries.file_name(library, api.major_version(trt))
     with _lock:
         registry = trt.get_plugin_registry()
         before = by_id(registry.all_creators)
@@ -70,7 +70,7 @@ def _register_listed(trt: TensorRT, logger: Any, path: str, entry: _Library) -> 
 def creators_of(builder_or_runtime: Any) -> dict[PluginId, Registered]:
     """Every creator in its reach, after giving it the libraries that must win over the global registry."""
     registry = builder_or_runtime.get_plugin_registry()
-    loaded = list(_loaded.get(compat.module_of(builder_or_runtime), {}).items())
+    loaded = list(_loaded.get(api.module_of(builder_or_runtime), {}).items())
     paths = {plugin: path for path, entry in loaded for plugin in entry.provides}  # The last one loaded wins.
     for path, entry in reversed(loaded):
         if entry.shadows and entry.provides.isdisjoint(by_id(registry.all_creators)):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnx2trt_py.compat import Layer, Network, Tensor, module_of, numpy_type
-from onnx2trt_py.engine.network import inputs_of
+from onnx2trt_py.backend.api import Layer, Network, Tensor, module_of, numpy_type
+from onnx2trt_py.engine.importing import inputs_of
 
 _OPERATIONS = {
     "ACTIVATION": ("IActivationLayer", "type"),

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 from onnx2trt_py.engine.bindings import Arrays, by_value
-from onnx2trt_py.engine.network import read_proto
+from onnx2trt_py.engine.importing import read_proto
 from onnx2trt_py.errors import Onnx2TrtError
 
 DEFAULT_OPSET = 23

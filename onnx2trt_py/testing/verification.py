@@ -12,15 +12,15 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
 
-from onnx2trt_py.compat import Network, module_of
-from onnx2trt_py.engine.backend import describe_backend
+from onnx2trt_py.backend.api import Network, module_of
+from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.engine.bindings import Arrays, Bindings, is_float
-from onnx2trt_py.engine.culprit import naming_culprit
+from onnx2trt_py.engine.builder.bisect import bisecting
+from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.network import ImportOptions, import_model
+from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes
-from onnx2trt_py.engine.progress import Progress
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import form_mismatch, mismatch, relative_error
@@ -117,7 +117,7 @@ def verify_with(
             return run_on_cpu(network, arrays)
         return run_on_gpu(network, build_for(network, arrays, progress), arrays)
 
-    with naming_culprit(lambda: (proto, path), options, lambda part: build_for(part, arrays)):
+    with bisecting(lambda: (proto, path), options, lambda part: build_for(part, arrays)):
         if why_not_gpu:
             build_for(network, arrays, progress)
         results = execute(network)

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from onnx2trt_py.compat import is_rtx
+from onnx2trt_py.backend.api import is_rtx
 
 STATIC = "g (float[2,3] x) => (float[2,3] y) { y = Relu (x) }"
 DYNAMIC = "g (float[batch,3] x, float[batch,3] bias) => (float[batch,3] y) { y = Add (x, bias) }"

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
-from onnx2trt_py.compat import is_rtx
+from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.engine.gpu import find_gpu
 
 ADD = "g (float[n,3] a, float[n,3] b) => (float[n,3] y) { y = Add (a, b) }"

@@ -5,7 +5,7 @@ from engine.networks import from_text
 from numpy.testing import assert_array_equal
 
 from onnx2trt_py.engine.bindings import Bindings, by_value
-from onnx2trt_py.engine.build import build_plan
+from onnx2trt_py.engine.builder.compile import build_plan
 from onnx2trt_py.errors import Onnx2TrtError
 
 

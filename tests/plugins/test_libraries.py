@@ -11,8 +11,8 @@ from helpers import first_error, model_from, new_parser
 from plugins.python_plugins import V3Creator
 
 from onnx2trt_py import Onnx2TrtError, converter, load_plugin_library
-from onnx2trt_py.engine.config import BuildOptions, make_config
-from onnx2trt_py.engine.log import logger_of
+from onnx2trt_py.backend.log import logger_of
+from onnx2trt_py.engine.builder.config import BuildOptions, make_config
 from onnx2trt_py.plugins import libraries
 
 MODEL = model_from("g (float[2] x) => (float[2] y) { a = local.Op(x) y = local.Op(a) }")

@@ -5,8 +5,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from onnx2trt_py.engine.backend import load_backend
-from onnx2trt_py.engine.log import logger_of
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.backend.log import logger_of
 from onnx2trt_py.testing import check_node
 
 trt = pytest.importorskip("tensorrt", reason="needs classic TensorRT")

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from helpers import imported, layers_of, model_from, new_parser
 
-from onnx2trt_py.compat import construct
+from onnx2trt_py.backend.api import construct
 from onnx2trt_py.testing import evaluate
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's /proc and resource limits")

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.compat import Layer
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer import dtypes, shape
-from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_one_shape, pad_alike, seem_equal
 from onnx2trt_py.ops.control.containers import as_scalar, merge
-from onnx2trt_py.ops.control.job import activity_of, is_in_loop
-from onnx2trt_py.ops.control.lineage import as_size, lineage_of, wrap_boundary
+from onnx2trt_py.ops.control.dependencies import as_size, lineage_of, wrap_boundary
+from onnx2trt_py.ops.control.loop_spec import activity_of, is_in_loop
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.shapes import Dim
 
 _CONTROL = frozenset(["RECURRENCE", "CONDITION", "ASSERTION"])
 
@@ -51,7 +51,7 @@ class _Conditional:
     """
 
     def __init__(self, condition: Value) -> None:
-        self._ctx = condition.ctx
+        self._ctx = context_of(condition)
         self._condition = condition
         self._first_layer = self._ctx.network.num_layers
         self._entrances: list[Layer] = []
@@ -123,7 +123,7 @@ class _Conditional:
     def _choose_sizes(self, pair: Sequence[Value]) -> Value:
         """Keeps them usable as sizes, which a conditional's output is not."""
         dims = [chosen_dim(self._taken, both) for both in zip(pair[0].dims(), pair[1].dims(), strict=True)]
-        return self._ctx.folded(np.array(dims, dtype=object).reshape(shape.fixed(pair[0].shape)), pair[0].dtype)
+        return self._ctx.folded(np.array(dims, dtype=object).reshape(shapes.fixed(pair[0].shape)), pair[0].dtype)
 
     def _output(self, pair: Sequence[Value]) -> Value:
         if_false, if_true = pair
@@ -133,5 +133,5 @@ class _Conditional:
 
 
 def _holds_sizes(value: Value) -> bool:
-    is_short = value.known is not None and value.known.size <= 2 * shape.MAX_RANK
+    is_short = value.known is not None and value.known.size <= 2 * shapes.MAX_RANK
     return is_short and value.dtype in (dtypes.INT32, dtypes.INT64)

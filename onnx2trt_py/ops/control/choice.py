@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
-from onnx2trt_py.importer.shape import Dim, Shape
-from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.control.lineage import as_size
+from onnx2trt_py.ops.control.dependencies import as_size
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.shapes import Dim, Shape
 
 
 def check_alike(candidates: Sequence[Value]) -> None:
@@ -33,12 +33,12 @@ def have_one_shape(values: Sequence[Value]) -> bool:
 
 def seem_equal(a: Dim, b: Dim) -> bool:
     """False where one is the other plus something. Sizes that cannot be compared are mostly equal after all."""
-    return a == b or not (shape.is_nonnegative(a - b) or shape.is_nonnegative(b - a))
+    return a == b or not (shapes.is_nonnegative(a - b) or shapes.is_nonnegative(b - a))
 
 
 def pad_alike(candidates: Sequence[Value]) -> list[Value]:
     """Each grown with zeros, at the far ends, to a shape that holds them all."""
-    largest = [functools.reduce(shape.maximum, dims) for dims in zip(*(one.shape for one in candidates), strict=True)]
+    largest = [functools.reduce(shapes.maximum, dims) for dims in zip(*(one.shape for one in candidates), strict=True)]
     return [p.pad_to(one, largest) for one in candidates]
 
 
@@ -46,7 +46,7 @@ def chosen_dim(position: Dim, dims: Sequence[Dim]) -> Dim:
     if len(set(dims)) == 1:
         return dims[0]
     # A sum of products, so that it is known not to be negative.
-    return sum(shape.equal(position, index) * dim for index, dim in enumerate(dims))
+    return sum(shapes.equal(position, index) * dim for index, dim in enumerate(dims))
 
 
 def crop(padded: Value, position: Dim, shapes: Sequence[Shape]) -> Value:

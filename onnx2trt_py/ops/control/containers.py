@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.shape import Dim, Shape, Size
-from onnx2trt_py.importer.value import Composite, Value
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import check_alike, pick
-from onnx2trt_py.ops.control.lineage import as_size
+from onnx2trt_py.ops.control.dependencies import as_size
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
 
 MAX_SEPARATE_TENSORS = 4096
 _FEW_TENSORS = 16
@@ -32,7 +32,10 @@ class Piece:
 
     def slice_at(self, position: Dim) -> Value:
         whole, axes = self.whole, [self.axis]
-        starts, dims = shape.spread(axes, [self.start], [0] * whole.rank), shape.spread(axes, [self.width], whole.shape)
+        starts, dims = (
+            shapes.spread(axes, [self.start], [0] * whole.rank),
+            shapes.spread(axes, [self.width], whole.shape),
+        )
         return p.strided(whole, starts, dims, [1] * whole.rank)
 
     def stacked(self) -> Value:
@@ -50,7 +53,7 @@ class Cut:
 
     @property
     def count(self) -> Dim:
-        return shape.ceil_divide(self.whole.shape[self.axis], self.width)
+        return shapes.ceil_divide(self.whole.shape[self.axis], self.width)
 
     @property
     def is_even(self) -> bool:
@@ -58,7 +61,7 @@ class Cut:
 
     def slice_at(self, position: Dim) -> Value:
         start = position * self.width
-        width = self.width if self.is_even else shape.minimum(self.width, self.whole.shape[self.axis] - start)
+        width = self.width if self.is_even else shapes.minimum(self.width, self.whole.shape[self.axis] - start)
         piece = Piece(self.whole, self.axis, start, width).slice_at(0)
         return piece if self.keeps_axis else p.squeeze(piece, [self.axis])
 

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import INT64
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, Size
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.ops.control.branches import as_condition
 from onnx2trt_py.ops.control.containers import as_scalar, as_tensor
-from onnx2trt_py.ops.control.job import Repetition, Trip, counted
+from onnx2trt_py.ops.control.loop_spec import Repetition, Trip, counted
 from onnx2trt_py.ops.control.repetition import repeat
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT64
+from onnx2trt_py.symbolic.shapes import Dim, Size
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
@@ -61,7 +61,7 @@ def loop(
 
 def _resolved(value: Value) -> Value:
     constant = value.try_constant()
-    return value if constant is None else value.ctx.constant(constant)
+    return value if constant is None else value.emitter.constant(constant)
 
 
 def _hands_on(body: Graph, input_index: int, output_index: int) -> bool:
@@ -85,8 +85,8 @@ def _all_nodes(ctx: Context, nodes: Sequence[Node], seen: set[object]) -> Iterat
 
 
 def flip(x: Value, axis: int) -> Value:
-    axes, last = [axis], shape.maximum(x.shape[axis] - 1, 0)
-    return p.strided(x, shape.spread(axes, [last], [0] * x.rank), x.shape, shape.spread(axes, [-1], [1] * x.rank))
+    axes, last = [axis], shapes.maximum(x.shape[axis] - 1, 0)
+    return p.strided(x, shapes.spread(axes, [last], [0] * x.rank), x.shape, shapes.spread(axes, [-1], [1] * x.rank))
 
 
 def for_each(

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
-from onnx2trt_py.importer.dtypes import INT32_MAX, INT64
-from onnx2trt_py.importer.shape import Dim, Size
-from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.control.job import Repetition, activity_of
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.context import context_of
+from onnx2trt_py.ops.control.loop_spec import Repetition, activity_of
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT32_MAX, INT64
+from onnx2trt_py.symbolic.shapes import Dim, Size
 
 
 def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
     """`p.slice_axes`, for bounds that may come from a loop."""
     starts, ends = list(starts), list(ends)
-    for job, number, _ in activity_of(x.ctx).open_loops:
+    for job, number, _ in activity_of(context_of(x)).open_loops:
         for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
             if step == 1 and _keeps_width(x, axis, start, end - start, number, job):
-                x = p.gather(x, p.arange(x.ctx, end - start, INT64) + start, axis)
+                x = p.gather(x, p.arange(context_of(x), end - start, INT64) + start, axis)
                 starts[axis], ends[axis] = 0, INT32_MAX
     return p.slice_axes(x, starts, ends, steps)
 
@@ -26,24 +27,24 @@ def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequ
 def _keeps_width(x: Value, axis: int, start: Dim, width: Dim, number: Size, job: Repetition) -> bool:
     """Whether the slice moves evenly and stays within the axis. Where only the engine can tell, it asserts so."""
     stride, first = _split(start, number)
-    if stride == 0 or _split(width, number)[0] != 0 or not shape.is_nonnegative(width):
+    if stride == 0 or _split(width, number)[0] != 0 or not shapes.is_nonnegative(width):
         return False
     trips = job.most_trips
     if trips is None or trips == INT32_MAX:
         return False
     last = first + stride * (trips - 1)
-    overrun = shape.maximum(-shape.minimum(first, last), shape.maximum(first, last) + width - x.shape[axis])
-    fails = shape.less(0, overrun) * shape.less(0, trips)
+    overrun = shapes.maximum(-shapes.minimum(first, last), shapes.maximum(first, last) + width - x.shape[axis])
+    fails = shapes.less(0, overrun) * shapes.less(0, trips)
     if isinstance(fails, Size):
-        x.ctx.network.add_assertion(
-            x.ctx.value(fails) < 1, "a slice that moves with a loop's trip number must stay within its tensor"
+        context_of(x).network.add_assertion(
+            context_of(x).value(fails) < 1, "a slice that moves with a loop's trip number must stay within its tensor"
         )
     return fails != 1
 
 
 def _split(dim: Dim, number: Size) -> tuple[Dim, Dim]:
     """`stride` and `rest` in `stride * number + rest`."""
-    symbol = shape.as_symbol(number)
+    symbol = shapes.as_symbol(number)
     terms = dim.terms if isinstance(dim, Size) else ()
     moving = sum(Size((term,)) for term in terms if symbol in term[0])
     return (0, dim) if moving == 0 else (moving // number, dim - moving)

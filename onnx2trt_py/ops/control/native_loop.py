@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import BOOL, INT64
-from onnx2trt_py.importer.shape import Dim, Size, Symbol
-from onnx2trt_py.importer.value import Value
+from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
-from onnx2trt_py.ops.control.job import OpenLoop, Repetition, Results, activity_of, is_known
-from onnx2trt_py.ops.control.lineage import Step, lineage_of, size_symbols, symbols, wrap_boundary
+from onnx2trt_py.ops.control.dependencies import Step, lineage_of, size_symbols, symbols, wrap_boundary
+from onnx2trt_py.ops.control.loop_spec import OpenLoop, Repetition, Results, activity_of, is_known
+from onnx2trt_py.symbolic.dtypes import BOOL, INT64
+from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol
 
 _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
 
@@ -31,7 +31,7 @@ class _Carried:
     def __init__(self, loop: Any, initial: Value) -> None:
         self._loop = loop
         self._layer = loop.add_recurrence(initial.tensor())
-        self.value = initial.ctx.result(self._layer, initial.dtype, initial.shape)
+        self.value = context_of(initial).result(self._layer, initial.dtype, initial.shape)
 
     def read(self) -> Value:
         """A copy for the body, which a broadcast would otherwise read while it is overwritten.
@@ -44,7 +44,7 @@ class _Carried:
         self._layer.set_input(1, value.tensor())
 
     def last(self) -> Value:
-        ctx, value = self.value.ctx, self.value
+        ctx, value = context_of(self.value), self.value
         layer = self._loop.add_loop_output(value.tensor(), ctx.trt.LoopOutput.LAST_VALUE)
         return wrap_boundary(ctx, layer, value, value.shape)
 

@@ -6,19 +6,19 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer import dtypes, shape
-from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Size, normalize_axis
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import pick
 from onnx2trt_py.ops.control.containers import Cut, Maybe, Piece, Tensors, as_scalar, as_sequence, as_tensor, from_start
-from onnx2trt_py.ops.control.job import Trip, activity_of, counted
+from onnx2trt_py.ops.control.loop_spec import Trip, activity_of, counted
 from onnx2trt_py.ops.control.repetition import repeat
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.shapes import Size, normalize_axis
 
 
 @converter("SequenceEmpty")
@@ -76,7 +76,7 @@ def sequence_erase(ctx: Context, sequence: Item, position: Value | None = None) 
         return Tensors(old.parts[:-1])
     at = _place(ctx.value(-1) if position is None else position, old, ends=0)
     if old.is_bulk:
-        index = p.arange(ctx, shape.maximum(old.length - 1, 0), dtypes.INT64)
+        index = p.arange(ctx, shapes.maximum(old.length - 1, 0), dtypes.INT64)
         return Tensors([Cut(p.gather(old.stacked(), index + (index >= at).astype(dtypes.INT64)))])
     items = old.separate()
     return Tensors(
@@ -104,12 +104,12 @@ def split_to_sequence(
     if any(isinstance(length, int) and length < (0 if split.rank else 1) for length in lengths):
         raise invalid(f"cannot split into parts of {lengths}")
     if split.rank:
-        if shape.is_static((*lengths, x.shape[axis])) and sum(lengths) != x.shape[axis]:
+        if shapes.is_static((*lengths, x.shape[axis])) and sum(lengths) != x.shape[axis]:
             raise invalid(f"parts of {lengths} do not add up to {x.shape[axis]}")
         starts = itertools.accumulate(lengths, initial=0)
         return Tensors(Piece(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
     # ONNX says that `keepdims` is ignored here, but torch writes `unbind` this way, and onnxruntime follows torch.
-    return Tensors([Cut(x, axis, shape.maximum(lengths[0], 1), bool(keepdims) or lengths[0] != 1)])
+    return Tensors([Cut(x, axis, shapes.maximum(lengths[0], 1), bool(keepdims) or lengths[0] != 1)])
 
 
 @converter("ConcatFromSequence")

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
-from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim
-from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.attention import rotate, with_past
-from onnx2trt_py.ops.dot_product_attention import Attention, key_positions, merge_heads, per_sequence, split_heads
+from onnx2trt_py.ops.nn.attention import rotate, with_past
+from onnx2trt_py.ops.nn.dot_product_attention import Attention, key_positions, merge_heads, per_sequence, split_heads
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT32
+from onnx2trt_py.symbolic.shapes import Dim
 
 _NO_SHARED_BUFFER = "a cache that past and present share is not supported here; export the model without it"
 
@@ -77,7 +77,7 @@ def attend_projected(
     key, value, past_length = with_past(key, value, *((None, None) if past is None else (past[0], past[1])))
     masks = _biases(query, key, mask, attention_bias, filter_value)
     y = Attention(query, key, value, scale or None, masks, past_length if causal else None).output()
-    return merge_heads(y), p.stack([key, value], 0) if projected.ctx.node.wants(1) else None
+    return merge_heads(y), p.stack([key, value], 0) if context_of(projected).node.wants(1) else None
 
 
 @converter("MultiHeadAttention", domain="com.microsoft")
@@ -116,11 +116,11 @@ def multi_head_attention(
 def _require_aligned(query: Value, key: Value) -> None:
     """Where only the engine knows the lengths, it refuses the inputs."""
     problem = "unidirectional attention needs one query, or a new key for each; use attention_bias"
-    ways = shape.equal(query.shape[2], 1) + shape.equal(query.shape[2], key.shape[2])
-    if (fails := shape.equal(ways, 0)) == 1:
+    ways = shapes.equal(query.shape[2], 1) + shapes.equal(query.shape[2], key.shape[2])
+    if (fails := shapes.equal(ways, 0)) == 1:
         raise unsupported(problem)
     if fails != 0:
-        query.ctx.network.add_assertion(query.ctx.value(fails) < 1, problem)
+        query.emitter.network.add_assertion(query.emitter.value(fails) < 1, problem)
 
 
 def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:
@@ -150,7 +150,7 @@ def _thirds(x: Value) -> list[Dim]:
 
 
 def split_last(x: Value, sizes: Sequence[Dim]) -> list[Value]:
-    if shape.equal(sum(sizes), x.shape[-1]) == 0:
+    if shapes.equal(sum(sizes), x.shape[-1]) == 0:
         raise invalid(f"{x!r} does not divide into parts of {list(sizes)}")
     others, steps = [0] * (x.rank - 1), [1] * x.rank
     return [
@@ -163,7 +163,7 @@ def _biases(query: Value, key: Value, mask: Value | None, bias: Value | None, fi
     """Padding lowers a score by a finite amount, so that a sequence of nothing else still gives numbers."""
     biases = [] if bias is None else [bias]
     if mask is not None:
-        penalty = query.ctx.literal(max(filter_value, float(ml_dtypes.finfo(query.dtype).min)), query.dtype)
+        penalty = query.emitter.literal(max(filter_value, float(ml_dtypes.finfo(query.dtype).min)), query.dtype)
         biases.append(p.where(_unpadded(mask, query, key), 0, penalty))
     return biases
 
@@ -175,7 +175,7 @@ def _unpadded(mask: Value, query: Value, key: Value) -> Value:
     if mask.rank != 1:
         return p.unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]) > 0
     # Each sequence's end. If there are twice as many numbers, the starts follow.
-    positions, has_starts = key_positions(key), shape.equal(mask.shape[0], 2 * batch)
+    positions, has_starts = key_positions(key), shapes.equal(mask.shape[0], 2 * batch)
     before_end = positions < per_sequence(p.strided(mask, [0], [batch], [1]))
     if has_starts == 0:
         return before_end

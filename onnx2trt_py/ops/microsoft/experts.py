@@ -9,15 +9,15 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import FLOAT32
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.microsoft.attention import split_last
 from onnx2trt_py.ops.microsoft.packed_weights import unpacked, unpacked_zero_points
-from onnx2trt_py.ops.quantization import Groups, dequantize
+from onnx2trt_py.ops.quantization.linear import Groups, dequantize
+from onnx2trt_py.symbolic.dtypes import FLOAT32
 
 
 class _Projection(NamedTuple):
@@ -106,7 +106,7 @@ def _dequantized(data: Value, scales: Value, zero_points: Value | None, bits: in
     rows = unpacked(data.reshape((experts * outputs, -1)), bits)
     flat = (experts * outputs, *scales.shape[2:])
     if zero_points is None:
-        offsets = data.ctx.literal(2 ** (bits - 1), rows.dtype)
+        offsets = data.emitter.literal(2 ** (bits - 1), rows.dtype)
     else:
         offsets = unpacked_zero_points(zero_points, bits, scales.shape).reshape(flat)
     groups = Groups(1, int(rows.shape[1] // scales.shape[2])) if scales.rank == 3 else Groups(0)
@@ -131,7 +131,7 @@ def _mix(
     tokens = x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
     logits = router.astype(FLOAT32).reshape((tokens.shape[0], first.weights.shape[0]))
     _, best = p.top_k(logits, k, 1)
-    selected = p.reduce("MAX", best[..., None] == p.arange(x.ctx, logits.shape[1], best.dtype), [1])
+    selected = p.reduce("MAX", best[..., None] == p.arange(x.emitter, logits.shape[1], best.dtype), [1])
     shares = p.where(selected, p.softmax(logits, 1) if router_weights is None else router_weights.astype(FLOAT32), 0)
     if normalize_routing_weights:
         shares = shares / p.reduce("SUM", shares, [1], keepdims=True)

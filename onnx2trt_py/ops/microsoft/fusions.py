@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.ops.microsoft.attention import split_last
 
 # The attributes that a fused activation's parameters stand for, in order.
@@ -27,7 +27,7 @@ def _activated(x: Value, name: str, parameters: dict[str, float | None]) -> Valu
     if name not in _ACTIVATIONS:
         raise unsupported(f"the fused activation {name!r} is not supported", ErrorCode.UNSUPPORTED_NODE_ATTR)
     attributes: dict[str, Any] = {key: parameters[key] for key in _ACTIVATIONS[name] if parameters.get(key) is not None}
-    y: Value = getattr(x.ctx.op, name)(x, **attributes)
+    y: Value = getattr(context_of(x).op, name)(x, **attributes)
     return y
 
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer import shape
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import INT32
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim
-from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.attention import rotate
-from onnx2trt_py.ops.dot_product_attention import (
+from onnx2trt_py.ops.microsoft.attention import split_last
+from onnx2trt_py.ops.nn.attention import rotate
+from onnx2trt_py.ops.nn.dot_product_attention import (
     Attention,
     key_positions,
     merge_heads,
@@ -20,8 +18,10 @@ from onnx2trt_py.ops.dot_product_attention import (
     token_positions,
     window_masks,
 )
-from onnx2trt_py.ops.microsoft.attention import split_last
-from onnx2trt_py.ops.normalization import rms_norm
+from onnx2trt_py.ops.nn.normalization import rms_norm
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT32
+from onnx2trt_py.symbolic.shapes import Dim
 
 
 @converter("GroupQueryAttention", domain="com.microsoft")
@@ -89,7 +89,7 @@ def group_query_attention(
         query, key = (rotate(x, cos_cache, sin_cache, rows, interleaved=bool(rotary_interleaved)) for x in (query, key))
 
     if past_key is not None and past_value is not None:
-        capacity = shape.maximum(past_key.shape[2], total_sequence_length.dim())
+        capacity = shapes.maximum(past_key.shape[2], total_sequence_length.dim())
         if query_seqlens is None and key.shape[2] != tokens:  # A layer that shares another's cache brings no keys.
             start = p.maximum(last + 1 - key.shape[2], 0)
         key, value = _written(past_key, key, start, capacity), _written(past_value, value, start, capacity)
@@ -121,7 +121,7 @@ def _written(past: Value, new: Value, start: Value, capacity: Dim) -> Value:
 
     One gather serves both a cache that grows at each step and one of a fixed size.
     """
-    ctx, (batch, heads, tokens, size), held = new.ctx, new.shape, past.shape[2]
+    ctx, (batch, heads, tokens, size), held = new.emitter, new.shape, past.shape[2]
     rows = p.concat([past, new, p.full(ctx, (batch, heads, 1, size), 0, new.dtype)], 2)
     places, start = p.arange(ctx, capacity)[None, None], start[..., 0]
     sources = p.minimum(p.where(places < start, places, places - start + held), held + tokens)

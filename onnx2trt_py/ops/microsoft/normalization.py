@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import FLOAT32, INT32
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import normalize_axis
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import dtype_from_onnx
-from onnx2trt_py.ops.normalization import layer_norm, moments, rms_norm
+from onnx2trt_py.ops.nn.normalization import layer_norm, moments, rms_norm
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
+from onnx2trt_py.symbolic.shapes import normalize_axis
 
 
 def _total(x: Value, *terms: Value | None) -> Value:
@@ -89,7 +89,7 @@ def embed_layer_normalization(
 
 def _lengths(input_ids: Value, mask: Value | None) -> Value:
     if mask is None:
-        return p.full(input_ids.ctx, input_ids.shape[:1], 0, INT32)
+        return p.full(input_ids.emitter, input_ids.shape[:1], 0, INT32)
     return p.reduce("SUM", (mask == 1).astype(INT32), [1])
 
 

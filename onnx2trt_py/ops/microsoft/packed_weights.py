@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import FLOAT32, INT32, UINT2, UINT4, UINT8
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import Dim, fixed, normalize_axis
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import Packed
-from onnx2trt_py.ops.quantization import Groups, dequantize
+from onnx2trt_py.ops.quantization.linear import Groups, dequantize
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, UINT2, UINT4, UINT8
+from onnx2trt_py.symbolic.shapes import Dim, fixed, normalize_axis
 
 _UNSIGNED = {2: UINT2, 4: UINT4, 8: UINT8}
 
@@ -25,7 +25,7 @@ def unpacked(data: Value, bits: int) -> Value:
         raise invalid(f"packed numbers are uint8, and these are {data!r}")
     if bits == 8:
         return data
-    ctx, dtype = data.ctx, _UNSIGNED[bits]
+    ctx, dtype = data.emitter, _UNSIGNED[bits]
     shape = (*data.shape[:-1], data.shape[-1] * (8 // bits))
     if data.constant is None:
         places = ctx.literal(tuple(2**shift for shift in range(0, 8, bits)), INT32)

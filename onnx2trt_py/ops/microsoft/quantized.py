@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import FLOAT32
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import normalize_axis, volume
-from onnx2trt_py.importer.value import Value
-from onnx2trt_py.ops.integer_products import by_row, requantize
 from onnx2trt_py.ops.microsoft.attention import attend_projected
 from onnx2trt_py.ops.microsoft.normalization import embed_layer_normalization
-from onnx2trt_py.ops.quantization import centered, dequantize, quantize, quantize_dynamically, single
-from onnx2trt_py.ops.recurrent import run_lstm
+from onnx2trt_py.ops.nn.recurrent import run_lstm
+from onnx2trt_py.ops.quantization.integer_products import by_row, requantize
+from onnx2trt_py.ops.quantization.linear import centered, dequantize, quantize, quantize_dynamically, single
+from onnx2trt_py.symbolic.dtypes import FLOAT32
+from onnx2trt_py.symbolic.shapes import normalize_axis, volume
 
 _DOMAIN = "com.microsoft"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, unsupported
 from onnx2trt_py.importer import walk
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.value import Value
 
 _ADOPTED_IN = 27
 # What onnxruntime has beyond ONNX, with the values at which the two agree.

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from onnx2trt_py.compat import Layer
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import dtypes
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import E8M0, FLOAT32, FP4, FP8, INT4, QUANTIZED, UINT8
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.importer.shape import normalize_axis
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import DType, dtype_from_onnx
-from onnx2trt_py.ops.quantization import Groups, default_axis, dequantize, quantize, stored_tensor
+from onnx2trt_py.ops.quantization.linear import Groups, default_axis, dequantize, quantize, stored_tensor
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.dtypes import E8M0, FLOAT32, FP4, FP8, INT4, QUANTIZED, UINT8
+from onnx2trt_py.symbolic.shapes import normalize_axis
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,7 +38,7 @@ def _as_powers_of_two(scale: Value) -> Value:
     """Older exporters, for lack of the type, write its bits as uint8."""
     if scale.dtype != UINT8:
         return scale
-    powers = scale.ctx.constant(scale.require_constant("a uint8 scale").view(E8M0))
+    powers = scale.emitter.constant(scale.require_constant("a uint8 scale").view(E8M0))
     powers.name, powers.is_initializer = scale.root().name, scale.root().is_initializer
     return powers
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from onnx import TensorProto
 
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer import primitives as p
-from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.dtypes import INT32
+from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import F, converter
-from onnx2trt_py.importer.value import Value
 from onnx2trt_py.model.tensors import dtype_from_onnx
-from onnx2trt_py.ops.dot_product_attention import add_attention, member
+from onnx2trt_py.ops.nn.dot_product_attention import add_attention, member
+from onnx2trt_py.symbolic.dtypes import INT32
 
 _PADDED = "padded_bhnd"
 
@@ -59,7 +59,7 @@ def _attention_layer(
     TRT_decomposable: int = 0,
     TRT_normalization_op: str = "softmax",
 ) -> Any:
-    ctx, causal = query.ctx, causal_kind or ("upper_left" if is_causal else "none")
+    ctx, causal = context_of(query), causal_kind or ("upper_left" if is_causal else "none")
     layer = add_attention(query, key, value, causal, TRT_normalization_op, nb_rank)
     layer.decomposable = bool(TRT_decomposable)
     _set_form(ctx, layer, "query_form", query_form)

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from onnx2trt_py.engine.backend import describe_backend, load_backend
+from onnx2trt_py.backend.loading import describe_backend, load_backend
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.errors import Onnx2TrtError

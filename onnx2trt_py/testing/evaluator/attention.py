@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.compat import numpy_type
+from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.testing.evaluator.arrays import Array, integers, saturate, softmax, unspecified, widen
 from onnx2trt_py.testing.evaluator.step import EvaluationError, Step, computes, computes_in_float32, require
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.compat import Layer, numpy_type
+from onnx2trt_py.backend.api import Layer, numpy_type
 from onnx2trt_py.testing.evaluator.arrays import Array, saturate
 from onnx2trt_py.testing.evaluator.pointwise import sigmoid
 from onnx2trt_py.testing.evaluator.step import Step, computes_in_float32, require

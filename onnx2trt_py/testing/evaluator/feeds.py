@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onnx2trt_py.compat import Network, Tensor, numpy_type
-from onnx2trt_py.importer.record import record_of
+from onnx2trt_py.backend.api import Network, Tensor, numpy_type
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.testing.evaluator.arrays import Array, is_float
 from onnx2trt_py.testing.evaluator.graph import inferred_shape
 from onnx2trt_py.testing.evaluator.step import EvaluationError, require

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnx2trt_py.compat import Layer, Network, Tensor, typed_layers
-from onnx2trt_py.importer.record import record_of
+from onnx2trt_py.backend.api import Layer, Network, Tensor, typed_layers
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.testing.evaluator.step import EvaluationError, Step
 
 _LOOP_BOUNDARIES = ("TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT")

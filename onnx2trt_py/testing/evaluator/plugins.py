@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.compat import module_of, numpy_type
+from onnx2trt_py.backend.api import module_of, numpy_type
 from onnx2trt_py.testing.evaluator.arrays import Array, is_float
 from onnx2trt_py.testing.evaluator.step import Step, require
 

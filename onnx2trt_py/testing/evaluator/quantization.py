@@ -5,7 +5,7 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from onnx2trt_py.compat import numpy_type
+from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.testing.evaluator.arrays import Array, along, finite_range, saturate
 from onnx2trt_py.testing.evaluator.step import Step, computes, require
 

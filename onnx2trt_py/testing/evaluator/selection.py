@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2trt_py.compat import numpy_type
+from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.testing.evaluator.arrays import Array, axes_of, is_float, widen
 from onnx2trt_py.testing.evaluator.step import Step, computes, require
 

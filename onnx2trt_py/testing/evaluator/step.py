@@ -9,9 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from onnx2trt_py.compat import Layer, numpy_type
+from onnx2trt_py.backend.api import Layer, numpy_type
+from onnx2trt_py.emit.record import NetworkRecord
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.importer.record import NetworkRecord
 from onnx2trt_py.testing.evaluator.arrays import Array, is_float, widen
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onnx2trt_py.compat import Network, numpy_type
+from onnx2trt_py.backend.api import Network, numpy_type
 from onnx2trt_py.testing.evaluator.arrays import Array, unspecified
 from onnx2trt_py.testing.evaluator.feeds import bind_feeds, shape_fits
 from onnx2trt_py.testing.evaluator.graph import Graph, Loop, inferred_shape

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.compat import Layer
+from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.testing.evaluator.arrays import Array, along, pad_or_crop, widen
 from onnx2trt_py.testing.evaluator.step import Step, computes_in_float32, require
 

@@ -1,0 +1,93 @@
+"""Conversions between types, with the wrapping of those that travel in a wider one."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.small_floats import round_to
+from onnx2trt_py.emit.conversion import convert_tensor
+from onnx2trt_py.model.tensors import Array, DType, bit_width
+from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
+from onnx2trt_py.symbolic.shapes import is_modest
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Value
+
+
+def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Value:
+    """As ONNX's Cast: floats round to floats and truncate to integers, and integers wrap."""
+    emitter = x.emitter
+    if dtype == x.dtype:
+        return x
+    if dtype in dtypes.SMALL_FLOATS:
+        real = x if x.dtype == FLOAT64 else cast(x, FLOAT32)
+        return retype(round_to(real, dtype, saturate=saturate, round_mode=round_mode), dtype)
+    wide = dtypes.carrier(dtype)
+    if bit_width(dtype) < 8 and dtypes.is_float(x.dtype) and _overflow_gives_zero():
+        (low, high), real = dtypes.limits(dtype), cast(x, FLOAT32)
+        return retype(cast(p.where((real > low - 1) & (real < high + 1), real, 0), INT32), dtype)
+    if x.constant is not None and folding.is_small(x.shape):
+        return emitter.folded(_fold(x.constant, dtype), dtype)
+    are_sizes = x.known is not None and x.constant is None
+    if are_sizes and (dtype == INT64 or (dtype == INT32 and all(map(is_modest, x.dims())))):
+        return emitter.folded(x.known, dtype)
+    if x.dtype == UINT64 and dtypes.is_float(dtype):
+        return cast(_float_from_uint64(x), dtype)
+    if dtype == UINT64 and dtypes.is_float(x.dtype):
+        real = cast(x, FLOAT32)
+        return retype(cast(p.where(real < 2.0**63, real, real - 2.0**64), INT64), UINT64)
+    if wide == FLOAT32 and dtypes.storage(x.dtype, x.shape):  # Directly, without the stop at the carrier.
+        return emitter.wrap(x.tensor(FLOAT32), dtype, x.shape)
+    result = emitter.wrap(convert_tensor(emitter.layers, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
+    return retype(result, dtype) if _holds(dtype, x.dtype) else wrap_around(result, dtype)
+
+
+@functools.cache
+def _overflow_gives_zero() -> bool:
+    """ONNX leaves a float undefined that a 2- or 4-bit integer cannot hold. ml_dtypes wraps it, or from 0.7 gives zero.
+
+    ONNX's reference follows ml_dtypes and computes some of our constants, so the engine must do the same.
+    """
+    with np.errstate(invalid="ignore"):
+        return int(np.float32(9).astype(dtypes.INT4)) == 0
+
+
+def _fold(array: Array, dtype: DType) -> Array:
+    if array.dtype.type.__module__ != "numpy":  # ml_dtypes lacks casts between some of its own types.
+        array = array.astype(FLOAT32 if dtypes.is_float(array.dtype) else INT32)
+    if dtypes.is_integer(dtype) and dtypes.is_float(array.dtype):
+        real = array.astype(FLOAT64)
+        array = np.where(real < 2.0**63, real, real - 2.0**64).astype(INT64)
+    return array.astype(dtype)
+
+
+def _float_from_uint64(x: Value) -> Value:
+    """Large values are halved to fit int64. The lowest bit keeps what was lost, so that the rounding is the same."""
+    bits = retype(x, INT64)
+    half = (bits // 4 + 2**62) * 2 + p.minimum(bits % 4, 1)
+    return p.where(bits < 0, cast(half, FLOAT32) * 2, cast(bits, FLOAT32))
+
+
+def _holds(dtype: DType, source: DType) -> bool:
+    (low, high), (source_low, source_high) = dtypes.limits(dtype), dtypes.limits(source)
+    return dtype == BOOL or (low <= source_low and source_high <= high)
+
+
+def retype(x: Value, dtype: DType) -> Value:
+    """Declares that a value in `dtype`'s carrier holds values of `dtype`, or the reverse."""
+    if dtype == x.dtype:
+        return x
+    return x.emitter.folded(x.known, dtype) if x.known is not None else x.emitter.wrap(x.tensor(), dtype, x.shape)
+
+
+def wrap_around(x: Value, dtype: DType) -> Value:
+    """The result of arithmetic in `dtype`'s carrier, as the narrower integer type would have it."""
+    if dtypes.is_integer(dtype) and dtype.itemsize < x.dtype.itemsize:
+        low, high = dtypes.limits(dtype)
+        x = (x - low) % (high - low + 1) + low
+    return retype(x, dtype)

@@ -1,0 +1,36 @@
+"""Tensors made from nothing but a shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from onnx2trt_py.arrays.movement import expand
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic.shapes import Dim, Size
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Value
+    from onnx2trt_py.emit.emitter import Emitter
+
+
+def full(emitter: Emitter[Value], shape: Sequence[Dim], number: float, dtype: DType) -> Value:
+    return expand(emitter.literal(number, dtype, len(shape)), shape)
+
+
+def arange(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> Value:
+    """0 to `count - 1`."""
+    if folding.is_small((count,)):
+        return emitter.folded(np.arange(int(count)), dtype)
+    counting = dtypes.INT64 if dtypes.carrier(dtype) == dtypes.INT64 else dtypes.INT32
+    layer = emitter.network.add_fill(
+        (0 if isinstance(count, Size) else count,), emitter.trt.FillOperation.LINSPACE, emitter.types[counting]
+    )
+    if isinstance(count, Size):
+        layer.set_input(0, emitter.shape_tensors.vector([count]))
+    layer.set_input(1, emitter.literal(0, counting).tensor())
+    layer.set_input(2, emitter.literal(1, counting, 1).tensor())
+    return emitter.result(layer, counting, (count,)).astype(dtype)

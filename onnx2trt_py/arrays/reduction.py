@@ -1,0 +1,146 @@
+"""Operations that combine elements along axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnx2trt_py.arrays.casting import retype, wrap_around
+from onnx2trt_py.arrays.elementwise import clip, where
+from onnx2trt_py.arrays.generation import full
+from onnx2trt_py.arrays.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic.dtypes import BOOL, INT32, INT64, UINT64
+from onnx2trt_py.symbolic.shapes import (
+    Dim,
+    Size,
+    broadcast_shapes,
+    choose,
+    is_static,
+    maximum,
+    minimum,
+    normalize_axes,
+    normalize_axis,
+    volume,
+)
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Value
+
+_FOLDS: dict[str, Callable[..., Any]] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
+
+
+def reduce(operation: str, x: Value, axes: Iterable[Dim] | None = None, *, keepdims: bool = False) -> Value:
+    """`operation` is a name from `trt.ReduceOperation`. No `axes` means all, and an empty list none."""
+    dtype, along = x.dtype, list(range(x.rank) if axes is None else axes)
+    flags = axis_flags(along, x.rank)
+    if not along:
+        return x
+    if dtype == BOOL:
+        return reduce(operation, x.astype(INT32), along, keepdims=keepdims) > 0
+    if 0 in x.shape:
+        low, high = dtypes.limits(dtype)
+        mean = np.nan if dtypes.is_float(dtype) else 0
+        neutral = {"SUM": 0, "PROD": 1, "MAX": low, "MIN": high, "AVG": mean}[operation]
+        result = full(x.emitter, _reduced_shape(x, flags), neutral, dtype)
+        return result if keepdims else squeeze(result, along)
+    if operation == "AVG" and dtypes.is_integer(dtype):
+        count = volume(choose(flag, dim, 1) for flag, dim in zip(flags, x.shape, strict=True))
+        total = reduce("SUM", x if dtype == UINT64 else x.astype(INT64), along, keepdims=keepdims)
+        return (total / maximum(count, 1)).astype(dtype)
+    if dtype == UINT64 and operation in ("MAX", "MIN"):
+        return retype(_flip_sign_bit(reduce(operation, as_signed(x), along, keepdims=keepdims)), dtype)
+    if is_static(along) or len(along) == x.rank:
+        return _reduce_fixed(
+            operation, x, normalize_axes(along if is_static(along) else range(x.rank), x.rank), keepdims
+        )
+    for axis in along:
+        x = _reduce_fixed(operation, around_axis(x, axis), [1], True).reshape(
+            _reduced_shape(x, axis_flags([axis], x.rank))
+        )
+    return x if keepdims else squeeze(x, along)
+
+
+def as_signed(x: Value) -> Value:
+    """Values that layers put in the same order. Only uint64, which travels as int64 bits, has to change."""
+    return _flip_sign_bit(retype(x, INT64)) if x.dtype == UINT64 else x
+
+
+def _flip_sign_bit(x: Value) -> Value:
+    """In two steps that never overflow. Adding -2**63 at once wraps, and compares wrongly afterwards on a GPU."""
+    half = where(x < 0, 2**62, -(2**62))
+    return x + half + half
+
+
+def _reduced_shape(x: Value, flags: list[Dim]) -> list[Dim]:
+    return [flag + maximum(1 - flag, 0) * dim for flag, dim in zip(flags, x.shape, strict=True)]
+
+
+def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> Value:
+    emitter, dtype = x.emitter, x.dtype
+    if x.known is not None and folding.is_small(x.shape):
+        known = x.known.astype(np.float64) if dtypes.is_float(dtype) else x.known
+        if x.constant is not None or operation in ("SUM", "PROD"):
+            return emitter.folded(_FOLDS[operation](known, tuple(axes), keepdims=keepdims), dtype)
+        if x.rank == 1:
+            extreme = functools.reduce(maximum if operation == "MAX" else minimum, x.dims())
+            return emitter.folded(np.array([extreme] if keepdims else extreme, object), dtype)
+    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in axes)
+    mask = sum(1 << axis for axis in axes)
+    layer = emitter.network.add_reduce(x, getattr(emitter.trt.ReduceOperation, operation), mask, keepdims)
+    result = emitter.result(layer, None, shape, (operation, dtype, x.shape, mask, keepdims))
+    if operation in ("SUM", "PROD"):
+        return wrap_around(result, dtype)
+    if dtypes.is_integer(dtype) and result.dtype != dtype and not is_static(x.shape):
+        result = clip(result, *dtypes.limits(dtype))  # An empty set gives the limit of the wider type.
+    return retype(result, dtype)
+
+
+def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    emitter = x.emitter
+    if isinstance(axis, Size):
+        view, middle = (x, 0) if x.rank == 1 else (around_axis(x, axis), 1)
+        return cumsum(view, middle, exclusive=exclusive, reverse=reverse).reshape(x.shape)
+    along = emitter.literal(normalize_axis(axis, x.rank), INT32)
+    if 0 in x.shape:
+        return x
+    layer = emitter.network.add_cumulative(x, along, emitter.trt.CumulativeOperation.SUM, exclusive, reverse)
+    return wrap_around(emitter.result(layer, None, x.shape), x.dtype)
+
+
+def softmax(x: Value, axis: int) -> Value:
+    mask = 1 << normalize_axis(axis, x.rank)
+    if x.rank == 1:  # The layer needs two axes.
+        return softmax(with_rank(x, 2), 1).reshape(x.shape)
+    layer = x.emitter.network.add_softmax(x)
+    layer.axes = mask
+    return x.emitter.result(layer, x.dtype, x.shape, ("softmax", x.dtype, x.shape, mask))
+
+
+def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    """numpy's matmul, for floats. The transposes cost nothing."""
+    emitter = a.emitter
+    if a.dtype != b.dtype or not a.shape or not b.shape:
+        raise invalid(f"cannot multiply {a!r} by {b!r}")
+    if not dtypes.is_float(a.dtype):
+        raise unsupported(f"TensorRT multiplies no {a.dtype} matrices", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, [1]), transpose_a=transpose_a), [-1])
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, [0]), b, transpose_b=transpose_b), [-2])
+    rows, inner = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
+    other_inner, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
+    if inner != other_inner and not isinstance(inner, Size) and not isinstance(other_inner, Size):
+        raise invalid(f"cannot multiply {a!r} by {b!r}: the inner dimensions are {inner} and {other_inner}")
+    shape = (*emitter.symbols[broadcast_shapes, a.shape[:-2], b.shape[:-2]], rows, columns)
+    if inner == 0:
+        return full(emitter, shape, 0, a.dtype)
+    modes = (emitter.trt.MatrixOperation.NONE, emitter.trt.MatrixOperation.TRANSPOSE)
+    layer = emitter.network.add_matrix_multiply(
+        with_rank(a, len(shape)), modes[transpose_a], with_rank(b, len(shape)), modes[transpose_b]
+    )
+    return emitter.result(layer, a.dtype, shape, ("matmul", a.dtype, a.shape, transpose_a, b.shape, transpose_b))

@@ -1,0 +1,1 @@
+"""TensorRT's packages and releases: loading one, what it lacks, and what it gets wrong."""

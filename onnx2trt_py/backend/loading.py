@@ -1,0 +1,46 @@
+"""The choice between the two TensorRT packages."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+
+from onnx2trt_py.backend.api import TensorRT
+from onnx2trt_py.backend.cuda import CudaError, describe_device
+from onnx2trt_py.backend.log import logger_of
+from onnx2trt_py.errors import Onnx2TrtError
+
+_PACKAGES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
+
+
+@functools.cache
+def load_backend(name: str = "auto") -> TensorRT:
+    """The module for "tensorrt" or "rtx". "auto" is classic TensorRT if it is installed and has a GPU, else RTX."""
+    if name == "auto":
+        classic, rtx = (importlib.util.find_spec(package) is not None for package in _PACKAGES.values())
+        return load_backend("tensorrt" if classic and (not rtx or _missing_device() is None) else "rtx")
+    if name not in _PACKAGES:
+        raise Onnx2TrtError(f"unknown backend {name!r}: choose auto, tensorrt or rtx")
+    package = _PACKAGES[name]
+    try:
+        trt = importlib.import_module(package)
+    except (ImportError, OSError) as error:
+        raise Onnx2TrtError(f"cannot import {package} ({error}): pip install {package.replace('_', '-')}") from error
+    if name == "tensorrt":
+        if problem := _missing_device():
+            raise Onnx2TrtError(f"classic TensorRT needs a GPU even to build, and {problem}. tensorrt-rtx needs none")
+        trt.init_libnvinfer_plugins(logger_of(trt), "")  # NVIDIA's own plugins, as trtexec has them.
+    return trt
+
+
+def describe_backend(trt: TensorRT) -> str:
+    return f"{trt.__name__} {trt.__version__}"
+
+
+def _missing_device() -> str | None:
+    try:
+        describe_device()
+    except CudaError as error:
+        return str(error)
+    return None

@@ -1,0 +1,1 @@
+"""Refit, sparsity, calibration tables and recipes for other runtimes."""

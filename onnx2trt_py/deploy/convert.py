@@ -1,0 +1,88 @@
+"""From a model file to an engine file."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from onnx2trt_py.backend.api import Network, module_of
+from onnx2trt_py.backend.loading import describe_backend
+from onnx2trt_py.deploy.compression import Compression
+from onnx2trt_py.deploy.refit import build_refittable
+from onnx2trt_py.engine.bindings import Bindings
+from onnx2trt_py.engine.builder.bisect import bisecting
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
+from onnx2trt_py.engine.builder.progress import Progress
+from onnx2trt_py.engine.files import require_destinations, write_whole
+from onnx2trt_py.engine.importing import ImportOptions, import_model, inputs_of, read_proto
+from onnx2trt_py.engine.plan import Engine, LoadOptions
+from onnx2trt_py.engine.profiles import Profile
+
+
+@dataclass(frozen=True)
+class Conversion:
+    backend: str
+    engine: Path
+    size: int
+    layers: int
+    import_seconds: float
+    build_seconds: float
+    bindings: Bindings
+    profiles: list[Profile]
+    compression: Compression
+
+
+def convert_file(
+    model: Path,
+    output: Path,
+    importing: ImportOptions,
+    profiles_for: Callable[[Network], list[Profile]],
+    building: BuildOptions,
+    *,
+    compression: Compression | None = None,
+    loading: LoadOptions | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """With `loading`, the engine is written only if it loads that way."""
+    require_destinations(model, [output, building.timing_cache])
+    compression = compression or Compression()
+    importing = compression.added_to(importing)
+    start = time.perf_counter()
+    network = import_model(model, importing)
+    imported = time.perf_counter()
+    profiles = profiles_for(network)
+    compression.check()
+    shape_inputs = _shape_inputs(network)
+
+    def build_part(part: Network) -> None:
+        changed = shape_inputs ^ _shape_inputs(part)  # Without the node that takes it as a shape, an input is data.
+        kept = [{name: each for name, each in profile.items() if name not in changed} for profile in profiles]
+        build_plan(part, kept, replace(building, output_formats=(), timing_cache=None))
+
+    with bisecting(lambda: (read_proto(model), model), importing, build_part):
+        build = partial(build_plan, network, profiles, progress=progress)
+        refittable = building.refit or building.strip_weights
+        plan = build_refittable(network, build, importing, compression, building) if refittable else build(building)
+    built = time.perf_counter()
+    if loading is not None:
+        Engine(module_of(network), plan, loading).release_plan()
+    write_whole(output, plan)
+    return Conversion(
+        backend=describe_backend(module_of(network)),
+        engine=output,
+        size=plan.nbytes,
+        layers=network.num_layers,
+        import_seconds=imported - start,
+        build_seconds=built - imported,
+        bindings=Bindings.of_network(network),
+        profiles=list(filter(None, profiles)),
+        compression=compression,
+    )
+
+
+def _shape_inputs(network: Network) -> set[str]:
+    return {tensor.name for tensor in inputs_of(network) if tensor.is_shape_tensor}

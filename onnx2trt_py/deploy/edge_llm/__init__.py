@@ -1,0 +1,1 @@
+"""Vision encoders for TensorRT Edge-LLM."""

@@ -1,0 +1,24 @@
+"""Layers that convert a tensor between two of TensorRT's own types."""
+
+from __future__ import annotations
+
+from onnx2trt_py.backend.api import Tensor
+from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic.dtypes import E8M0, FLOAT32, INT8, QUANTIZED, UINT8
+
+_NO_CAST_LAYER = QUANTIZED - {INT8}
+_ONLY_WITH_FLOATS = _NO_CAST_LAYER | {UINT8, E8M0}
+
+
+def convert_tensor(layers: Layers, tensor: Tensor, source: DType, target: DType) -> Tensor:
+    if source == target:
+        return tensor
+    if FLOAT32 not in (source, target) and (source in _ONLY_WITH_FLOATS or target in _ONLY_WITH_FLOATS):
+        return convert_tensor(layers, convert_tensor(layers, tensor, source, FLOAT32), FLOAT32, target)
+    if source not in _NO_CAST_LAYER and target not in _NO_CAST_LAYER:
+        return layers.proxy.add_cast(tensor, layers.types[target]).get_output(0)
+    if not layers.dimensions(tensor):  # A quantize layer takes no scalar.
+        return layers.reshape(convert_tensor(layers, layers.reshape(tensor, (1,)), source, target), ())
+    add = layers.proxy.add_dequantize if target == FLOAT32 else layers.proxy.add_quantize
+    return add(tensor, layers.literal(1, FLOAT32, 0), layers.types[target]).get_output(0)

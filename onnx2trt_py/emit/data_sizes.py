@@ -1,0 +1,64 @@
+"""Lets TensorRT take a size from the values of ordinary inputs.
+
+TensorRT computes sizes on the host as far back as it can, and so demands that what lies behind them be small, and
+inputs be integers. It stops at a cumulative layer, and reads that layer's result back from the GPU.
+"""
+
+from __future__ import annotations
+
+import math
+
+from onnx2trt_py.backend.api import Tensor, numpy_type
+from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.symbolic.dtypes import INT32, INT64
+
+_MAX_HOST_ELEMENTS = 64
+_BARRIERS = frozenset(
+    ["SHAPE", "CUMULATIVE", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT"]
+)
+
+
+class DataSizes:
+    def __init__(self, layers: Layers) -> None:
+        self._layers = layers
+        self._sources: dict[Tensor, list[Tensor]] = {}
+        self._indexed_layers = 0
+        self._from_data: dict[Tensor, bool] = {}
+
+    def usable(self, vector: Tensor) -> Tensor:
+        """The same INT64 vector, in a form that may decide a shape."""
+        if not self._comes_from_data(vector):
+            return vector
+        layers = self._layers
+        column, axis = layers.reshape(vector, (-1, 1)), layers.literal(1, INT32, 0)
+        layer = layers.proxy.add_cumulative(column, axis, layers.trt.CumulativeOperation.SUM, False, False)
+        return layers.reshape(layer.get_output(0), (-1,))
+
+    def _comes_from_data(self, tensor: Tensor) -> bool:
+        self._index_new_layers()
+        known, pending = self._from_data, [tensor]
+        while pending:
+            current = pending.pop()
+            on_device = _cannot_be_on_host(current)
+            sources = [] if on_device else self._sources.get(current, [])
+            if unknown := [source for source in sources if source not in known]:
+                pending += [current, *unknown]
+            else:
+                known[current] = on_device or any(known[source] for source in sources)
+        return known[tensor]
+
+    def _index_new_layers(self) -> None:
+        network, type_of = self._layers.network, self._layers.trt.ILayer.type.fget
+        for layer in map(network.get_layer, range(self._indexed_layers, network.num_layers)):
+            kind = type_of(layer).name
+            if kind not in _BARRIERS:
+                sources = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor is not None]
+                self._sources.update(dict.fromkeys(map(layer.get_output, range(layer.num_outputs)), sources))
+        self._indexed_layers = network.num_layers
+
+
+def _cannot_be_on_host(tensor: Tensor) -> bool:
+    dims = tensor.shape[:]
+    if -1 in dims or math.prod(dims) > _MAX_HOST_ELEMENTS:
+        return True
+    return bool(tensor.is_network_input) and numpy_type(tensor.dtype) not in (INT32, INT64)

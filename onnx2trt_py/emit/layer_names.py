@@ -1,0 +1,119 @@
+"""Gives layers and tensors their unique names and their metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onnx2trt_py.backend.api import Layer, Network, Tensor, TensorRT
+from onnx2trt_py.emit.log import Log
+from onnx2trt_py.emit.unique_names import UniqueNames
+
+_METADATA_HALF = 2000
+
+
+class Naming:
+    """Notes what each layer and tensor belongs to, and names them in `apply`: in one pass, that takes half the time.
+
+    It goes by the network's own list of layers, so those made through a loop or an attention are covered too.
+    """
+
+    def __init__(self, trt: TensorRT, network: Network, log: Log) -> None:
+        self.layer_names = UniqueNames()
+        self.tensor_names = UniqueNames()
+        self.spoken_for: set[Tensor] = set()  # Tensors that have, or will get, the name of an ONNX value.
+        self._network = network
+        self._log = log
+        self._tensors: list[tuple[Tensor, str]] = []
+        self._weights: list[tuple[Layer, str]] = []
+        self._weight_layers: set[int] = set()
+        self._nodes: list[tuple[int, str, str]] = []
+        self._helpers: set[int] = set()
+        self._in_helpers = False
+        self._named_count: int = network.num_layers
+        self._type_of = trt.ILayer.type.fget  # Some subclasses hide it behind a setting of the same name.
+        self._plumbing = {trt.LayerType.SHUFFLE, trt.LayerType.CAST, trt.LayerType.CONSTANT}
+
+    def offer(self, tensor: Tensor, onnx_name: str) -> None:
+        """A tensor keeps the first name that it is offered."""
+        if tensor not in self.spoken_for:
+            self.spoken_for.add(tensor)
+            self._tensors.append((tensor, onnx_name))
+
+    def name_binding(self, tensor: Tensor, name: str, onnx_name: str) -> None:
+        """At once, and with a name that is already unique."""
+        tensor.name = name
+        self.spoken_for.add(tensor)
+        self._log_tensor(name, onnx_name)
+
+    def note_weights(self, index: int, layer: Layer, name: str) -> None:
+        """For a constant layer, whose name is already unique."""
+        self._weight_layers.add(index)
+        self._weights.append((layer, name))
+
+    def note_node(self, name: str, calls: str = "") -> None:
+        """The layers added since the last note belong to this node. `calls` describes the function calls around it."""
+        self._nodes.append((self._network.num_layers, name, calls))
+
+    @contextmanager
+    def helpers(self) -> Iterator[None]:
+        """Layers made in here serve no node in particular."""
+        if self._in_helpers:
+            yield
+            return
+        first, self._in_helpers = self._network.num_layers, True
+        try:
+            yield
+        finally:
+            self._in_helpers = False
+            self._helpers.update(range(first, self._network.num_layers))
+
+    def apply(self) -> None:
+        """Writes what has been noted so far into the network."""
+        tensors, weights, nodes = self._tensors, self._weights, self._nodes
+        self._tensors, self._weights, self._nodes = [], [], []
+        is_verbose, claim = self._log.is_verbose, self.tensor_names.claim
+        for tensor, onnx_name in tensors:
+            tensor.name = name = claim(onnx_name)
+            if is_verbose:
+                self._log_tensor(name, onnx_name)
+        for layer, name in weights:
+            layer.name = name
+            if is_verbose:
+                self._log.verbose(f"Registering constant layer: {name}")
+        for layer, base, node_name, metadata in self._unnamed_layers(nodes):
+            layer.name = name = self.layer_names.claim(base)
+            if metadata:
+                layer.metadata = metadata
+            if is_verbose:
+                self._log.verbose(f"Registering layer: {name} for ONNX node: {node_name}")
+            for tensor in map(layer.get_output, range(layer.num_outputs)):
+                if tensor not in self.spoken_for and tensor is not None:
+                    # TensorRT's default name could be that of an ONNX tensor. A better one may still come.
+                    tensor.name = claim(f"{name}_output")
+
+    def _unnamed_layers(self, nodes: list[tuple[int, str, str]]) -> Iterator[tuple[Layer, str, str, str]]:
+        """Each with the name that it asks for, its node's name, and its metadata."""
+        get_layer = self._network.get_layer
+        for end, node_name, calls in nodes:
+            own = []
+            for index in range(self._named_count, end):
+                if index in self._weight_layers:
+                    continue
+                layer = get_layer(index)
+                if index in self._helpers:
+                    yield layer, f"ONNXTRT_{self._type_of(layer).name.lower()}", node_name, ""
+                else:
+                    own.append(layer)
+            self._named_count = end
+            if len(own) > 1:  # The plain name goes to the layer that does the work.
+                own.sort(key=lambda layer: self._type_of(layer) in self._plumbing)
+            for layer in own:
+                metadata = f"[ONNX Layer: {node_name}{calls}]"
+                if len(metadata) > 2 * _METADATA_HALF:
+                    metadata = f"{metadata[:_METADATA_HALF]} ... {metadata[-_METADATA_HALF:]}"
+                yield layer, node_name, node_name, metadata
+
+    def _log_tensor(self, name: str, onnx_name: str) -> None:
+        if self._log.is_verbose:
+            self._log.verbose(f"Registering tensor: {name} for ONNX tensor: {onnx_name}")

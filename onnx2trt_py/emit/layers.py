@@ -1,0 +1,138 @@
+"""The one route by which layers enter the network and report failure."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT, module_of, tensorrt_types
+from onnx2trt_py.emit.layer_names import Naming
+from onnx2trt_py.emit.log import Log
+from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.storage import Storage
+from onnx2trt_py.errors import ModelError, invalid
+from onnx2trt_py.model.tensors import DType
+
+_SOURCE_LOCATION = re.compile(r"\s*In \S+ at /\S+:\d+")
+
+
+@functools.cache
+def recorder_class(trt: TensorRT) -> Callable[[], Any]:
+    class Recorder(trt.IErrorRecorder):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.errors: list[tuple[Any, str]] = []
+
+        def report_error(self, code: Any, description: str) -> bool:
+            # Without a GPU, a complaint about the driver follows every real error.
+            if "catchCudaError" not in description:
+                self.errors.append((code, description))
+            return False
+
+        def num_errors(self) -> int:
+            return len(self.errors)
+
+        def get_error_code(self, index: int) -> Any:
+            return self.errors[index][0]
+
+        def get_error_desc(self, index: int) -> str:
+            return self.errors[index][1]
+
+        def has_overflowed(self) -> bool:
+            return False
+
+        def clear(self) -> None:
+            self.errors.clear()
+
+    return Recorder
+
+
+class Layers:
+    """The network, and what TensorRT has to say about its layers."""
+
+    def __init__(self, network: Network, log: Log, literal: Callable[[Any, DType, int], Tensor]) -> None:
+        self.trt = trt = module_of(network)
+        self.types = tensorrt_types(trt)
+        self.network = network
+        self.proxy = NetworkProxy(self)
+        self.naming = Naming(trt, network, log)
+        self.literal = literal  # The shared constant for some numbers, a type and a least rank.
+        self.record = record_of(network)
+        self.has_control_flow = False  # So far.
+        self._callers_recorder = network.error_recorder
+        self._recorder = network.error_recorder = recorder_class(trt)()
+
+    def close(self) -> None:
+        self.network.error_recorder = self._callers_recorder
+        vars(self.proxy).clear()
+        vars(self).clear()
+
+    def failure(self) -> ModelError:
+        """Takes TensorRT's complaints."""
+        reasons = dict.fromkeys(_SOURCE_LOCATION.sub("", description) for _, description in self._recorder.errors)
+        self._recorder.clear()
+        return invalid(f"TensorRT refuses a layer: {'; '.join(reasons) or 'it gives no reason'}")
+
+    def forget_failure(self) -> None:
+        self._recorder.clear()
+
+    def check(self) -> None:
+        """A setting that TensorRT refuses raises nothing, and leaves the old value in force."""
+        if self._recorder.errors:
+            raise self.failure()
+
+    def dimensions(self, tensor: Tensor) -> tuple[int, ...]:
+        try:
+            dims: tuple[int, ...] = tuple(tensor.shape[:])
+        except (RuntimeError, ValueError, IndexError):
+            raise self.failure() from None
+        return dims
+
+    def reshape(self, tensor: Tensor, dims: Iterable[Any]) -> Tensor:
+        """To fixed sizes, of which one may be -1."""
+        layer = self.proxy.add_shuffle(tensor)
+        layer.reshape_dims, layer.zero_is_placeholder = tuple(dims), False
+        return layer.get_output(0)
+
+
+class NetworkProxy:
+    """`ctx.network`: the network, whose `add_*` methods also take values, keep arrays alive, and raise on failure."""
+
+    def __init__(self, layers: Layers) -> None:
+        self._layers = layers
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._layers.network, name)
+        if not name.startswith("add_"):
+            return member
+        layers, adapt = self._layers, self._adapt
+        layers.has_control_flow |= name in ("add_loop", "add_if_conditional")
+
+        def add(*arguments: Any, **keywords: Any) -> Any:
+            if keywords:
+                keywords = dict(zip(keywords, adapt(keywords.values()), strict=True))
+            added = member(*adapt(arguments), **keywords)
+            if added is None:
+                raise layers.failure()
+            return added
+
+        setattr(self, name, add)
+        return add
+
+    def _adapt(self, arguments: Iterable[Any]) -> list[Any]:
+        adapted = []
+        for argument in arguments:
+            kind = type(argument)
+            if isinstance(argument, Storage):
+                argument = argument.tensor()
+            elif kind is list:
+                argument = self._adapt(argument)
+            elif kind is np.ndarray:
+                argument = (np.array if argument.flags.writeable else np.asarray)(argument, order="C")
+                self._layers.record.buffers.append(argument)
+            adapted.append(argument)
+        return adapted

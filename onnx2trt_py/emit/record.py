@@ -1,0 +1,52 @@
+"""What must outlive the parser: one table for each network, freed with it.
+
+The table holds no parser, layer or tensor, since any of them would keep the network alive for ever.
+"""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnx2trt_py.backend.api import Network
+from onnx2trt_py.model.files import FileStamp
+from onnx2trt_py.model.tensors import Packed
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A graph input or output as ONNX declares it. The network may give it a wider type, or an input another name."""
+
+    onnx_name: str
+    onnx_dtype: np.dtype[Any]
+
+
+@dataclass
+class NetworkRecord:
+    buffers: list[object] = field(default_factory=list)
+    """Memory that TensorRT borrows."""
+    weights: dict[str, NDArray[Any] | Packed] = field(default_factory=dict)
+    """The values behind each weight name. `np.asarray` gives one element for each number, also for 4-bit types."""
+    layer_weights: dict[tuple[int, str], str] = field(default_factory=dict)
+    """Weight names by layer index and setting ("weights", "kernel", "bias"): TensorRT cannot read all types back."""
+    plugin_settings: dict[int, list[object]] = field(default_factory=dict)
+    """By layer index: the plugin's identity and its attributes, which a layer does not give back."""
+    inputs: dict[str, Binding] = field(default_factory=dict)
+    """By the network's name for the tensor."""
+    outputs: dict[str, Binding] = field(default_factory=dict)
+    mapped_files: list[FileStamp] = field(default_factory=list)
+    """Files that must not change until the build ends."""
+    plugin_libraries: list[str] = field(default_factory=list)
+    """Paths, sorted and unique."""
+
+
+_records: weakref.WeakKeyDictionary[Network, NetworkRecord] = weakref.WeakKeyDictionary()
+
+
+def record_of(network: Network) -> NetworkRecord:
+    """The network's table, which is empty if this package did not fill the network."""
+    return _records.setdefault(network, NetworkRecord())

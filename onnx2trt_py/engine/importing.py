@@ -1,0 +1,105 @@
+"""A model imported into a network of its own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT, create_network
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.backend.log import captured_errors, create, logger_of
+from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.errors import Onnx2TrtError, ParserError, group_by_cause
+from onnx2trt_py.importer.context import Pass
+from onnx2trt_py.model import formats
+from onnx2trt_py.parser import OnnxParser
+
+_CAUSES_SHOWN = 20
+
+
+class ImportFailed(Onnx2TrtError):
+    """The parser returned False."""
+
+    def __init__(self, errors: Sequence[ParserError]) -> None:
+        groups = group_by_cause(errors)
+        lines = [_describe(group) for group in groups[:_CAUSES_SHOWN]]
+        if len(groups) > _CAUSES_SHOWN:
+            lines.append(f"and {len(groups) - _CAUSES_SHOWN} more causes, which `onnx2trt-py inspect` lists")
+        super().__init__("\n".join(lines))
+        self.errors = list(errors)
+
+
+def _describe(group: list[ParserError]) -> str:
+    """Errors with one cause."""
+    first, *others = group
+    if not first.node_operator():
+        return first.desc()
+    more = f" and {len(others)} more" if others else ""
+    return f"node {first.node_name()!r}{more} ({first.node_operator()}): {first.desc()}"
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    backend: str = "auto"
+    int64: Any = "safe"
+    converters: Sequence[Any] = ()
+    allow_folders: Sequence[Path] = ()
+    fuse: bool = True
+    passes: Sequence[Pass] = ()
+
+
+def import_model(model: Any, options: ImportOptions | None = None, path: Path | None = None) -> Network:
+    """A strongly typed network, from a path or from anything that `OnnxParser.parse` takes.
+
+    `path` is the file of a model that is given in memory, beside which its external data lie.
+    """
+    options = options or ImportOptions()
+    trt = load_backend(options.backend)
+    network = new_network(trt)
+    parser = OnnxParser(
+        network,
+        logger_of(trt),
+        int64=options.int64,
+        converters=options.converters,
+        allow_folders=options.allow_folders,
+        fuse=options.fuse,
+    )
+    parser._passes = options.passes  # No part of the public interface.
+    with captured_errors():  # The parser both logs and records them.
+        is_path = isinstance(model, str | os.PathLike)
+        parsed = parser.parse_from_file(model) if is_path else parser.parse(model, path and str(path))
+    if not parsed:
+        raise ImportFailed(list(filter(None, map(parser.get_error, range(parser.num_errors)))))
+    return network
+
+
+def require_unchanged_files(network: Network) -> None:
+    """TensorRT reads the weights straight from the model's files."""
+    for stamp in record_of(network).mapped_files:
+        if stamp.changed():
+            raise Onnx2TrtError(f"{stamp.path} changed after it was imported, so the weights may be wrong: build again")
+
+
+def read_proto(path: Path) -> onnx.ModelProto:
+    """A model to edit or to give to another tool, without its external data."""
+    if text_format := formats.text_format(path):
+        return formats.parse_text(memoryview(path.read_bytes()), text_format)
+    return onnx.ModelProto.FromString(path.read_bytes())
+
+
+def new_network(trt: TensorRT) -> Network:
+    """An empty network, which keeps its builder alive as `network.builder`."""
+    return create_network(create(trt, "Builder"))
+
+
+def inputs_of(network: Network) -> list[Tensor]:
+    return [network.get_input(index) for index in range(network.num_inputs)]
+
+
+def outputs_of(network: Network) -> list[Tensor]:
+    return [network.get_output(index) for index in range(network.num_outputs)]

@@ -1,0 +1,1 @@
+"""What `inspect`, `plugins` and `doctor` report."""

@@ -1,0 +1,172 @@
+"""What a model consists of, what each operator becomes, and what stands in the way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx2trt_py.backend.api import Network, Tensor, module_of, numpy_type
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.backend.log import captured_errors, logger_of
+from onnx2trt_py.emit.log import Log
+from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.engine.importing import ImportOptions, inputs_of, new_network, outputs_of
+from onnx2trt_py.errors import ModelError, ParserError, group_by_cause
+from onnx2trt_py.importer import dispatch, schemas
+from onnx2trt_py.importer.context import Context, Options
+from onnx2trt_py.importer.main_graph import import_model
+from onnx2trt_py.importer.registry import Converter, registry_of
+from onnx2trt_py.inspection.skeleton import converter_skeleton
+from onnx2trt_py.model.graph import Function, Node, Port
+from onnx2trt_py.model.reader import load_model
+
+_PLUMBING = ("SHUFFLE", "CAST")
+_KINDS = ("native", "composed", "custom", "plugin", "unsupported")  # An operator counts as the last of its nodes'.
+
+
+@dataclass(frozen=True)
+class PortReport:
+    name: str
+    dtype: str | None
+    shape: list[int | str | None] | None
+    binding_dtype: str | None
+    """Where it differs."""
+    binding_name: str | None
+
+
+@dataclass(frozen=True)
+class OperatorReport:
+    domain: str
+    operator: str
+    nodes: int
+    kind: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    operator: str
+    cause: str
+    remedy: str
+    nodes: list[dict[str, object]]
+    skeleton: str | None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    inputs: list[PortReport]
+    outputs: list[PortReport]
+    opsets: dict[str, int]
+    operators: list[OperatorReport]
+    problems: list[Problem]
+    layers: dict[str, list[str]]
+    """The types of the layers that each node became."""
+
+
+@contextmanager
+def attempted_import(path: Path, options: ImportOptions) -> Iterator[tuple[Context, list[ParserError]]]:
+    """The context as the import left it, whether or not that succeeded."""
+    trt = load_backend(options.backend)
+    model = load_model(path, allow_folders=options.allow_folders)
+    settings = Options(options.int64, registry_of(options.converters), fuse=options.fuse)
+    ctx = Context(new_network(trt), Log(trt, logger_of(trt)), model, settings)
+    try:
+        errors = []
+        try:
+            with captured_errors():
+                import_model(ctx)
+        except ModelError as error:
+            errors = [ParserError(one) for one in (error, *error.further)]
+        yield ctx, errors
+    finally:
+        ctx.close()
+
+
+def inspect_model(path: Path, options: ImportOptions) -> Inspection:
+    with attempted_import(path, options) as (ctx, errors):
+        network, graph = ctx.layers.network, ctx.model.graph
+        layers, record = _layers_by_node(network), record_of(network)
+        failed = {(error.node_name(), error.node_operator()) for error in errors if "UNSUPPORTED" in error.code().name}
+        counts: Counter[tuple[str, str]] = Counter()
+        kinds: dict[tuple[str, str], str] = {}
+        skeletons: dict[tuple[str, str], str] = {}
+        for node, opsets in _all_nodes(ctx):
+            key, kind = (node.domain, node.op_type), _kind(ctx, node, opsets, layers.get(node.name, []))
+            if kind == "unsupported" and key not in skeletons:
+                skeletons[key] = converter_skeleton(node, ctx.scopes)
+            kind = "unsupported" if (node.name, node.op_type) in failed else kind
+            counts[key] += 1
+            kinds[key] = max(kind, kinds.get(key, kind), key=_KINDS.index)
+        inputs = {record.inputs[t.name].onnx_name: t for t in inputs_of(network) if t.name in record.inputs}
+        outputs = {record.outputs[t.name].onnx_name: t for t in outputs_of(network)}
+        return Inspection(
+            [_port(port, inputs) for port in graph.inputs],
+            [_port(port, outputs) for port in graph.outputs],
+            {str(domain or "ai.onnx"): opset for domain, opset in ctx.model.opsets.items()},
+            [OperatorReport(str(key[0]), str(key[1]), counts[key], kinds[key]) for key in sorted(counts, key=str)],
+            [_problem(group, skeletons) for group in group_by_cause(errors)],
+            layers,
+        )
+
+
+def _all_nodes(ctx: Context) -> Iterator[tuple[Node, dict[str, int]]]:
+    """Those in subgraphs and functions too, each once, and in the file's order, which a cycle cannot upset."""
+    model = ctx.model
+    bodies = [(function.unsorted_nodes, model.opsets | function.opsets) for function in model.functions.values()]
+    bodies.append((model.graph.unsorted_nodes, model.opsets))
+    while bodies:
+        nodes, opsets = bodies.pop()
+        for node in nodes:
+            yield node, opsets
+            bodies += [(graph.unsorted_nodes, opsets) for graph in node.subgraphs()]
+
+
+def _kind(ctx: Context, node: Node, opsets: dict[str, int], layers: Sequence[str]) -> str:
+    opset = opsets.get(node.domain, 1)
+    try:
+        found = dispatch.route(ctx, node, opset, node.attributes())
+        if found is None:
+            return "composed" if schemas.has_body(node.op_type, opset, node.domain) else "unsupported"
+    except ModelError:
+        return "unsupported"
+    if isinstance(found, Converter):
+        is_single = sum(kind not in _PLUMBING for kind in layers) <= len(node.outputs)
+        return "custom" if not found.is_built_in else "native" if is_single else "composed"
+    return "composed" if isinstance(found, Function) else "plugin"
+
+
+def _layers_by_node(network: Network) -> dict[str, list[str]]:
+    layers: dict[str, list[str]] = {}
+    type_of = module_of(network).ILayer.type.fget
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.metadata:
+            layers.setdefault(layer.metadata.removeprefix("[ONNX Layer: ")[:-1], []).append(type_of(layer).name)
+    return layers
+
+
+def _port(port: Port, tensors: dict[str, Tensor]) -> PortReport:
+    try:
+        dtype = port.dtype
+    except ModelError:
+        dtype = None
+    tensor = tensors.get(port.name)
+    bound = dtype if tensor is None else numpy_type(tensor.dtype)
+    name = port.name if tensor is None else tensor.name
+    return PortReport(
+        str(port.name),
+        None if dtype is None else "string" if dtype.hasobject else dtype.name,
+        port.dimensions,
+        None if bound is None or (dtype is not None and bound == dtype) else bound.name,
+        None if name == port.name else name,
+    )
+
+
+def _problem(group: list[ParserError], skeletons: dict[tuple[str, str], str]) -> Problem:
+    first = group[0]
+    places = [error.place for error in group if error.node() >= 0]
+    nodes = [{"index": place.index, "name": str(place.name), "details": place.details()} for place in places]
+    skeleton = skeletons.pop((first.place.domain, first.place.operator), None)
+    return Problem(first.code().name, str(first.node_operator()), first.cause, first.remedy, nodes, skeleton)

@@ -1,0 +1,106 @@
+"""What Loop, Scan and the recurrent layers ask for, and what is in progress while their bodies are imported."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import unsupported
+from onnx2trt_py.importer.context import Context, context_of
+from onnx2trt_py.importer.walk import Item
+from onnx2trt_py.ops.control.dependencies import as_size
+from onnx2trt_py.symbolic.shapes import Dim, Size
+
+MAX_REPEATED_NODES = 200_000  # In one model, so that nested loops do not multiply without end.
+
+
+class Trip(NamedTuple):
+    """What one pass through a body gives."""
+
+    again: Value
+    states: Sequence[Item]
+    rows: Sequence[Value]
+
+
+Body: TypeAlias = Callable[[Value, Sequence[Item]], Trip]
+Results: TypeAlias = tuple[list[Item], list[Value]]
+
+
+@dataclass(frozen=True)
+class Repetition:
+    body: Body  # From the trip's number and the states.
+    states: Sequence[Item]
+    limit: Value | None  # The most trips, as an INT64 scalar.
+    begins: Value  # Whether the first trip is made.
+    nodes: int = 1  # In the body.
+    length: Dim | None = None  # The limit, where it is a tensor's length. The rows then keep that very size.
+    is_random: bool = False
+    may_stop: bool = False  # Whether the body computes a condition.
+    has_rows: bool = True
+    copies_states: bool = True  # See `_Carried.read` in native_loop.py.
+
+    @property
+    def known_limit(self) -> int | None:
+        return None if self.limit is None or self.limit.constant is None else max(int(self.limit.constant), 0)
+
+    @cached_property
+    def most_trips(self) -> Dim | None:
+        if self.limit is None or self.length is not None:
+            return self.length
+        return as_size(self.limit if is_known(self.begins, True) else p.where(self.begins, self.limit, 0))
+
+
+def counted(ctx: Context, body: Body, states: Sequence[Item], trips: Dim, nodes: int = 1) -> Repetition:
+    return Repetition(body, states, ctx.value(trips), ctx.value(True), nodes, trips)
+
+
+class OpenLoop(NamedTuple):
+    job: Repetition
+    trip_number: Size
+    loop: Any  # TensorRT's.
+
+
+@dataclass
+class Activity:
+    """The loops and branches of one import."""
+
+    open_loops: list[OpenLoop] = field(default_factory=list)
+    branches: list[Callable[[], Value]] = field(default_factory=list)  # Whether each open branch is taken.
+    repeated_nodes: int = 0
+
+    def affords(self, nodes: int) -> bool:
+        return self.repeated_nodes + nodes <= MAX_REPEATED_NODES
+
+    def spend(self, nodes: int) -> None:
+        if not self.affords(nodes):
+            raise unsupported(f"the model's loops expand to more than {MAX_REPEATED_NODES} nodes")
+        self.repeated_nodes += nodes
+
+
+_ACTIVITIES: weakref.WeakKeyDictionary[Context, Activity] = weakref.WeakKeyDictionary()
+
+
+def activity_of(ctx: Context) -> Activity:
+    return _ACTIVITIES.setdefault(ctx, Activity())
+
+
+def is_in_loop(ctx: Context) -> bool:
+    return bool(activity_of(ctx).open_loops)
+
+
+def row_of(x: Value, number: Value, axis: int = 0) -> Value:
+    """For a body: this trip's slice of a tensor that has exactly one for each trip."""
+    ctx = context_of(x)
+    if number.constant is not None:
+        return p.gather(x, number, axis)
+    layer = activity_of(ctx).open_loops[-1].loop.add_iterator(x.tensor(), axis)
+    return ctx.result(layer, x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def is_known(flag: Value, expected: bool) -> bool:
+    return flag.constant is not None and bool(flag.constant) == expected

@@ -1,0 +1,149 @@
+"""Element-wise arithmetic, comparison and logic."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from onnx2trt_py.arrays import integers
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.math import floats
+from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT64
+from onnx2trt_py.symbolic.shapes import broadcast_shapes
+
+_UNARY = {
+    "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP",
+    "Erf": "ERF", "Ceil": "CEIL", "Floor": "FLOOR", "Round": "ROUND", "Not": "NOT", "IsNaN": "ISNAN",
+    "Sin": "SIN", "Cos": "COS", "Tan": "TAN", "Asin": "ASIN", "Acos": "ACOS", "Atan": "ATAN",
+    "Sinh": "SINH", "Cosh": "COSH", "Asinh": "ASINH", "Acosh": "ACOSH", "Atanh": "ATANH",
+}  # fmt: skip
+_BINARY = {
+    "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV",
+    "Equal": "EQUAL", "Less": "LESS", "Greater": "GREATER", "And": "AND", "Or": "OR", "Xor": "XOR",
+}  # fmt: skip
+
+
+def unary(ctx: Context, x: Value) -> Value:
+    return p.unary(_UNARY[ctx.node.op_type], x)
+
+
+def binary(ctx: Context, a: Value, b: Value) -> Value:
+    operation = _BINARY[ctx.node.op_type]
+    if operation in ("SUM", "SUB") and max(a.rank, b.rank) == 3 and (_is_convolved(a) or _is_convolved(b)):
+        # TensorRT-RTX makes a lone number the convolution's bias, and then fails unless it has the layer's rank.
+        return p.squeeze(p.binary(operation, a[..., None], b[..., None]), [3])
+    return p.binary(operation, a, b)
+
+
+def _is_convolved(x: Value) -> bool:
+    while x.producer and x.producer.op_type in ("Reshape", "Squeeze"):
+        x = x.producer.inputs[0]
+    return x.producer is not None and x.producer.op_type == "Conv"
+
+
+for _table, _function in ((_UNARY, unary), (_BINARY, binary)):
+    for _op_type in _table:
+        converter(_op_type)(_function)
+
+
+@converter("Max")
+@converter("Min")
+def extreme(ctx: Context, first: Value, *others: Value) -> Value:
+    """Beside a NaN, which ONNX leaves open, the result may be the other operand."""
+    return functools.reduce(p.maximum if ctx.node.op_type == "Max" else p.minimum, others, first)
+
+
+@converter("Sum")
+def total(ctx: Context, first: Value, *others: Value) -> Value:
+    return sum(others, first)
+
+
+@converter("Mean")
+def mean(ctx: Context, first: Value, *others: Value) -> Value:
+    # The sum of float16 values may overflow where their mean does not.
+    first, *rest = p.unify(first, *others)
+    wide = FLOAT32 if first.dtype == FLOAT16 else first.dtype
+    return (total(ctx, *(value.astype(wide) for value in (first, *rest))) / (1 + len(rest))).astype(first.dtype)
+
+
+@converter("LessOrEqual")
+def less_or_equal(ctx: Context, a: Value, b: Value) -> Value:
+    return a <= b
+
+
+@converter("GreaterOrEqual")
+def greater_or_equal(ctx: Context, a: Value, b: Value) -> Value:
+    return a >= b
+
+
+@converter("IsInf")
+def is_infinite(ctx: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if not detect_negative and not detect_positive:
+        return p.full(ctx, x.shape, False, BOOL)
+    infinite = p.unary("ISINF", x)
+    if detect_negative and detect_positive:
+        return infinite
+    return infinite & (x.astype(FLOAT32) < 0 if detect_negative else x.astype(FLOAT32) > 0)
+
+
+@converter("Pow")
+def power(ctx: Context, base: Value, exponent: Value) -> Value:
+    """An integer to a power with a fraction has float32's precision. From exponent 64 on, an overflow does not wrap."""
+    if base.dtype == exponent.dtype:
+        return base**exponent
+    if dtypes.is_float(base.dtype):
+        return (base.astype(FLOAT32) ** exponent.astype(FLOAT32)).astype(base.dtype)
+    if dtypes.is_integer(exponent.dtype):
+        return integers.power(base, exponent)
+    real = exponent.astype(FLOAT32)
+    estimate = base.astype(FLOAT32) ** real
+    nearest = p.unary("ROUND", estimate)
+    # A root that is whole may come out a hair too low, and must not truncate to one less.
+    estimate = p.where(abs(estimate - nearest) < abs(nearest) * 2**-21, nearest, estimate)
+    is_whole = p.unary("FLOOR", real) == real
+    return p.where(is_whole, integers.power(base, real.astype(INT32)), estimate.astype(base.dtype))
+
+
+@converter("Mod")
+def modulo(ctx: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if fmod not in (0, 1):
+        raise invalid(f"fmod must be 0 or 1, and is {fmod}")
+    a, b = p.unify(a, b)
+    dtype = a.dtype
+    if dtypes.is_float(dtype):
+        return _float_modulo(a, b, truncates=bool(fmod))
+    if dtype != UINT64:  # A remainder cannot overflow, so nothing needs wrapping on the way.
+        a, b = (p.retype(value, dtypes.carrier(dtype)) for value in (a, b))
+    return p.retype(a - a / b * b if fmod else a % b, dtype)
+
+
+def _float_modulo(a: Value, b: Value, *, truncates: bool) -> Value:
+    dtype = a.dtype
+    if a.constant is not None and b.constant is not None and folding.is_small(broadcast_shapes(a.shape, b.shape)):
+        return a.emitter.folded((np.fmod if truncates else np.mod)(a.constant, b.constant), dtype)
+    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
+    rest = floats.remainder(abs(a), abs(b), dtype)
+    if not truncates:
+        rest = p.where(((a < 0) ^ (b < 0)) & (rest > 0), abs(b) - rest, rest)
+    return p.where(floats.has_sign_bit(a) if truncates else b < 0, -rest, rest).astype(dtype)
+
+
+@converter("Where")
+def where(ctx: Context, condition: Value, if_true: Value, if_false: Value) -> Value:
+    return p.where(condition, if_true, if_false)
+
+
+@converter("Clip")
+def clip_by_attributes(ctx: Context, x: Value, *, min: float | None = None, max: float | None = None) -> Value:
+    return p.clip(x, min, max)
+
+
+@converter("Clip", since=11)
+def clip(ctx: Context, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    return p.clip(x, low, high)

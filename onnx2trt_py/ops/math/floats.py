@@ -1,0 +1,97 @@
+"""Exact work on the parts of a float32, which TensorRT cannot reinterpret as bits."""
+
+from __future__ import annotations
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.integers import power_of_two
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.model.tensors import DType, bit_width
+from onnx2trt_py.symbolic.dtypes import FLOAT32, FLOAT64, INT32, INT64
+
+_LOWEST, _HIGHEST, _FRACTION_BITS = -126, 127, 23
+_POWERS = tuple(2.0**exponent for exponent in range(_LOWEST, _HIGHEST + 1))
+_SPARE_BITS = 63 - 24  # Of an int64 that holds a significand.
+
+
+def _power(exponent: Value) -> Value:
+    return p.gather(exponent.emitter.literal(_POWERS, FLOAT32), exponent - _LOWEST)
+
+
+def scale(x: Value, exponent: Value) -> Value:
+    """`x * 2**exponent`, in two steps since that power may itself be no float32."""
+    half = exponent // 2
+    return x * _power(half) * _power(exponent - half)
+
+
+def has_sign_bit(x: Value) -> Value:
+    """Also true of negative zero."""
+    return (x < 0) | (1 / x < 0)
+
+
+def decompose(magnitude: Value, fraction_bits: int = _FRACTION_BITS, lowest: int = _LOWEST) -> tuple[Value, Value]:
+    """The int32 significand and exponent of a finite number, as a format with these parameters stores them."""
+    normal = p.maximum(magnitude, 2.0**lowest)
+    nearest = p.clip(p.unary("ROUND", p.unary("LOG", normal) * math.log2(math.e)).astype(INT32), lowest, _HIGHEST)
+    exponent = p.where(normal < _power(nearest), nearest - 1, nearest)
+    return scale(magnitude, fraction_bits - exponent).astype(INT32), exponent
+
+
+def remainder(a: Value, b: Value, source: DType) -> Value:
+    """C's `fmod` for float32 magnitudes that came from type `source`.
+
+    `a - floor(a / b) * b` is off by all of `b` where the quotient rounds up to a whole number, and loses every digit
+    where it is large. So this is a long division of the significands.
+    """
+    is_defined = (a < math.inf) & (b > 0)
+    divides = is_defined & ~(a < b)
+    (dividend, high), (divisor, low) = decompose(p.where(divides, a, 1.0)), decompose(p.where(b > 0, b, 1.0))
+    rest, divisor, gap = dividend.astype(INT64), p.maximum(divisor, 1).astype(INT64), high - low
+    info = ml_dtypes.finfo(source if source.itemsize < 4 else np.float32)
+    widest_gap = info.maxexp - max(info.minexp - info.nmant, _LOWEST)
+    for done in range(0, widest_gap, _SPARE_BITS):
+        rest = rest * power_of_two(p.clip(gap - done, 0, _SPARE_BITS), INT64)
+        rest = rest - rest / divisor * divisor
+    exact = scale(rest.astype(FLOAT32), low - _FRACTION_BITS)
+    return p.where(divides, exact, p.where(is_defined, a, math.nan))
+
+
+def _code(number: float, dtype: DType) -> int:
+    return int(np.array(number).astype(dtype).view(f"i{dtype.itemsize}"))
+
+
+def to_bits(x: Value) -> Value:
+    """A float of any type as the integer that stores it, sign-extended to int32 or int64."""
+    dtype, info, width = x.dtype, ml_dtypes.finfo(x.dtype), bit_width(x.dtype)
+    wide = INT64 if width == 64 else INT32
+    x = x.astype(FLOAT32)
+    magnitude, kept = abs(x), min(info.nmant, _FRACTION_BITS)
+    significand, exponent = decompose(magnitude, kept, max(info.minexp, _LOWEST))
+    # A normal number's leading one carries into the exponent's field, which makes up the bias.
+    field = exponent.astype(wide) - (info.minexp if info.nmant else _LOWEST)
+    bits = significand.astype(wide) * (1 << info.nmant - kept) + field * (1 << info.nmant)
+    if dtype == FLOAT64:
+        bits = p.where(magnitude < 2.0**_LOWEST, 0, bits)
+    bits = p.where(p.unary("ISINF", x), _code(math.inf, dtype), bits)
+    bits = p.where(has_sign_bit(x), bits + -(1 << width - 1), bits)
+    return p.where(p.unary("ISNAN", x), _code(math.nan, dtype), bits)
+
+
+def from_bits(bits: Value, dtype: DType) -> Value:
+    """The float that an integer of the same width stores."""
+    ctx, info, width = bits.emitter, ml_dtypes.finfo(dtype), bit_width(dtype)
+    if width <= 8:
+        table = np.arange(1 << width, dtype=np.uint8).view(dtype)
+        return p.gather(ctx.constant(table), bits.astype(INT32) % (1 << width))
+    bits = bits.astype(f"i{dtype.itemsize}").astype(INT64 if width == 64 else INT32)
+    upper = bits // (1 << info.nmant)
+    fraction, field = bits - upper * (1 << info.nmant), upper.astype(INT32) % (1 << info.nexp)
+    significand = p.where(field > 0, fraction + (1 << info.nmant), fraction).astype(FLOAT32) * 2.0**-info.nmant
+    exponent = p.clip(p.maximum(field - 1, 0) + info.minexp, 2 * _LOWEST, 2 * _HIGHEST)
+    special = p.where(fraction == 0, math.inf, math.nan)
+    magnitude = p.where(field == (1 << info.nexp) - 1, special, scale(significand, exponent))
+    return p.where(bits < 0, -magnitude, magnitude).astype(dtype)

@@ -1,0 +1,86 @@
+"""Logarithms and exponentials that stay accurate where their result is near zero."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.shapes import normalize_axis
+
+
+@converter("Log1p")
+def log_one_plus(ctx: Context, x: Value) -> Value:
+    return _log_one_plus(x.astype(dtypes.FLOAT32)).astype(x.dtype)
+
+
+def _log_one_plus(x: Value) -> Value:
+    """Near zero, where adding 1 would round most of `x` away, by the series of `2 * atanh(x / (2 + x))`."""
+    ratio = x / (x + 2)
+    series = ratio * _polynomial(ratio * ratio, [2 / (2 * power + 1) for power in range(7)])
+    return p.where(abs(x) < 0.5, series, p.unary("LOG", x + 1))
+
+
+@converter("Expm1")
+def exp_minus_one(ctx: Context, x: Value) -> Value:
+    wide = x.astype(dtypes.FLOAT32)
+    series = wide * _polynomial(wide, [1 / math.factorial(power) for power in range(1, 9)])
+    return p.where(abs(wide) < 0.5, series, p.unary("EXP", wide) - 1).astype(x.dtype)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant one comes first."""
+    *lower, highest = coefficients
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, lower[::-1], x.emitter.value(highest))
+
+
+@converter("LogSoftmax")
+def log_softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Value:
+    return _log_softmax(x, range(normalize_axis(axis, x.rank), x.rank))
+
+
+@converter("LogSoftmax", since=13)
+def log_softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
+    return _log_softmax(x, [axis])
+
+
+def _log_softmax(x: Value, axes: Sequence[int]) -> Value:
+    """Not the logarithm of a softmax, whose small results underflow."""
+    wide = x.astype(dtypes.FLOAT32)
+    shifted = wide - p.reduce("MAX", wide, axes, keepdims=True)
+    return (shifted - _log_normalizer(shifted, axes)).astype(x.dtype)
+
+
+def _log_normalizer(shifted: Value, axes: Sequence[int]) -> Value:
+    """`log(sum(exp(shifted)))` where the maximum is zero."""
+    # The maximum's own term, 1, stays out of the sum, or it would round the log-probability of a sure class to zero.
+    is_below = shifted < 0
+    others = p.reduce("SUM", p.where(is_below, p.unary("EXP", shifted), 0), axes, keepdims=True)
+    ties = p.reduce("SUM", p.where(is_below, 0, shifted + 1), axes, keepdims=True) - 1
+    return _log_one_plus(others + ties)
+
+
+@converter("Log")
+def logarithm(ctx: Context, x: Value) -> Value:
+    if ctx.options.fuse and (shifted := _shifted_logits(x)) is not None:
+        axes = [axis for axis, dim in enumerate(x.shape) if dim == 1]
+        return _log_normalizer(shifted.astype(dtypes.FLOAT32), axes).astype(x.dtype)
+    return p.unary("LOG", x)
+
+
+def _shifted_logits(total: Value) -> Value | None:
+    """The `s` of `s = x - ReduceMax(x); ReduceSum(Exp(s))`, as in a log-softmax that is spelled out."""
+    if not (summed := total.inputs_of("ReduceSum")) or not (raised := summed[0].inputs_of("Exp")):
+        return None
+    shifted = raised[0]
+    if not (operands := shifted.inputs_of("Sub")) or not (reduced := operands[1].inputs_of("ReduceMax")):
+        return None
+    if reduced[0] is not operands[0] or operands[1].shape != total.shape or total.rank != shifted.rank:
+        return None
+    has_fixed_axes = all(dim in (1, whole) for dim, whole in zip(total.shape, shifted.shape, strict=True))
+    return shifted if has_fixed_axes else None

@@ -1,0 +1,94 @@
+"""The Reduce operators, and running sums and products."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.math.fusion_faults import apart_from_earlier_reductions
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.shapes import Dim
+
+_Axes: TypeAlias = Sequence[Dim] | None
+
+
+def _widened(x: Value) -> Value:
+    """Squares and exponentials overflow in 16 bits long before the result does."""
+    return x if x.dtype == dtypes.FLOAT64 else x.astype(dtypes.FLOAT32)
+
+
+def _l1(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    return p.reduce("SUM", abs(x), axes, keepdims=keepdims)
+
+
+def _sum_square(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    return p.reduce("SUM", x * x, axes, keepdims=keepdims)
+
+
+def _l2(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    if dtypes.is_float(x.dtype):
+        return p.unary("SQRT", _sum_square(_widened(x), axes, keepdims=keepdims)).astype(x.dtype)
+    total = _sum_square(x.astype(dtypes.INT64), axes, keepdims=keepdims)
+    root = p.maximum(p.unary("SQRT", total), 1)
+    root = (root + total // root) // 2  # A Newton step recovers what float32 lost, and leaves at most 1 too much.
+    return (root - (root * root > total).astype(root.dtype)).astype(x.dtype)
+
+
+def _log_sum(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    return p.unary("LOG", p.reduce("SUM", _widened(x), axes, keepdims=keepdims)).astype(x.dtype)
+
+
+def _log_sum_exp(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    wide = _widened(x)
+    peak = p.reduce("MAX", wide, axes, keepdims=True)
+    peak = p.where(p.unary("ISINF", peak), 0, peak)
+    result = _log_sum(p.unary("EXP", wide - peak), axes, keepdims=keepdims)
+    return (result + peak.reshape(result.shape)).astype(x.dtype)
+
+
+def _declare(op_type: str, reduction: Callable[..., Value], axes_as_input_since: int = 18) -> None:
+    @converter(op_type)
+    def by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None = None, keepdims: int = 1) -> Value:
+        return reduction(apart_from_earlier_reductions(x), axes or None, keepdims=bool(keepdims))
+
+    @converter(op_type, since=axes_as_input_since)
+    def by_input(
+        ctx: Context, x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        along = [] if axes is None else axes.dims()
+        x = apart_from_earlier_reductions(x)
+        return reduction(x, along if along or noop_with_empty_axes else None, keepdims=bool(keepdims))
+
+
+_declare("ReduceSum", partial(p.reduce, "SUM"), axes_as_input_since=13)
+_declare("ReduceProd", partial(p.reduce, "PROD"))
+_declare("ReduceMax", partial(p.reduce, "MAX"))
+_declare("ReduceMin", partial(p.reduce, "MIN"))
+_declare("ReduceMean", partial(p.reduce, "AVG"))
+_declare("ReduceL1", _l1)
+_declare("ReduceL2", _l2)
+_declare("ReduceSumSquare", _sum_square)
+_declare("ReduceLogSum", _log_sum)
+_declare("ReduceLogSumExp", _log_sum_exp)
+
+
+@converter("CumSum")
+def cumulative_sum(ctx: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return p.cumsum(x, axis.dim(), exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@converter("CumProd")
+def cumulative_product(ctx: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    view = p.around_axis(x, axis.dim())
+    if 0 in x.shape:
+        return x
+    view = p.flip(view, 1) if reverse else view
+    view = p.pad(view, (0, 1, 0), (0, -1, 0), fill=1) if exclusive else view
+    products = p.scan(operator.mul, view, 1)
+    return (p.flip(products, 1) if reverse else products).reshape(x.shape)

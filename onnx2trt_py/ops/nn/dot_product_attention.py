@@ -1,0 +1,253 @@
+"""Scaled dot-product attention on [batch, heads, tokens, size] tensors, for every operator that contains one."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid, unsupported
+from onnx2trt_py.importer.context import context_of
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32
+from onnx2trt_py.symbolic.shapes import Dim, Shape
+
+_FUSED_HEAD_SIZES = range(16, 257, 8)
+
+
+def split_heads(x: Value, heads: int) -> Value:
+    """From [batch, tokens, heads * size]."""
+    if x.rank != 3 or heads < 1:
+        raise invalid(f"cannot divide {x!r} among {heads} heads")
+    return x.reshape((*x.shape[:2], heads, x.shape[2] // heads)).transpose((0, 2, 1, 3))
+
+
+def merge_heads(x: Value) -> Value:
+    batch, heads, tokens, size = x.shape
+    return x.transpose((0, 2, 1, 3)).reshape((batch, tokens, heads * size))
+
+
+def token_positions(x: Value, first: Value | Dim = 0) -> Value:
+    """[batch or 1, 1, tokens, 1] for the tokens of `x`. `first` is one position, or one for each sequence."""
+    positions = p.arange(context_of(x), x.shape[2])[None, None, :, None]
+    return positions + (per_sequence(first) if isinstance(first, Value) else first)
+
+
+def key_positions(key: Value) -> Value:
+    return p.arange(context_of(key), key.shape[2])[None, None, None, :]
+
+
+def per_sequence(numbers: Value) -> Value:
+    return numbers.astype(INT32).reshape((numbers.size, 1, 1, 1))
+
+
+def window_masks(positions: Value, key: Value, before: int, after: int) -> list[Value]:
+    """What lets queries at these positions see so many keys on each side. A negative count sets no limit."""
+    keys, masks = key_positions(key), []
+    if 0 <= before < dtypes.INT32_MAX // 2:
+        masks.append(keys > positions - (before + 1))
+    if 0 <= after < dtypes.INT32_MAX // 2:
+        masks.append(keys < positions + (after + 1))
+    return masks
+
+
+def gains_from_float32(heads: Value) -> bool:
+    """16-bit heads of a size that no fused kernel takes: wider scores and weights then cost no fusion."""
+    size = heads.shape[-1]
+    return heads.dtype.itemsize == 2 and isinstance(size, int) and size not in _FUSED_HEAD_SIZES
+
+
+class Stages(NamedTuple):
+    """The scores on their way through an attention, each [batch, heads, queries, keys], and its result."""
+
+    scaled: Value
+    capped: Value
+    masked: Value
+    weights: Value
+    output: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """`softmax(scale * query @ key.T + masks) @ value`. Several query heads may share one key head."""
+
+    query: Value
+    key: Value
+    value: Value
+    scale: float | None = None  # By default 1 / sqrt(size).
+    masks: Sequence[Value] = ()  # Each broadcasts to the scores. Floats are added, and False hides a key.
+    causal_offset: Value | Dim | None = None  # If given, query i sees the keys up to i + offset.
+    softcap: float = 0.0
+    softmax_type: DType | None = None
+    sink: Value | None = None  # For each head, one more score that takes part in the softmax and has no value.
+    zero_blind_rows: bool = False  # A query whose keys are all hidden gives zeros; otherwise it is undefined.
+    normalization: str = "softmax"  # Or "none".
+    ranks: int = 1  # The GPUs that share the tokens.
+
+    def __post_init__(self) -> None:
+        q, k, v = self.query, self.key, self.value
+        if not q.rank == k.rank == v.rank == 4 or q.dtype != k.dtype or not dtypes.is_float(q.dtype):
+            raise invalid(f"attention cannot combine the query {q!r}, key {k!r} and value {v!r}")
+        heads = (q.shape[1], k.shape[1])
+        if shapes.is_static(heads) and (heads[1] == 0 or heads[0] % heads[1] != 0):
+            raise invalid(f"{heads[0]} query heads do not divide among {heads[1]} key heads")
+        for mask in self.masks:
+            pairs = zip(mask.shape[::-1], self._scores_shape[::-1], strict=False)
+            if mask.rank > 4 or any(shapes.is_static(pair) and pair[0] not in (1, pair[1]) for pair in pairs):
+                raise invalid(f"the mask {mask!r} does not broadcast to the scores, {list(self._scores_shape)}")
+
+    def output(self) -> Value:
+        """By TensorRT's own attention, wherever that expresses this one and may run as one kernel."""
+        q, k, v = self.query, self.key, self.value
+        if not self._fits_layer() or not (self._may_fuse() or self._needs_layer()):
+            return self.stages().output
+        only_causal = not self.masks and not isinstance(self.causal_offset, Value) and self.causal_offset == 0
+        mask = None if only_causal else self._mask()
+        layer_mask = None if mask is None else p.expand(mask, (1, 1, *self._scores_shape[2:])).tensor()
+        causal = "upper_left" if only_causal else "none"
+        layer = add_attention(q * self._scale(), k, v, causal, self.normalization, self.ranks)
+        layer.decomposable = self.ranks == 1  # Or the build fails where no fused kernel fits.
+        if layer_mask is not None:
+            layer.mask = layer_mask
+        return self._guarded(context_of(q).result(layer, q.dtype, (*q.shape[:3], v.shape[3])), mask)
+
+    def stages(self) -> Stages:
+        """Spelled out, so that the scores can be had too."""
+        if self._needs_layer():
+            raise unsupported("nb_rank and TRT_normalization_op need TensorRT's attention, which lacks this variant")
+        q, k, v = self.query, self.key, self.value
+        if gains_from_float32(q):
+            wide = replace(self, query=q.astype(FLOAT32), key=k.astype(FLOAT32), value=v.astype(FLOAT32))
+            return Stages(*(stage.astype(q.dtype) for stage in wide.stages()))
+        scale, mask = self._scale(), self._mask()
+        if isinstance(scale, float) and scale > 0 and q.dtype.itemsize < 4:
+            q, k = q * math.sqrt(scale), k * math.sqrt(scale)  # Neither factor then leaves a 16-bit float's range.
+        else:
+            q = q * scale
+        scaled = _grouped_product(q, k, transpose=True)
+        capped = p.activation("TANH", scaled / self.softcap) * self.softcap if self.softcap > 0 else scaled
+        masked = capped if mask is None else _apply(mask, capped)
+        weights = self._guarded(self._softmax(masked), mask)
+        return Stages(scaled, capped, masked, weights, _grouped_product(weights, v.astype(q.dtype)))
+
+    @property
+    def _scores_shape(self) -> Shape:
+        return (*self.query.shape[:3], self.key.shape[2])
+
+    def _fits_layer(self) -> bool:
+        q, k, v = self.query, self.key, self.value
+        batches = [x.shape[0] for x in (q, k, v)]
+        return (
+            self.softcap <= 0
+            and self.sink is None
+            and self.softmax_type in (None, q.dtype)
+            and v.dtype == q.dtype
+            and shapes.is_static((*q.shape[1::2], *k.shape[1::2]))
+            and k.shape[1::2] == v.shape[1::2]
+            and batches.count(1) in (0, 3)  # The layer does not broadcast.
+            and 0 not in (*q.shape, *k.shape)
+        )
+
+    def _may_fuse(self) -> bool:
+        """For a single query, RTX fails to build a layer that it must take apart, and some without shared heads."""
+        _, heads, tokens, size = self.query.shape
+        is_lone = tokens == 1 and heads == self.key.shape[1]
+        return self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES and not is_lone
+
+    def _needs_layer(self) -> bool:
+        return self.ranks != 1 or self.normalization != "softmax"
+
+    def _scale(self) -> Value | float:
+        size = self.query.shape[3]
+        if self.scale is not None:
+            return float(self.scale)
+        if isinstance(size, int):
+            return 1 / math.sqrt(max(size, 1))
+        return (1 / p.unary("SQRT", context_of(self.query).value(size).astype(FLOAT32))).astype(self.query.dtype)
+
+    def _mask(self) -> Value | None:
+        """All masks as one of rank 4."""
+        masks = list(self.masks)
+        if self.causal_offset is not None:
+            masks += window_masks(token_positions(self.query, self.causal_offset), self.key, -1, 0)
+        flags = [mask for mask in masks if mask.dtype == BOOL]
+        biases = [mask.astype(self.query.dtype) for mask in masks if mask.dtype != BOOL]
+        visible = p.with_rank(functools.reduce(operator.and_, flags), 4) if flags else None
+        if not biases:
+            return visible
+        bias = p.with_rank(functools.reduce(operator.add, biases), 4)
+        return bias if visible is None else _apply(visible, bias)
+
+    def _softmax(self, scores: Value) -> Value:
+        x = scores.astype(self.softmax_type or scores.dtype)
+        if self.sink is None:
+            return p.softmax(x, 3).astype(scores.dtype)
+        sink = p.expand(self.sink.astype(x.dtype).reshape((1, self.sink.size, 1, 1)), (*x.shape[:3], 1))
+        return p.softmax(p.concat([sink, x], 3), 3)[..., 1:].astype(scores.dtype)
+
+    def _guarded(self, rows: Value, mask: Value | None) -> Value:
+        if mask is None or not self.zero_blind_rows:
+            return rows
+        best = p.reduce("MAX", mask, [3], keepdims=True)
+        return p.where(best, rows, 0) if mask.dtype == BOOL else p.where(best == -math.inf, 0, rows)
+
+
+def _apply(mask: Value, scores: Value) -> Value:
+    return p.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
+
+
+def _grouped_product(rows: Value, shared: Value, *, transpose: bool = False) -> Value:
+    """Heads that share a key head become further rows of one matrix, so that keys and values are never repeated."""
+    batch, heads, tokens, size = rows.shape
+    groups = shared.shape[1]
+    if groups in (heads, 1):
+        return p.matmul(rows, shared, transpose_b=transpose)
+    product = p.matmul(rows.reshape((batch, groups, heads // groups * tokens, size)), shared, transpose_b=transpose)
+    return product.reshape((product.shape[0], heads, tokens, product.shape[3]))
+
+
+def add_attention(query: Value, key: Value, value: Value, causal: str, normalization: str, ranks: int) -> Any:
+    """A `trt.IAttention`, named after the node."""
+    ctx = context_of(query)
+    operation = member(ctx.trt.AttentionNormalizationOp, normalization)
+    if hasattr(ctx.trt, "CausalMaskKind"):
+        layer = ctx.network.add_attention_v2(query, key, value, operation, member(ctx.trt.CausalMaskKind, causal))
+    elif causal in ("none", "upper_left"):
+        layer = ctx.network.add_attention(query, key, value, operation, causal != "none")
+    else:
+        raise unsupported(f"this TensorRT has no causal_kind {causal!r}")
+    layer.name = ctx.naming.layer_names.claim(f"{ctx.node.name}_attention")
+    layer.metadata = f"[ONNX Layer: {ctx.node.name}]"
+    if ranks != 1:
+        layer.num_ranks = ranks
+    return layer
+
+
+def member(enumeration: Any, name: str) -> Any:
+    """Of one of TensorRT's enumerations, as an attribute spells it."""
+    members = {key.lower(): item for key, item in enumeration.__members__.items()}
+    if name.lower() not in members:
+        raise invalid(f"{name!r} is not one of {', '.join(members)}")
+    return members[name.lower()]
+
+
+def weigh_in_float32(weights: Value, value: Value) -> Value | None:
+    """`weights @ value` for a spelled-out attention that gains from float32, as `Attention` computes it.
+
+    The weights must come from a softmax, perhaps with some of them set to zero.
+    """
+    if weights.rank != 4 or value.rank != 4 or weights.dtype != value.dtype or not gains_from_float32(value):
+        return None
+    node, hidden = weights.producer, None
+    if node and node.op_type == "Where" and node.inputs[1].constant is not None and not node.inputs[1].constant.any():
+        hidden, node = node.inputs[0], node.inputs[2].producer
+    if not node or node.op_type != "Softmax" or node.opset < 13 or node.inputs[0].shape != weights.shape:
+        return None
+    wide = p.softmax(node.inputs[0].astype(FLOAT32), node.attributes.get("axis", -1))
+    return p.matmul(wide if hidden is None else p.where(hidden, 0, wide), value.astype(FLOAT32)).astype(value.dtype)

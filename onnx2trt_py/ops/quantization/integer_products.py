@@ -1,0 +1,134 @@
+"""Matrix products and convolutions of quantized integers.
+
+TensorRT multiplies only floats. Float32 sums whole numbers exactly up to 2**24, and TF32 holds 8-bit factors exactly.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.math.linear_algebra import bounded_matmul
+from onnx2trt_py.ops.quantization.linear import as_filter, centered, is_everywhere, saturating, single
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT8, INT32, UINT8
+from onnx2trt_py.symbolic.shapes import volume
+
+Parameter = TypeVar("Parameter", Value, Value | None)
+
+_FLOAT32_EXACT = 2**24
+
+
+def _reach(x: Value, zero_point: Value | None) -> int:
+    """How far from its zero point an element can lie."""
+    if x.dtype not in (INT8, UINT8):
+        raise invalid(f"expected int8 or uint8, and got {x!r}")
+    return 128 if is_everywhere(zero_point, 0 if x.dtype == INT8 else 128) else 255
+
+
+def by_row(parameter: Parameter) -> Parameter:
+    """A vector of scales or zero points for a left operand has one for each row."""
+    return parameter if parameter is None or parameter.rank != 1 else single(parameter[:, None])
+
+
+def _by_filter(parameter: Parameter, trailing: int) -> Parameter:
+    return None if parameter is None else single(parameter.reshape((parameter.size, *[1] * trailing)))
+
+
+def _filters(w: Value, zero_point: Value | None) -> Value:
+    filters = centered(w, _by_filter(zero_point, w.rank - 1))
+    return filters if w.is_weight else as_filter(filters)
+
+
+def requantize(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value | None) -> Value:
+    """The scales are combined first, as integer runtimes do, so that ties fall the same way."""
+    a_scale, b_scale, y_scale = (single(scale).astype(FLOAT32) for scale in (a_scale, b_scale, y_scale))
+    dtype = UINT8 if y_zero_point is None else y_zero_point.dtype
+    steps = sums * (a_scale * b_scale / y_scale)
+    steps = steps if dtypes.is_float(dtype) else p.unary("ROUND", steps)
+    return saturating(steps, None if y_zero_point is None else single(y_zero_point), dtype)
+
+
+@converter("MatMulInteger")
+def matmul_integer(
+    ctx: Context, a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
+) -> Value:
+    bound = _reach(a, a_zero_point) * _reach(b, b_zero_point)
+    return bounded_matmul(centered(a, by_row(a_zero_point)), centered(b, b_zero_point), bound)
+
+
+@converter("QLinearMatMul")
+def qlinear_matmul(
+    ctx: Context,
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+) -> Value:
+    sums = p.matmul(centered(a, by_row(a_zero_point)), centered(b, b_zero_point))
+    return requantize(sums, by_row(a_scale), b_scale, y_scale, y_zero_point)
+
+
+@converter("ConvInteger")
+def conv_integer(
+    ctx: Context,
+    x: Value,
+    w: Value,
+    x_zero_point: Value | None = None,
+    w_zero_point: Value | None = None,
+    **window: Any,
+) -> Value:
+    """As for Conv. One filter has at most 65,793 weights."""
+    terms = max(int(volume(w.shape[1:])), 1)
+    largest = _FLOAT32_EXACT // (terms * _reach(w, w_zero_point))
+    if not largest:
+        raise unsupported(f"a filter of {terms} weights cannot be summed exactly", ErrorCode.UNSUPPORTED_NODE_SHAPE)
+    reach, base = _reach(x, x_zero_point), largest + 1
+    rest, filters = centered(x, x_zero_point), _filters(w, w_zero_point)
+
+    def convolved(digit: Value) -> Value:
+        return p.unary("ROUND", ctx.op.Conv(digit, filters, **window)).astype(INT32)
+
+    # Where a sum could grow too large, the input is split into digits of at most `largest`.
+    parts: list[Value] = []
+    while reach > largest:
+        upper = (rest.astype(INT32) / base).astype(FLOAT32)
+        parts.append(convolved(rest - upper * base))
+        rest, reach = upper, reach // base
+    total = convolved(rest)
+    for part in reversed(parts):
+        total = total * base + part
+    return total
+
+
+@converter("QLinearConv")
+@converter("QLinearConv", domain="com.microsoft")
+def qlinear_conv(
+    ctx: Context,
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    bias: Value | None = None,
+    *,
+    channels_last: int = 0,
+    **window: Any,
+) -> Value:
+    """As for Conv."""
+    real, filters = centered(x, x_zero_point), _filters(w, w_zero_point)
+    real = p.move_axis(real, -1, 1) if channels_last else real
+    sums = ctx.op.Conv(real, filters, None if bias is None else bias.astype(FLOAT32), **window)
+    y = requantize(sums, x_scale, _by_filter(w_scale, w.rank - 2), y_scale, y_zero_point)
+    return p.move_axis(y, 1, -1) if channels_last else y

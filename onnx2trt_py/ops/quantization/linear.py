@@ -1,0 +1,314 @@
+"""Linear quantization: on TensorRT's own layers where they can express it, and otherwise by exact arithmetic."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import Tensor, builds_int8_convolutions, numpy_type
+from onnx2trt_py.emit.storage import is_stored
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.model.tensors import DType, bit_width, dtype_from_onnx
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.dtypes import E8M0, FLOAT32, FP8, INT4, INT8, INT32, QUANTIZED, UINT8
+from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, normalize_axis, spread
+
+_MICROSCALING_BLOCK = 32
+_BEYOND_ANY_STEP = 2**17
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Which elements share a scale: all, those at one position along `axis`, or each run of `block` along it."""
+
+    axis: int | None = None
+    block: int = 0
+
+    @classmethod
+    def of(cls, x: Value, scale: Value, axis: int, block: int = 0) -> Groups:
+        if scale.size == 1:
+            return cls()
+        axis = 0 if x.rank == 1 else normalize_axis(axis, x.rank)
+        length = x.shape[axis]
+        if not block and scale.rank == x.rank > 1:  # NVIDIA's exporters leave the block size to be inferred.
+            axis = next((i for i in range(x.rank) if _differ(x.shape[i], scale.shape[i])), axis)
+            length = x.shape[axis]
+            block = int(length) // max(int(scale.shape[axis]), 1)
+        if block > 0:
+            wanted = spread([axis], [ceil_divide(length, block)], x.shape)
+            fits = scale.rank == x.rank and not _differ(scale.shape[axis], wanted[axis])
+        else:
+            fits = block == 0 and scale.rank == 1 and not _differ(scale.shape[0], length)
+        if not fits:
+            blocks = f" in blocks of {block}" if block else ""
+            raise invalid(f"the scale {scale!r} does not fit axis {axis} of {x!r}{blocks}")
+        return cls(axis, block)
+
+    def fit_layer(self, x: Value, scale: Value) -> bool:
+        """Whether a quantize or dequantize layer can express them."""
+        if x.rank == 0 or x.size == 0:
+            return False
+        if self.axis is None:
+            return True
+        length, count = x.shape[self.axis], scale.shape[self.axis if self.block else 0]
+        if isinstance(length, Size) or isinstance(count, Size):
+            return False
+        if not self.block:
+            return True
+        others_match = not any(_differ(x.shape[i], scale.shape[i]) for i in range(x.rank) if i != self.axis)
+        return self.axis >= x.rank - 2 >= 0 and self.block > 1 and count * self.block == length and others_match
+
+    def split(self, x: Value) -> Value:
+        """Gives each block an axis of its own, so that the scales need not be repeated."""
+        if self.axis is None or not self.block:
+            return x
+        axis, zeros = self.axis, [0] * x.rank
+        count = ceil_divide(x.shape[axis], self.block)
+        whole = p.pad(x, zeros, spread([axis], [count * self.block - x.shape[axis]], zeros))
+        return whole.reshape((*x.shape[:axis], count, self.block, *x.shape[axis + 1 :]))
+
+    def join(self, y: Value, x: Value) -> Value:
+        """Undoes `split(x)`."""
+        if self.axis is None or not self.block:
+            return y
+        whole = y.reshape(spread([self.axis], [y.shape[self.axis] * self.block], x.shape))
+        return p.cut_to(whole, x.shape)
+
+    def align(self, parameter: Value, x: Value) -> Value:
+        """A scale or zero point, shaped to broadcast against `split(x)`."""
+        if self.axis is None or parameter.size == 1:
+            return parameter.reshape(())
+        if self.block:
+            return p.unsqueeze(parameter, [self.axis + 1])
+        return parameter.reshape((parameter.size, *[1] * (x.rank - self.axis - 1)))
+
+
+_WHOLE = Groups()
+
+
+def _differ(a: Dim, b: Dim) -> bool:
+    return not isinstance(a, Size) and not isinstance(b, Size) and a != b
+
+
+def is_everywhere(zero_point: Value | None, number: int) -> bool:
+    """Whether that is known of a zero point. An omitted one is zero."""
+    if zero_point is None:
+        return number == 0
+    constant = zero_point.try_constant()
+    return constant is not None and bool((constant.astype(FLOAT32) == number).all())
+
+
+def quantize(
+    x: Value, scale: Value, zero_point: Value | None, dtype: DType, groups: Groups = _WHOLE, *, saturate: bool = True
+) -> Value:
+    """Divides in the scale's type."""
+    ctx = x.emitter
+    if (
+        dtype in QUANTIZED
+        and (saturate or dtype != FP8)
+        and dtypes.fills_bytes(dtype, x.shape)
+        and groups.fit_layer(x, scale)
+        and is_everywhere(zero_point, 0)
+    ):
+        if _is_microscaling(dtype, scale, groups):
+            factors = scale.tensor(E8M0)
+        else:
+            scale = _computable(scale)
+            # The 8-bit layers widen their input themselves, and a cast would part them from the layer before.
+            widens = scale.dtype == FLOAT32 and bit_width(dtype) == 8 and dtypes.is_float(x.dtype)
+            x, factors = x if widens else x.astype(scale.dtype), _for_layer(scale, groups)
+        layer = ctx.network.add_quantize(x, factors, ctx.types[dtype])
+        layer.axis = groups.axis or 0
+        return ctx.result(layer, dtype, x.shape)
+    scale = _computable(scale)
+    steps = _steps(groups.split(x.astype(scale.dtype)), groups.align(scale, x), dtype)
+    offset = None if zero_point is None else groups.align(zero_point, x)
+    return groups.join(saturating(steps, offset, dtype, saturate=saturate), x)
+
+
+def _steps(x: Value, scale: Value, dtype: DType) -> Value:
+    """The quotient in float32, and whole if `dtype` is."""
+    quotient = (x / scale).astype(FLOAT32)
+    if dtypes.is_float(dtype):
+        return quotient
+    if scale.dtype == FLOAT32 and quotient.constant is None:
+        # Fused with later layers, TensorRT's division is approximate, which moves ties. So the distance from the
+        # nearest tie is measured anew, with the scale in two parts, the first short enough to multiply exactly.
+        tie = p.unary("FLOOR", p.clip(quotient, -_BEYOND_ANY_STEP, _BEYOND_ANY_STEP)) + 0.5
+        coarse = scale.astype(dtypes.BFLOAT16).astype(FLOAT32)
+        quotient = tie + (x - tie * coarse - tie * (scale - coarse)) / scale
+    return p.unary("ROUND", quotient)
+
+
+def saturating(steps: Value, zero_point: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
+    """The last stage of quantizing, after the division by the scale and, for integers, the rounding."""
+    offset = 0 if zero_point is None or is_everywhere(zero_point, 0) else zero_point.astype(FLOAT32)
+    if dtypes.is_float(dtype):
+        return p.cast(steps + offset, dtype, saturate=saturate)
+    if dtypes.carrier(dtype) != INT32:
+        raise invalid(f"cannot quantize to {dtype}")
+    whole = p.clip(steps + offset, *dtypes.limits(dtype))
+    return p.retype(whole.astype(INT32), dtype)
+
+
+def dequantize(
+    x: Value, scale: Value, zero_point: Value | None = None, groups: Groups = _WHOLE, dtype: DType | None = None
+) -> Value:
+    """The result has the scale's type by default."""
+    ctx = x.emitter
+    dtype = dtype or (FLOAT32 if scale.dtype == E8M0 else scale.dtype)
+    if not dtypes.is_float(dtype) or x.dtype == dtypes.BOOL:
+        raise invalid(f"cannot dequantize {x!r} to {dtype}")
+    if not _dequantizes_natively(x, scale, zero_point, groups, dtype):
+        steps = groups.split(x.astype(FLOAT32))
+        if zero_point is not None and not is_everywhere(zero_point, 0):
+            steps = steps - groups.align(zero_point, x).astype(FLOAT32)
+        factor = 1 if scale.number == 1 else groups.align(scale, x).astype(FLOAT32)
+        return groups.join((steps * factor).astype(dtype), x)
+    if _is_microscaling(x.dtype, scale, groups):
+        product_type, factors = dtype, scale.tensor(E8M0)
+    else:
+        # The 4-bit layers need the scale in the result's type, and narrowing it could round it to zero.
+        product_type = dtype if bit_width(x.dtype) == 8 or scale.dtype == dtype else FLOAT32
+        if scale.dtype != FLOAT32:
+            scale = scale.astype(product_type)
+        factors = _for_layer(scale, groups)
+    layer = ctx.network.add_dequantize(stored_tensor(x), factors, ctx.types[product_type])
+    layer.axis = groups.axis or 0
+    y = ctx.result(layer, product_type, x.shape).astype(dtype)
+    is_filter = x.dtype in (INT8, UINT8) and x.rank >= 3 and (x.is_weight or x.recipe is not None)
+    return as_filter(y) if is_filter else y
+
+
+def as_filter(weights: Value) -> Value:
+    """Where INT8 convolutions do not build, adding zero keeps TensorRT from choosing one."""
+    ctx = weights.emitter
+    return weights if builds_int8_convolutions(ctx.trt) else weights + ctx.literal(0, weights.dtype, weights.rank)
+
+
+def kept_apart(dequantized: Value, stored: Value) -> Value:
+    """TensorRT-RTX crashes when it merges matrix products whose weights it has merged before. A zero stops it."""
+    ctx = stored.emitter
+    if not stored.is_weight or next(ctx.once(_count_uses, stored.root())) == 0:
+        return dequantized
+    return dequantized + ctx.literal(0, dequantized.dtype, dequantized.rank)
+
+
+def _count_uses(_: Value) -> Iterator[int]:
+    return itertools.count()
+
+
+def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, groups: Groups, dtype: DType) -> bool:
+    storage = dtypes.storage(x.dtype, x.shape)
+    if storage is None or not groups.fit_layer(x, scale) or not is_everywhere(zero_point, storage[1]):
+        return False
+    if not x.is_weight:
+        return x.dtype == INT8 or is_stored(x)
+    if groups.block and storage[0] == FP8:  # TensorRT-RTX 1.6 folds these on the host, and reads the wrong scales.
+        return _is_microscaling(x.dtype, scale, groups)
+    # It also fuses these into a matrix product, and then finds no kernel for float32.
+    return not (groups.block and storage[0] == INT4 and dtype == FLOAT32)
+
+
+def stored_tensor(x: Value) -> Tensor:
+    """The input of a dequantize layer."""
+    return x.emitter.weights.stored(x) if x.is_weight else x.tensor(x.dtype)
+
+
+def _is_microscaling(dtype: DType, scale: Value, groups: Groups) -> bool:
+    """The one case in which the layers take powers of two as scales."""
+    tensor = scale.emitted
+    at_hand = scale.constant is not None or (tensor is not None and numpy_type(tensor.dtype) == E8M0)
+    return (dtype, scale.dtype, groups.block) == (FP8, E8M0, _MICROSCALING_BLOCK) and at_hand
+
+
+def _computable(scale: Value) -> Value:
+    return scale if scale.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) else scale.astype(FLOAT32)
+
+
+def _for_layer(scale: Value, groups: Groups) -> Tensor:
+    if scale.number is not None:
+        return scale.emitter.literal(scale.number, scale.dtype).tensor()
+    return (scale.reshape(()) if groups.axis is None and scale.rank > 1 else scale).tensor()
+
+
+def centered(x: Value, zero_point: Value | None) -> Value:
+    """`x - zero_point` in float32, for a zero point that broadcasts."""
+    storage = dtypes.storage(x.dtype, x.shape)
+    if zero_point is None or (storage and is_everywhere(zero_point, storage[1])):
+        offset = None if zero_point is None or storage is None else x.emitter.literal(storage[1], x.dtype)
+        return kept_apart(dequantize(x, x.emitter.value(1.0), offset), x)
+    return x.astype(FLOAT32) - single(zero_point).astype(FLOAT32)
+
+
+def single(parameter: Value) -> Value:
+    """A scale or zero point of one element as a scalar, which leaves the rank of a result alone."""
+    return parameter.reshape(()) if parameter.size == 1 else parameter
+
+
+def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[Value, Value, Value]:
+    """To uint8, with its scale and zero point, for the range along `axes` or all, stretched to include zero."""
+    low = p.minimum(p.reduce("MIN", x, axes, keepdims=axes is not None), 0)
+    high = p.maximum(p.reduce("MAX", x, axes, keepdims=axes is not None), 0)
+    scale = p.where(high == low, 1, (high - low) / 255)  # As in onnxruntime: the specification gives NaN.
+    zero_point = saturating(_steps(-low, scale, UINT8), None, UINT8)
+    return saturating(_steps(x, scale, UINT8), zero_point, UINT8), scale, zero_point
+
+
+def default_axis(ctx: Context, axis: int | None) -> int:
+    """Opsets before 13 have no axis, and NVIDIA's exporters then mean the first."""
+    return int(ctx.frame.opsets.get("", 13) >= 13) if axis is None else axis
+
+
+@converter("QuantizeLinear")
+@converter("QuantizeLinear", domain="com.microsoft")
+@converter("QuantizeLinear", domain="trt")
+def quantize_linear(
+    ctx: Context,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int | None = None,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    """On TensorRT's own layer, a value within a rounding error of halfway between two steps may go to either."""
+    dtype = dtype_from_onnx(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
+    if zero_point is not None and zero_point.dtype != dtype:
+        raise invalid(f"output_dtype is {dtype}, and the zero point is {zero_point!r}")
+    if precision:
+        scale = scale.astype(dtype_from_onnx(precision))
+    elif not dtypes.is_float(scale.dtype):
+        scale = scale.astype(FLOAT32)
+    groups = Groups.of(x, scale, default_axis(ctx, axis), block_size)
+    return quantize(x, scale, zero_point, dtype, groups, saturate=bool(saturate))
+
+
+@converter("DequantizeLinear")
+@converter("DequantizeLinear", domain="com.microsoft")
+@converter("DequantizeLinear", domain="trt")
+def dequantize_linear(
+    ctx: Context,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int | None = None,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    groups = Groups.of(x, scale, default_axis(ctx, axis), block_size)
+    return dequantize(x, scale, zero_point, groups, dtype_from_onnx(output_dtype) if output_dtype else None)
+
+
+@converter("DynamicQuantizeLinear")
+def dynamic_quantize_linear(ctx: Context, x: Value) -> tuple[Value, Value, Value]:
+    return quantize_dynamically(x)

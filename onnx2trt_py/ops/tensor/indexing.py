@@ -1,0 +1,99 @@
+"""Operators that pick elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.ops.control import moving_slices
+from onnx2trt_py.ops.tensor.tied_embeddings import look_up_tied
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.shapes import Dim
+
+
+@converter("Slice")
+def slice_by_attributes(
+    ctx: Context, x: Value, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
+) -> Value:
+    return slice_(ctx, x, ctx.value(starts), ctx.value(ends), None if axes is None else ctx.value(axes))
+
+
+@converter("Slice", since=10)
+def slice_(
+    ctx: Context, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value:
+    firsts, lasts = starts.dims(), ends.dims()
+    along: Sequence[Dim] = range(len(firsts)) if axes is None else axes.dims()
+    if len(along) > x.rank:
+        raise invalid(f"{len(along)} axes are given for {x!r}")
+    strides = [1] * len(firsts) if steps is None else steps.dims()
+    if not shapes.is_static(along):  # Placing them then takes arithmetic, which must not overflow.
+        firsts, lasts, strides = (
+            [shapes.clamp(at, -dtypes.INT32_MAX, dtypes.INT32_MAX) for at in ats] for ats in (firsts, lasts, strides)
+        )
+    return moving_slices.slice_axes(
+        x,
+        shapes.spread(along, firsts, [0] * x.rank),
+        shapes.spread(along, lasts, x.shape),
+        shapes.spread(along, strides, [1] * x.rank),
+    )
+
+
+@converter("Gather")
+def gather(ctx: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    rows = look_up_tied(x, indices, axis)
+    return p.gather(x, indices, axis) if rows is None else rows
+
+
+@converter("GatherElements")
+def gather_elements(ctx: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return p.gather_elements(x, indices, axis)
+
+
+@converter("GatherND")
+def gather_nd(ctx: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return p.gather_nd(x, indices, batch_dims)
+
+
+@converter("Trilu")
+def trilu(ctx: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    if x.rank < 2:
+        raise invalid(f"expected matrices, and got {x!r}")
+    offsets = diagonal_offsets(ctx, *x.shape[-2:])
+    limit = 0 if k is None else p.clip(k.reshape(()), dtypes.INT32_MIN, dtypes.INT32_MAX).astype(dtypes.INT32)
+    return p.where(offsets < limit if upper else offsets > limit, ctx.literal(0, x.dtype), x)
+
+
+def diagonal_offsets(ctx: Context, rows: Dim, columns: Dim) -> Value:
+    """How far each element of a matrix lies above the main diagonal."""
+    return p.arange(ctx, columns) - p.unsqueeze(p.arange(ctx, rows), [1])
+
+
+@converter("OneHot")
+def one_hot(ctx: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    if values.rank != 1 or (shapes.is_static(values.shape) and values.size != 2):
+        raise invalid(f"values must be an off and an on value, and are {values!r}")
+    count = depth.reshape(()).astype(dtypes.INT64).dim()
+    wanted = p.unsqueeze(indices.astype(dtypes.INT64), [axis])
+    if ctx.node.opset >= 11 and dtypes.limits(indices.dtype)[0] < 0:
+        wanted = p.where(wanted < 0, wanted + count, wanted)
+    return p.where(wanted == positions_along(ctx, count, axis, wanted.rank, dtypes.INT64), values[1], values[0])
+
+
+def positions_along(ctx: Context, count: Dim, axis: int, rank: int, dtype: DType = dtypes.INT32) -> Value:
+    """0 to `count - 1` along one axis, ready to broadcast along the others."""
+    return p.arange(ctx, count, dtype).reshape(shapes.spread([axis], [count], [1] * rank))
+
+
+@converter("ReverseSequence")
+def reverse_sequence(ctx: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    if x.rank < 2 or {batch_axis, time_axis} != {0, 1}:
+        raise invalid(f"batch_axis and time_axis must be axes 0 and 1 of {x!r}, and are {batch_axis} and {time_axis}")
+    layer = ctx.network.add_reverse_sequence(x, ctx.indices(lengths))
+    layer.batch_axis, layer.sequence_axis = batch_axis, time_axis
+    return ctx.result(layer, x.dtype, x.shape)

@@ -1,0 +1,219 @@
+"""Operators that rearrange a tensor."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import onnx
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Composite, Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis
+
+_MAX_UNNAMED_PARTS = 1024  # `ctx.op.Split` need not say how many outputs it wants.
+
+
+@converter("Identity")
+def identity(ctx: Context, x: Value | Composite) -> Value | Composite:
+    return x
+
+
+@converter("Reshape")
+def reshape(ctx: Context, x: Value, sizes: Value, *, allowzero: int = 0) -> Value:
+    """A size that is computed from shapes and is zero at run time counts as zero, whatever `allowzero` says."""
+    dims = sizes.dims()
+    if ctx.symbols[_may_turn_negative, *dims]:
+        return _reshape_at_run_time(ctx, x, dims, allowzero)
+    if 0 in dims and not allowzero:
+        if 0 in dims[x.rank :]:
+            raise invalid(f"{dims} copies a dimension that {x!r} does not have")
+        dims = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(dims)]
+    return x.reshape(dims)
+
+
+def _may_turn_negative(*dims: Dim) -> bool:
+    return any(isinstance(dim, Size) and not shapes.is_nonnegative(dim) for dim in dims)
+
+
+def _reshape_at_run_time(ctx: Context, x: Value, dims: list[Dim], allowzero: int) -> Value:
+    """For sizes that may turn out to be 0 or -1."""
+    layer = ctx.network.add_shuffle(x)
+    layer.set_input(1, ctx.shape_tensors.vector(dims))
+    layer.zero_is_placeholder = not allowzero
+    return ctx.result(layer, x.dtype)
+
+
+@converter("Flatten")
+def flatten(ctx: Context, x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
+    return x.reshape((shapes.volume(x.shape[:axis]), shapes.volume(x.shape[axis:])))
+
+
+@converter("Transpose")
+def transpose(ctx: Context, x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@converter("Squeeze")
+def squeeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None = None) -> Value:
+    return squeeze(ctx, x, ctx.value(axes) if axes else None)
+
+
+@converter("Squeeze", since=13)
+def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
+    """Without `axes`, dynamic dimensions stay, and the engine refuses inputs that make one of them 1."""
+    if axes is not None:
+        return p.squeeze(x, axes.dims())
+    ones = sum(shapes.equal(dim, 1) for dim in x.shape if isinstance(dim, Size))
+    if isinstance(ones, Size):
+        problem = f"Squeeze '{ctx.node.name}' has no axes, so a dynamic dimension of 1 would change its rank"
+        ctx.network.add_assertion(ctx.value(ones) < 1, f"{problem}; give it axes")
+    return x.reshape([dim for dim in x.shape if dim != 1])
+
+
+@converter("Unsqueeze")
+def unsqueeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int]) -> Value:
+    return p.unsqueeze(x, axes)
+
+
+@converter("Unsqueeze", since=13)
+def unsqueeze(ctx: Context, x: Value, axes: Value) -> Value:
+    return p.unsqueeze(x, axes.dims())
+
+
+@converter("Expand")
+def expand(ctx: Context, x: Value, sizes: Value) -> Value:
+    return p.expand(x, sizes.dims())
+
+
+@converter("Concat")
+def concat(ctx: Context, first: Value, *others: Value, axis: int) -> Value:
+    return p.concat([first, *others], axis)
+
+
+@converter("Split")
+def split_by_attribute(ctx: Context, x: Value, *, axis: int = 0, split: Sequence[int] | None = None) -> list[Value]:
+    return split_by_input(ctx, x, ctx.value(split) if split else None, axis=axis)
+
+
+@converter("Split", since=13)
+def split_by_input(
+    ctx: Context, x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int | None = None
+) -> list[Value]:
+    axis = normalize_axis(axis, x.rank)
+    outputs, length = len(ctx.node.outputs), x.shape[axis]
+    count = (num_outputs or outputs) if split is None else len(split.dims())
+    if not outputs <= count <= max(outputs, _MAX_UNNAMED_PARTS):
+        raise invalid(f"the node has {outputs} output(s), and asks for {count} parts")
+    if split is not None:
+        return split_into(x, split.dims(), axis)
+    if num_outputs is None and isinstance(length, int) and length % count:
+        raise invalid(f"cannot split {length} into {count} equal parts")
+    part = shapes.ceil_divide(length, count)
+    return split_into(x, [part] * (count - 1) + [length - part * (count - 1)], axis)
+
+
+def split_into(x: Value, lengths: Sequence[Dim], axis: int) -> list[Value]:
+    *offsets, total = itertools.accumulate(lengths, initial=0)
+    if shapes.is_static((total, x.shape[axis])) and total != x.shape[axis]:
+        raise invalid(f"parts of {list(lengths)} do not add up to {x.shape[axis]}")
+    zeros, ones = [0] * x.rank, [1] * x.rank
+    return [
+        p.strided(x, shapes.spread([axis], [offset], zeros), shapes.spread([axis], [length], x.shape), ones)
+        for offset, length in zip(offsets, lengths, strict=True)
+    ]
+
+
+@converter("Tile")
+def tile(ctx: Context, x: Value, repeats: Value) -> Value:
+    counts = repeats.dims()
+    if len(counts) != x.rank:
+        raise invalid(f"{len(counts)} repeats are given for {x!r}")
+    sizes = [dim * count for dim, count in zip(x.shape, counts, strict=True)]
+    if all(1 in pair for pair in zip(x.shape, counts, strict=True)):
+        return p.expand(x, sizes)
+    return p.strided(x, [0] * x.rank, sizes, [1] * x.rank, "WRAP")
+
+
+_PAD_MODES = {"constant": "FILL", "reflect": "REFLECT", "edge": "CLAMP", "wrap": "WRAP"}
+
+
+@converter("Pad")
+def pad_by_attributes(
+    ctx: Context, x: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> Value:
+    return pad(ctx, x, ctx.value(pads), ctx.value(float(value)), mode=mode)
+
+
+@converter("Pad", since=11)
+def pad(
+    ctx: Context, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
+) -> Value:
+    if mode not in _PAD_MODES:
+        raise invalid(f"mode must be one of {', '.join(_PAD_MODES)}, and is {mode!r}")
+    along: Sequence[Dim] = range(x.rank) if axes is None else axes.dims()
+    amounts = pads.dims()
+    if len(along) > x.rank:
+        raise invalid(f"{len(along)} axes are given for {x!r}")
+    before, after = (
+        shapes.spread(along, half, [0] * x.rank) for half in (amounts[: len(along)], amounts[len(along) :])
+    )
+    return p.pad(x, before, after, _PAD_MODES[mode], 0 if fill is None or fill.size == 0 else fill)
+
+
+@converter("CenterCropPad")
+def center_crop_pad(ctx: Context, x: Value, sizes: Value, *, axes: Sequence[int] | None = None) -> Value:
+    target = shapes.spread(range(x.rank) if axes is None else axes, sizes.dims(), x.shape)
+    growth = [wanted - dim for wanted, dim in zip(target, x.shape, strict=True)]
+    before = [(amount + shapes.less(amount, 0)) // 2 for amount in growth]  # Halved towards zero.
+    return p.pad(x, before, [amount - first for amount, first in zip(growth, before, strict=True)])
+
+
+@converter("DepthToSpace")
+def depth_to_space(ctx: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = _image_shape(x, blocksize, mode)
+    block, depth = (blocksize, blocksize), channels // blocksize**2
+    if mode == "DCR":
+        blocks = x.reshape((batch, *block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        blocks = x.reshape((batch, depth, *block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    return blocks.reshape((batch, depth, height * blocksize, width * blocksize))
+
+
+@converter("SpaceToDepth")
+def space_to_depth(ctx: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = _image_shape(x, blocksize, mode)
+    rows, columns = height // blocksize, width // blocksize
+    blocks = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
+    blocks = blocks.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return blocks.reshape((batch, channels * blocksize**2, rows, columns))
+
+
+def _image_shape(x: Value, blocksize: int, mode: str) -> shapes.Shape:
+    if x.rank != 4 or blocksize < 1 or mode not in ("DCR", "CRD"):
+        raise invalid(f"expected rank 4, a positive blocksize and DCR or CRD, and got {x!r}, {blocksize} and {mode!r}")
+    return x.shape
+
+
+@converter("Dropout")
+def dropout_by_attribute(ctx: Context, x: Value, *, ratio: float = 0.5) -> tuple[Value, Value | None]:
+    mask_type = x.dtype if ctx.node.opset < 10 else dtypes.BOOL
+    return x, p.full(ctx, x.shape, 1, mask_type) if ctx.node.wants(1) else None
+
+
+@converter("Dropout", since=12)
+def dropout(
+    ctx: Context, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None = None
+) -> tuple[Value, Value | None]:
+    """In training mode the mask comes from TensorRT's generator, as for RandomUniform."""
+    if training is None or (training.constant is not None and not training.constant):
+        return dropout_by_attribute(ctx, x)
+    chance = p.where(training, 0.5 if ratio is None else ratio.astype(dtypes.FLOAT32), 0.0).reshape(())
+    seeding = {} if seed is None else {"seed": float(seed)}
+    mask = ctx.op.RandomUniformLike(x, dtype=onnx.TensorProto.FLOAT, **seeding) >= chance
+    return x * (mask.astype(dtypes.FLOAT32) / (1 - chance)).astype(x.dtype), mask

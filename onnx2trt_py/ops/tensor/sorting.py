@@ -1,0 +1,57 @@
+"""Operators that pick elements by their rank in value."""
+
+from __future__ import annotations
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.tensor.indexing import positions_along
+from onnx2trt_py.symbolic.dtypes import INT64
+from onnx2trt_py.symbolic.shapes import normalize_axis, volume
+
+
+@converter("TopK")
+def top_k_by_attribute(ctx: Context, x: Value, *, k: int, axis: int = -1) -> tuple[Value, Value]:
+    return top_k(ctx, x, ctx.value(k), axis=axis)
+
+
+@converter("TopK", since=10)
+def top_k(
+    ctx: Context, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Value, Value]:
+    """Unless K or the axis is sure to be at most 3840, the whole axis is sorted, which is slower."""
+    values, indices = p.top_k(x, k.dim(), axis, largest=bool(largest))
+    return values, indices.astype(INT64)
+
+
+def _position_of_extreme(x: Value, axis: int, *, largest: bool, last: bool = False) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    length = x.shape[axis]
+    if length == 0:
+        raise invalid(f"axis {axis} of {x!r} is empty")
+    if last:
+        return length - 1 - _position_of_extreme(p.flip(x, axis), axis, largest=largest)
+    return p.top_k(x, 1, axis, largest=largest)[1]
+
+
+@converter("ArgMax")
+@converter("ArgMin")
+def arg_extreme(ctx: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    found = _position_of_extreme(x, axis, largest=ctx.node.op_type == "ArgMax", last=bool(select_last_index))
+    return (found if keepdims else p.squeeze(found, [axis])).astype(INT64)
+
+
+@converter("Hardmax")
+def hardmax_of_rows(ctx: Context, x: Value, *, axis: int = 1) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    return hardmax(ctx, x.reshape((volume(x.shape[:axis]), volume(x.shape[axis:])))).reshape(x.shape)
+
+
+@converter("Hardmax", since=13)
+def hardmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
+    if 0 in x.shape:
+        return x
+    winners = _position_of_extreme(x, axis, largest=True)
+    return (winners == positions_along(ctx, x.shape[axis], axis, x.rank)).astype(x.dtype)

@@ -1,0 +1,152 @@
+"""NonMaxSuppression.
+
+A loop takes the best remaining boxes of every class, settles which of them stay, and strikes out all that those
+overlap. So memory is linear in the boxes, and one pass keeps many.
+"""
+
+from __future__ import annotations
+
+from onnx2trt_py.arrays import compaction
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
+from onnx2trt_py.symbolic.shapes import Dim, Size
+
+_STRUCK, _LOWEST_SCORE = -3e38, -2e38
+_LAYER_CANDIDATES = 5000  # TensorRT's layer silently drops all but so many pairs of box and class.
+_FEW_CLASSES, _BLOCK_FOR_FEW, _BLOCK_FOR_MANY = 8, 256, 64
+_ROUNDS = 4
+
+
+@converter("NonMaxSuppression")
+def non_max_suppression(
+    ctx: Context,
+    boxes: Value,
+    scores: Value,
+    max_output_boxes_per_class: Value | None = None,
+    iou_threshold: Value | None = None,
+    score_threshold: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    if boxes.rank != 3 or scores.rank != 3:
+        raise invalid(f"the boxes {boxes!r} and the scores {scores!r} must have three axes")
+    batch, count = (
+        min(dims, key=lambda dim: isinstance(dim, Size))
+        for dims in zip(scores.shape[::2], boxes.shape[:2], strict=True)
+    )
+    boxes, scores = boxes.reshape((batch, count, 4)), scores.reshape((batch, scores.shape[1], count))
+    limit = _scalar(max_output_boxes_per_class)
+    if limit is None or 0 in scores.shape or (limit.constant is not None and limit.constant <= 0):
+        return p.full(ctx, (0, 3), 0, INT64)
+    room = count if limit.constant is None else shapes.minimum(count, min(int(limit.constant), 2**31 - 1))
+    limit = p.clip(limit.astype(INT64), 0, 2**30).astype(INT32)
+    overlap, threshold = _scalar(iou_threshold), _scalar(score_threshold)
+    overlap = ctx.literal(0.0, FLOAT32) if overlap is None else overlap.astype(FLOAT32)
+    scores = scores.astype(FLOAT32)
+    eligible = ~p.unary("ISNAN", scores) if threshold is None else scores > threshold.astype(FLOAT32)
+    scores = p.where(eligible, p.maximum(scores, _LOWEST_SCORE), _STRUCK)
+    corners = _corners(boxes.astype(FLOAT32), centred=bool(center_point_box))
+    candidates = scores.shape[1] * count
+    if compaction.builds_non_zero(ctx) and isinstance(candidates, int) and candidates <= _LAYER_CANDIDATES:
+        return _with_layer(corners, scores, limit, overlap).astype(INT64)
+    return _rows(*_select(corners, scores, limit, overlap, room)).astype(INT64)
+
+
+def _scalar(setting: Value | None) -> Value | None:
+    return None if setting is None or setting.size == 0 else setting.reshape(())
+
+
+def _corners(boxes: Value, *, centred: bool) -> Value:
+    """The lower corner, and then the upper."""
+    a, b = boxes[..., :2], boxes[..., 2:]
+    return p.concat([a - b / 2, a + b / 2] if centred else [p.minimum(a, b), p.maximum(a, b)], -1)
+
+
+def _with_layer(corners: Value, scores: Value, limit: Value, overlap: Value) -> Value:
+    """The layer orders by score across classes, and ties anyhow. So it gets the places in ONNX's order as scores."""
+    ctx, (_, classes, count) = scores.emitter, scores.shape
+    places = p.expand(p.arange(ctx, classes * count, FLOAT32).reshape((1, classes, count)), scores.shape)
+    places = p.scatter_elements(places, p.argsort(scores, descending=True), places, 2)
+    keys = p.where(scores > _STRUCK, _LAYER_CANDIDATES - places, -1) / _LAYER_CANDIDATES
+    layer = ctx.network.add_nms(corners, keys.transpose([0, 2, 1]), limit)
+    layer.set_input(3, overlap.tensor())
+    layer.topk_box_limit = _LAYER_CANDIDATES
+    return ctx.result(layer)
+
+
+def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: Dim) -> tuple[Value, Value]:
+    """The kept boxes of each class, best first, in `room` places, and how many they are."""
+    ctx, (batch, classes, count) = scores.emitter, scores.shape
+    block = _BLOCK_FOR_FEW if isinstance(classes, int) and classes <= _FEW_CLASSES else _BLOCK_FOR_MANY
+    if isinstance(count, Size):  # There must be a block's worth to choose from.
+        corners, scores = p.pad(corners, [0] * 3, [0, block, 0]), p.pad(scores, [0] * 3, [0, 0, block], fill=_STRUCK)
+        count += block
+    else:
+        block = min(block, count)
+    sides = [corners[..., side] for side in range(4)]
+    everyone = [side[:, None, None] for side in sides]
+    sides = [side.reshape((batch * count,)) for side in sides]
+    starts = p.arange(ctx, batch)[:, None, None] * count
+    order = p.arange(ctx, block)
+
+    def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
+        total = p.snapshot(total)
+        best, indices = p.top_k(remaining, block)
+        own = [p.gather(side, indices + starts) for side in sides]
+        leaders = [side[..., None] for side in own]
+        beats = _overlaps(leaders, [side[:, :, None] for side in own], overlap) & (order[:, None] < order)
+        kept = _settle(best > _STRUCK, beats)
+        running = p.cumsum(kept.astype(INT32), 2) + total
+        kept &= running <= limit
+        # The first `block` places take the boxes that are not kept.
+        chosen = p.scatter_elements(chosen, p.where(kept, running + (block - 1), order), indices, 2)
+        total += p.reduce("SUM", kept.astype(INT32), [2], keepdims=True)
+        remaining = p.scatter_elements(remaining, indices, p.where(kept, _STRUCK, best), 2)
+        struck = _any(_overlaps(leaders, everyone, overlap) & kept[..., None], 2)
+        remaining = p.where(struck | (total >= limit), _STRUCK, remaining)
+        return [_any_left(remaining), remaining, chosen, total]
+
+    empty = [p.full(ctx, (batch, classes, length), 0, INT32) for length in (room + block, 1)]
+    _, chosen, total = p.iterate_while(step, _any_left(scores), scores, *empty)
+    return p.strided(chosen, [0, 0, block], [batch, classes, room], [1] * 3), total
+
+
+def _settle(alive: Value, beats: Value) -> Value:
+    """Which boxes of a block stay for certain.
+
+    A box stays unless a better one that stays overlaps it. Applying that rule again and again converges from the
+    front, and is right as far as two rounds agree. The boxes behind wait for the next pass.
+    """
+    before = kept = alive
+    for _ in range(_ROUNDS):
+        before, kept = kept, alive & ~_any(beats & kept[..., None], 2)
+    return kept & (p.cumsum((before ^ kept).astype(INT32), 2) == 0)
+
+
+def _overlaps(a: list[Value], b: list[Value], threshold: Value) -> Value:
+    height, width = (p.maximum(p.minimum(a[i + 2], b[i + 2]) - p.maximum(a[i], b[i]), 0) for i in range(2))
+    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
+    shared = height * width
+    return (shared > 0) & (shared / (areas[0] + areas[1] - shared) > threshold)
+
+
+def _any(mask: Value, axis: int) -> Value:
+    return p.reduce("MAX", mask.astype(FLOAT32), [axis]) > 0
+
+
+def _any_left(scores: Value) -> Value:
+    return p.reduce("MAX", scores) > _STRUCK
+
+
+def _rows(chosen: Value, total: Value) -> Value:
+    """(batch, class, box) for each place that is in use."""
+    _, classes, room = chosen.shape
+    places, count = p.partition((p.arange(chosen.emitter, room) < total).reshape((chosen.size,)))
+    group = places / shapes.maximum(room, 1)
+    boxes = p.gather(chosen.reshape((chosen.size,)), places)
+    return p.head(p.stack([group / classes, group % classes, boxes], 1), count)

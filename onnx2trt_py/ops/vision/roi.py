@@ -1,0 +1,204 @@
+"""Pooling over regions of interest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.vision.interpolation import as_indices, kernel_weights, neighbours
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
+from onnx2trt_py.symbolic.shapes import Dim, is_static
+
+_SAMPLES_NEAR_A_PIXEL = 6  # Adaptive samples lie over half a pixel apart, so at most four are within its reach.
+
+
+class _Bins(NamedTuple):
+    """The regions along one axis. The values broadcast to [regions, bins, 1]."""
+
+    length: Dim
+    starts: Value
+    size: Value
+    samples: Value
+
+    def coordinates(self, numbers: Value) -> Value:
+        return self.starts + (numbers + 0.5) * self.size / p.maximum(self.samples, 1)
+
+    def is_near(self, coordinates: Value) -> Value:
+        return ~((coordinates < -1) | (coordinates > self.length))
+
+    def taps(self, numbers: Value) -> tuple[Value, Value]:
+        """The pixels that these samples of each bin read, and their weights: [regions, bins, 2 * samples]."""
+        coordinates = self.coordinates(numbers)
+        inside = p.clip(coordinates, 0, self.length - 1)
+        positions = neighbours(inside, 1)
+        weights = p.where(
+            self.is_near(coordinates)[..., None], kernel_weights("linear", positions - inside[..., None]), 0
+        )
+        merged = (*coordinates.shape[:2], 2 * coordinates.shape[2])
+        return as_indices(positions, self.length).reshape(merged), weights.reshape(merged)
+
+    def shares(self) -> Value:
+        """What each pixel adds to the mean of each bin, whatever the number of samples: [regions, bins, length]."""
+        ctx = self.starts.emitter
+        pixels, count = p.arange(ctx, self.length, FLOAT32), p.maximum(self.samples, 1)
+        first = p.maximum(p.unary("FLOOR", (pixels - 1 - self.starts) * count / p.maximum(self.size, 1e-30) - 0.5), 0)
+        numbers = first + p.arange(ctx, _SAMPLES_NEAR_A_PIXEL, FLOAT32)[:, None, None, None]
+        coordinates = self.coordinates(numbers)
+        weights = kernel_weights("linear", p.clip(coordinates, 0, self.length - 1) - pixels)
+        return p.reduce("SUM", p.where(self.is_near(coordinates) & (numbers < self.samples), weights, 0), [0]) / count
+
+
+@converter("RoiAlign")
+def roi_align_without_offset(
+    ctx: Context,
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    return roi_align(
+        ctx,
+        x,
+        rois,
+        batch_indices,
+        coordinate_transformation_mode="output_half_pixel",
+        mode=mode,
+        output_height=output_height,
+        output_width=output_width,
+        sampling_ratio=sampling_ratio,
+        spatial_scale=spatial_scale,
+    )
+
+
+@converter("RoiAlign", since=16)
+def roi_align(
+    ctx: Context,
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    """With `sampling_ratio=0`, averages are matrix products: TF32 applies, and a NaN spoils its whole channel."""
+    if mode not in ("avg", "max") or coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
+        raise invalid(f"unknown mode {mode!r} or {coordinate_transformation_mode!r}")
+    if x.rank != 4 or rois.rank != 2 or min(output_height, output_width, sampling_ratio + 1) < 1:
+        raise invalid(f"cannot pool regions {rois!r} of {x!r} to {output_height} by {output_width}")
+    count, centred = rois.shape[0], coordinate_transformation_mode == "half_pixel"
+    result_shape = (count, output_height, output_width, x.shape[1])
+    if count == 0:
+        return p.full(ctx, result_shape, 0, x.dtype).transpose([0, 3, 1, 2])
+    corners = rois.astype(FLOAT32).reshape((count, 1, 4)) * spatial_scale - 0.5 * centred
+    images = batch_indices.astype(INT32).reshape((count,))
+
+    def bins(column: int, number: int, length: Dim) -> _Bins:
+        start, end = corners[..., column : column + 1], corners[..., column + 2 : column + 3]
+        size = (end - start if centred else p.maximum(end - start, 1)) / number
+        samples = ctx.literal(sampling_ratio, FLOAT32) if sampling_ratio else p.unary("CEIL", size)
+        return _Bins(length, start + p.arange(ctx, number, FLOAT32)[:, None] * size, size, samples)
+
+    rows, columns = bins(1, output_height, x.shape[2]), bins(0, output_width, x.shape[3])
+    if mode == "avg" and not sampling_ratio:
+        return _weighted_sums(x, images, rows.shares(), columns.shares())
+    read = _reader(x, images)
+
+    def pooled(operation: str, row_numbers: Value, column_numbers: Value) -> Value:
+        (ys, y_weights), (xs, x_weights) = rows.taps(row_numbers), columns.taps(column_numbers)
+        weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
+        return p.reduce(operation, read(ys, xs) * weights[..., None], [3, 4])
+
+    if sampling_ratio:
+        numbers = p.arange(ctx, sampling_ratio, FLOAT32)
+        y = pooled("MAX", numbers, numbers) if mode == "max" else pooled("SUM", numbers, numbers) / sampling_ratio**2
+    else:
+        y = _largest(lambda i, j: pooled("MAX", i, j), rows.samples, columns.samples, result_shape)
+    return y.astype(x.dtype).transpose([0, 3, 1, 2])
+
+
+@converter("MaxRoiPool")
+def max_roi_pool(
+    ctx: Context, x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Value:
+    if x.rank != 4 or rois.rank != 2 or len(pooled_shape) != 2 or min(pooled_shape) < 1:
+        raise invalid(f"cannot pool regions {rois!r} of {x!r} to {list(pooled_shape)}")
+    count = rois.shape[0]
+    result_shape = (count, *pooled_shape, x.shape[1])
+    if count == 0:
+        return p.full(ctx, result_shape, 0, x.dtype).transpose([0, 3, 1, 2])
+    table = rois.astype(FLOAT32).reshape((count, 1, 5))
+    scaled = table * spatial_scale
+    corners = p.unary("SIGN", scaled) * p.unary("FLOOR", abs(scaled) + 0.5)
+
+    def bins(column: int, number: int, length: Dim) -> tuple[Value, Value]:
+        start, end = corners[..., column : column + 1], corners[..., column + 2 : column + 3]
+        size, steps = p.maximum(end - start + 1, 1) / number, p.arange(ctx, number, FLOAT32)[:, None]
+        first = p.clip(p.unary("FLOOR", steps * size) + start, 0, length)
+        return first, p.clip(p.unary("CEIL", (steps + 1) * size) + start, 0, length) - first
+
+    (top, heights), (left, widths) = bins(2, pooled_shape[0], x.shape[2]), bins(1, pooled_shape[1], x.shape[3])
+    read = _reader(x, table[:, 0, 0].astype(INT32))
+
+    def pixel(i: Value, j: Value) -> Value:
+        return read(as_indices(top + i, x.shape[2]), as_indices(left + j, x.shape[3])).reshape(result_shape)
+
+    return _largest(pixel, heights, widths, result_shape).astype(x.dtype).transpose([0, 3, 1, 2])
+
+
+def _reader(x: Value, images: Value) -> Callable[[Value, Value], Value]:
+    """Reads rows [R, H, I] and columns [R, W, J] of each region's image, as [R, H, W, I, J, channels]."""
+    batch, channels, height, width = x.shape
+    pixels = x.transpose([0, 2, 3, 1]).reshape((batch * height * width, channels))
+    first_rows = images[:, None, None] * height
+
+    def read(rows: Value, columns: Value) -> Value:
+        places = ((first_rows + rows) * width)[:, :, None, :, None] + columns[:, None, :, None, :]
+        return p.gather(pixels, places).astype(FLOAT32)
+
+    return read
+
+
+def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Value, shape: Sequence[Dim]) -> Value:
+    """The maximum of `sample(i, j)` over each bin's `heights` by `widths` samples, and 0 for a bin without any."""
+    ctx = heights.emitter
+    most_rows, most_columns = (p.clip(p.reduce("MAX", counts), 0, 2**15).astype(INT32) for counts in (heights, widths))
+    total = most_rows * most_columns
+
+    def step(number: Value, best: Value) -> list[Value]:
+        number = p.snapshot(number)
+        i, j = (index.astype(FLOAT32) for index in (number / most_columns, number % most_columns))
+        found = sample(p.minimum(i, heights - 1), p.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
+        return [number + 1 < total, number + 1, p.maximum(best, found)]
+
+    _, best = p.iterate_while(step, total > 0, ctx.literal(0, INT32), p.full(ctx, shape, -np.inf, FLOAT32))
+    return p.where((heights > 0)[..., None] & (widths > 0)[:, None], best, 0)
+
+
+def _weighted_sums(x: Value, images: Value, rows: Value, columns: Value) -> Value:
+    """`rows @ image @ columns.T` for each region and channel."""
+    if is_static(x.shape[2:]) and x.shape[3] > x.shape[2]:  # The shorter axis stays in the intermediate.
+        return _weighted_sums(x.transpose([0, 1, 3, 2]), images, columns, rows).transpose([0, 1, 3, 2])
+    (batch, channels, height, width), (count, bins, _) = x.shape, rows.shape
+    if batch != 1:
+        own = images[:, None, None, None] == p.arange(x.emitter, batch)[:, None]
+        rows = p.where(own, rows[:, :, None], 0)
+    stacked = x.transpose([0, 2, 1, 3]).reshape((batch * height, channels * width))
+    strips = p.matmul(rows.astype(x.dtype).reshape((count * bins, batch * height)), stacked)
+    y = p.matmul(strips.reshape((count, bins * channels, width)), columns.astype(x.dtype), transpose_b=True)
+    return y.reshape((count, bins, channels, columns.shape[1])).transpose([0, 2, 1, 3])

@@ -1,0 +1,1 @@
+"""Patterns of several nodes that are converted as one."""

@@ -1,0 +1,1 @@
+"""Sizes, shapes and types. Nothing here touches a network."""

@@ -1,0 +1,62 @@
+"""Statistics of the samples, within about five standard errors."""
+
+import numpy as np
+import pytest
+
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.importing import import_model
+from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
+from onnx2trt_py.testing.models import as_model
+
+COUNT = 40_000
+
+
+@pytest.fixture
+def sample(trt):
+    def run(text, **feeds):
+        network = import_model(as_model(text)[0])
+        plan = build_for(network, feeds)
+        return run_on_gpu(network, plan, feeds) if find_gpu(trt).usable else run_on_cpu(network, feeds)
+
+    return run
+
+
+def test_uniform_and_normal(sample):
+    results = sample(
+        """g (float16[N,200] x) => (float[200,200] a, float[N,200] b, float[200,200] c, float16[N,200] d, float e) {
+            a = RandomUniform <shape = [200, 200], low = 2.0, high = 5.0> ()
+            b = RandomUniformLike <dtype = 1, low = 2.0, high = 5.0> (x)
+            c = RandomNormal <shape = [200, 200], mean = 1.0, scale = 3.0> ()
+            d = RandomNormalLike <mean = 1.0, scale = 3.0, seed = 7.0> (x)
+            e = RandomUniform <shape: ints = []> ()
+        }""",
+        x=np.zeros((200, 200), np.float16),
+    )
+    assert [results[name].shape for name in "abcde"] == [(200, 200)] * 4 + [()]
+    assert results["d"].dtype == np.float16
+    draws = np.stack([results[name].ravel() for name in "abcd"]).astype(np.float64)
+    assert 2 <= draws[:2].min() < 2.01
+    assert 4.99 < draws[:2].max() <= 5
+    np.testing.assert_allclose(draws.mean(1), [3.5, 3.5, 1, 1], atol=0.075)
+    np.testing.assert_allclose(draws.std(1), [0.866, 0.866, 3, 3], rtol=0.02)
+    np.testing.assert_allclose((abs(draws[2:] - 1) < 3).mean(1), 0.6827, atol=0.012)
+    np.testing.assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.025)
+
+
+def test_bernoulli(sample):
+    chances = np.float32([0, 0.2, 0.9, 1])
+    text = "g (float[N,4] x) => (bool[N,4] y) { y = Bernoulli <dtype = 9> (x) }"
+    rates = sample(text, x=np.tile(chances, (COUNT, 1)))["y"].mean(0)
+    np.testing.assert_allclose(rates, chances, atol=0.01)
+    assert rates[[0, -1]].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("classes", ["5", "C"])
+def test_multinomial(sample, classes):
+    chances = np.float32([[0, 0.1, 0, 0.9, 0], [0.2, 0.3, 0.1, 0.15, 0.25]])
+    with np.errstate(divide="ignore"):
+        logits = np.log(chances) + 200
+    text = f"g (float[2,{classes}] x) => (int32[2,S] y) {{ y = Multinomial <sample_size = {COUNT}> (x) }}"
+    rates = np.stack([np.bincount(row, minlength=5) for row in sample(text, x=logits)["y"]]) / COUNT
+    np.testing.assert_allclose(rates, chances, atol=0.012)
+    assert not rates[chances == 0].any()

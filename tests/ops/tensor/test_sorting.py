@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from drawing import NUMBERS, draws
+from hypothesis import given
+
+from onnx2trt_py.arrays import compaction
+from onnx2trt_py.engine.importing import import_model
+from onnx2trt_py.testing import check, check_node, evaluate
+from onnx2trt_py.testing.models import node_model
+
+
+@given(draws)
+def test_top_k(draw):
+    x = draw.tensor(draw.shape(1, 6), NUMBERS, -2, 2)
+    axis = draw.axis(x.ndim)
+    draw.check("TopK", x, [draw.integer(1, x.shape[axis])], axis=axis, largest=draw.integer(0, 1), outputs=2)
+
+
+@pytest.mark.parametrize("k", [100, 4000])
+@pytest.mark.parametrize(
+    ("dtype", "base"), [("float32", 0), ("int32", 2**30), ("int64", 2**60), ("uint64", 2**63 - 20)]
+)
+def test_top_k_is_exact_and_keeps_ties_in_order(dtype, base, k):
+    offsets = np.random.default_rng(0).integers(0, 40, (2, 4100))
+    x, order = offsets.astype(dtype) + base, np.argsort(-offsets, kind="stable")[:, :k]
+    check_node("TopK", x, [k], constants=[1], dynamic=False, expected=(np.take_along_axis(x, order, 1), order))
+
+
+@given(draws)
+def test_positions_of_extremes(draw):
+    x = draw.tensor(draw.shape(), (*NUMBERS, "uint8"), -2, 2)
+    attributes = {"axis": draw.axis(x.ndim), "keepdims": draw.integer(0, 1), "select_last_index": draw.integer(0, 1)}
+    draw.check(draw.choice("ArgMax", "ArgMin"), x, **attributes)
+
+
+@given(draws)
+def test_hardmax(draw):
+    x = draw.tensor(draw.shape(), ["float32"], -2, 2)
+    draw.check("Hardmax", x, axis=draw.axis(x.ndim), opset=draw.choice(11, 13))
+
+
+@given(draws)
+def test_non_zero(draw):
+    x = draw.tensor(draw.shape(empty=True), low=0, high=draw.integer(0, 2))
+    draw.check("NonZero", x, expected=np.argwhere(x).T)
+
+
+def test_non_zero_by_the_native_layer(monkeypatch, trt):
+    """Evaluated only: TensorRT-RTX cannot build it."""
+    monkeypatch.setattr(compaction, "builds_non_zero", lambda ctx: True)
+    model, feeds = node_model("NonZero", [np.float32([[0, 1, 0], [2, 0, 3]])], {})
+    network = import_model(model)
+    assert trt.LayerType.NON_ZERO in [network.get_layer(index).type for index in range(network.num_layers)]
+    assert evaluate(network, feeds)["y0"].tolist() == [[0, 1, 1], [1, 0, 2]]
+
+
+@given(draws)
+def test_compress(draw):
+    x = draw.tensor(draw.shape())
+    axis = draw.choice(None, draw.axis(x.ndim))
+    condition = draw.tensor([draw.integer(1, x.size if axis is None else x.shape[axis])], ["bool"])
+    draw.check("Compress", x, condition, axis=axis, free=(0, 1))
+
+
+@given(draws)
+def test_unique(draw):
+    x = draw.tensor([dim + 1 for dim in draw.shape(1, 3)], ["float32", "int64"], -1, draw.choice(0, 9))
+    draw.check("Unique", x, axis=draw.choice(None, draw.axis(x.ndim)), sorted=draw.integer(0, 1), outputs=4)
+
+
+@pytest.mark.parametrize("constants", [[], [0]])
+def test_unique_puts_all_nans_last_as_one(constants):
+    x = np.float32([np.nan, np.inf, 0, np.nan, -0.0, -np.inf])
+    expected = np.unique(x, return_index=True, return_inverse=True, return_counts=True)
+    check_node("Unique", x, constants=constants, dynamic=False, expected=expected)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Unique (picked)",
+        "size = Shape (picked)  k = Min (size, five)  values, y = TopK (picked, k)",
+        'places = Mod (at, five)  y = ScatterElements <reduction = "add"> (x, places, picked)',
+    ],
+)
+def test_a_data_dependent_size_is_used_further_on(nodes):
+    model = f"""<ir_version: 10, opset_import: ["" : 18]>
+    g (float[100] x) => (y) <int64[1] zero = {{0}}, int64[1] five = {{5}}>
+    {{ found = NonZero (x)  at = Squeeze (found, zero)  picked = Gather (x, at)  {nodes} }}"""
+    check(model, {"x": np.arange(100) % 3}, dynamic=False)
+
+
+def test_a_longer_input_takes_no_more_layers():
+    models = (node_model("Unique", [np.zeros(length, np.float32)], {}, outputs=4)[0] for length in (10**5, 10**7))
+    short, long = (import_model(model).num_layers for model in models)
+    assert short == long < 200

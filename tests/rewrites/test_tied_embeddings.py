@@ -1,0 +1,22 @@
+import numpy as np
+from helpers import imported, model_from
+
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.testing import check
+
+TABLE = np.random.default_rng(0).standard_normal((8001, 64), np.float32)
+MODEL = model_from(
+    """g (int64[2,3] ids) => (float[2,3,8001] y) {
+        rows = Gather(table, ids)  hidden = Tanh(rows)  columns = Transpose(table)  y = MatMul(hidden, columns)
+    }""",
+    table=TABLE,
+)
+
+
+def test_values_stay_also_for_negative_indices():
+    ids = np.array([[0, 8000, -1], [-8001, 7, -8]])
+    check(MODEL, {"ids": ids}, {"y": np.tanh(TABLE[ids]) @ TABLE.T}, atol=1e-4)
+
+
+def test_the_engine_holds_the_table_once():
+    assert build_plan(imported(MODEL)).nbytes < 1.5 * TABLE.nbytes

@@ -21,8 +21,6 @@ _BARRIERS = frozenset(
 class DataSizes:
     def __init__(self, layers: Layers) -> None:
         self._layers = layers
-        self._sources: dict[Tensor, list[Tensor]] = {}
-        self._indexed_layers = 0
         self._from_data: dict[Tensor, bool] = {}
 
     def usable(self, vector: Tensor) -> Tensor:
@@ -35,26 +33,20 @@ class DataSizes:
         return layers.reshape(layer.get_output(0), (-1,))
 
     def _comes_from_data(self, tensor: Tensor) -> bool:
-        self._index_new_layers()
         known, pending = self._from_data, [tensor]
         while pending:
             current = pending.pop()
             on_device = _cannot_be_on_host(current)
-            sources = [] if on_device else self._sources.get(current, [])
+            sources = [] if on_device else self._sources(current)
             if unknown := [source for source in sources if source not in known]:
                 pending += [current, *unknown]
             else:
                 known[current] = on_device or any(known[source] for source in sources)
         return known[tensor]
 
-    def _index_new_layers(self) -> None:
-        network, type_of = self._layers.network, self._layers.trt.ILayer.type.fget
-        for layer in map(network.get_layer, range(self._indexed_layers, network.num_layers)):
-            kind = type_of(layer).name
-            if kind not in _BARRIERS:
-                sources = [tensor for tensor in map(layer.get_input, range(layer.num_inputs)) if tensor is not None]
-                self._sources.update(dict.fromkeys(map(layer.get_output, range(layer.num_outputs)), sources))
-        self._indexed_layers = network.num_layers
+    def _sources(self, tensor: Tensor) -> list[Tensor]:
+        step = self._layers.index.producer(tensor)
+        return [] if step is None or step.kind in _BARRIERS else [one for one in step.inputs if one is not None]
 
 
 def _cannot_be_on_host(tensor: Tensor) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_py.backend.api import Network, Tensor, TensorRT, module_of, tensorrt_types
+from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.emit.layer_names import Naming
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
@@ -59,6 +60,7 @@ class Layers:
         self.types = tensorrt_types(trt)
         self.network = network
         self.proxy = NetworkProxy(self)
+        self.index = LayerIndex(network)
         self.naming = Naming(trt, network, log)
         self.literal = literal  # The shared constant for some numbers, a type and a least rank.
         self.record = record_of(network)

@@ -17,7 +17,7 @@ from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_one_shape, pad_alike, seem_equal
 from onnx2trt_py.ops.control.containers import as_scalar, merge
-from onnx2trt_py.ops.control.dependencies import as_size, lineage_of, wrap_boundary
+from onnx2trt_py.ops.control.dependencies import as_size, wrap_boundary
 from onnx2trt_py.ops.control.loop_spec import activity_of, is_in_loop
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.shapes import Dim
@@ -97,7 +97,7 @@ class _Conditional:
         """Whether the branches have fixed shapes throughout, and no control flow of their own."""
         return not any(
             step.kind in _CONTROL or step.size_inputs or any(-1 in tensor.shape[:] for tensor in step.outputs)
-            for step in lineage_of(self._ctx).steps_since(self._first_layer)
+            for step in self._ctx.layers.index.steps_since(self._first_layer)
         )
 
     @cached_property

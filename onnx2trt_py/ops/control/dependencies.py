@@ -2,91 +2,23 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Layer, Tensor
+from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol, clamp
 
-_SIZE_ARITHMETIC = frozenset(
-    ["CAST", "CONCATENATION", "CONSTANT", "ELEMENTWISE", "GATHER", "IDENTITY", "SELECT", "SHUFFLE", "SLICE", "UNARY"]
-)
 _READINGS = ("DIMENSION", "ELEMENT")
-_SIZE_INPUTS = {"SLICE": (1, 2, 3), "SHUFFLE": (1,), "FILL": (0,), "RESIZE": (1,), "TOPK": (1,), "LOOP_OUTPUT": (1,)}
 
 
-class Step(NamedTuple):
-    position: int
-    kind: str
-    layer: Layer
-
-    @property
-    def inputs(self) -> list[Tensor]:
-        """With None for those that are not set."""
-        return [self.layer.get_input(index) for index in range(self.layer.num_inputs)]
-
-    @property
-    def outputs(self) -> list[Tensor]:
-        return [self.layer.get_output(index) for index in range(self.layer.num_outputs)]
-
-    @property
-    def size_inputs(self) -> list[Tensor]:
-        wanted = _SIZE_INPUTS.get(self.kind, ())
-        return [tensor for index, tensor in enumerate(self.inputs) if index in wanted and tensor is not None]
-
-
-class Lineage:
-    """An index of the network's layers, which catches up when it is asked."""
-
-    def __init__(self, ctx: Context) -> None:
-        self._network = ctx.layers.network
-        self._type_of = ctx.trt.ILayer.type.fget
-        self._steps: list[Step] = []
-        self._producers: dict[Tensor, Step] = {}
-
-    def steps_since(self, first: int) -> list[Step]:
-        for position in range(len(self._steps), self._network.num_layers):
-            layer = self._network.get_layer(position)
-            self._steps.append(step := Step(position, self._type_of(layer).name, layer))
-            self._producers.update(dict.fromkeys(step.outputs, step))
-        return self._steps[first:]
-
-    def _producer(self, tensor: Tensor) -> Step | None:
-        if tensor not in self._producers:
-            self.steps_since(self._network.num_layers)
-        return self._producers.get(tensor)
-
-    def is_from_shapes(self, tensor: Tensor) -> bool:
-        """Whether it is computed from shapes and constants alone."""
-        pending, seen = [tensor], {tensor, None}
-        while pending:
-            step = self._producer(pending.pop())
-            if step is not None and step.kind == "SHAPE":
-                continue
-            if step is None or step.kind not in _SIZE_ARITHMETIC:
-                return False
-            pending += set(step.inputs) - seen
-            seen.update(step.inputs)
-        return True
-
-    def predates(self, dim: Dim, position: int) -> bool:
-        """Whether the size needs no layer from this position on."""
-        steps = (self._producer(symbol.operands[0]) for symbol in symbols([dim]) if symbol.kind in _READINGS)
-        return all(step is None or step.position < position for step in steps)
-
-
-_LINEAGES: weakref.WeakKeyDictionary[Context, Lineage] = weakref.WeakKeyDictionary()
-
-
-def lineage_of(ctx: Context) -> Lineage:
-    if ctx not in _LINEAGES:
-        _LINEAGES[ctx] = Lineage(ctx)
-    return _LINEAGES[ctx]
+def predates(ctx: Context, dim: Dim, position: int) -> bool:
+    """Whether the size needs no layer from this position on."""
+    steps = (ctx.layers.index.producer(symbol.operands[0]) for symbol in symbols([dim]) if symbol.kind in _READINGS)
+    return all(step is None or step.position < position for step in steps)
 
 
 def symbols(dims: Iterable[Dim]) -> set[Symbol]:
@@ -115,7 +47,7 @@ def as_size(count: Value) -> Dim:
     if count.known is not None:
         return clamp(count.astype(INT64).dim(), 0, INT32_MAX)
     bounded = p.clip(count.astype(INT64), 0, INT32_MAX).reshape((1,))
-    if not lineage_of(ctx).is_from_shapes(bounded.tensor()):
+    if not ctx.layers.index.is_from_shapes(bounded.tensor()):
         # TensorRT would try to compute all that lies behind it on the host, but stops at a cumulative layer.
         bounded = p.cumsum(bounded.astype(INT32), 0)
     return ctx.symbols.size("ELEMENT", bounded.tensor(), 0)

@@ -8,12 +8,13 @@ import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
-from onnx2trt_py.ops.control.dependencies import Step, lineage_of, size_symbols, symbols, wrap_boundary
+from onnx2trt_py.ops.control.dependencies import predates, size_symbols, symbols, wrap_boundary
 from onnx2trt_py.ops.control.loop_spec import OpenLoop, Repetition, Results, activity_of, is_known
 from onnx2trt_py.symbolic.dtypes import BOOL, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol
@@ -54,7 +55,7 @@ class NativeLoop:
 
     def __init__(self, ctx: Context, job: Repetition, read: set[int]) -> None:
         self._ctx, self._job, self._read = ctx, job, read
-        self._lineage = lineage_of(ctx)
+        self._index = ctx.layers.index
         self._first_layer = ctx.network.num_layers
         self._loop = ctx.network.add_loop()
         self._carried: list[_Carried] = []
@@ -105,7 +106,7 @@ class NativeLoop:
             carried.hand_on(carried.value)
         if not self._has_limit:
             self._limit(ctx.literal(0, INT64), "COUNT")
-        for step in self._lineage.steps_since(self._first_layer):
+        for step in self._index.steps_since(self._first_layer):
             if step.kind == "ASSERTION":  # It would keep the body alive.
                 step.layer.set_input(0, ctx.literal(True, BOOL).tensor())
 
@@ -131,7 +132,7 @@ class NativeLoop:
     def _collect(self, row: Value, length: Dim) -> Value:
         layer = self._loop.add_loop_output(row.tensor(), self._ctx.trt.LoopOutput.CONCATENATE, 0)
         layer.set_input(1, self._ctx.tensor(length))
-        dims = [dim if self._lineage.predates(dim, self._first_layer) else None for dim in row.shape]
+        dims = [dim if predates(self._ctx, dim, self._first_layer) else None for dim in row.shape]
         return wrap_boundary(self._ctx, layer, row, (length, *dims))
 
     def _enter(self, index: int, state: Item) -> _Bundle:
@@ -190,7 +191,7 @@ class NativeLoop:
         ctx, brought = self._ctx, symbols(dim for carried in self._carried for dim in carried.value.shape)
         foreign = sorted((one for one in used - brought if one.kind == "DIMENSION"), key=lambda one: one.serial)
         sizes = [ctx.symbols.size(one.kind, *one.operands) for one in foreign]
-        total = sum(size for size in sizes if self._lineage.predates(size, self._first_layer))
+        total = sum(size for size in sizes if predates(ctx, size, self._first_layer))
         if total == 0:
             return None
         return p.gather(p.arange(ctx, total + 1, INT64), p.minimum(self._counter.read(), 0)) < 1
@@ -207,7 +208,7 @@ class NativeLoop:
         body = []
         inside: set[Any] = {carried.value.tensor() for carried in self._carried}
         changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
-        for step in self._lineage.steps_since(self._first_layer):
+        for step in self._index.steps_since(self._first_layer):
             inputs = step.inputs
             if step.kind == "ITERATOR":
                 inside.update(step.outputs)
@@ -217,7 +218,7 @@ class NativeLoop:
             sizes = inputs if step.kind == "ASSERTION" else step.size_inputs
             if not changing.isdisjoint(sizes):
                 raise obstacle_to_loop(f"a size in {self._describe(step)} changes from trip to trip")
-            if not all(map(self._lineage.is_from_shapes, sizes)):
+            if not all(map(self._index.is_from_shapes, sizes)):
                 raise obstacle_to_loop(f"a size in {self._describe(step)} depends on a tensor's values")
             body.append(step)
             inside.update(step.outputs)

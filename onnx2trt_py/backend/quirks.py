@@ -1,0 +1,101 @@
+"""TensorRT's faults, one to a row. A workaround asks `Quirk.NAME.affects(trt)` before it changes any layer.
+
+Each row has a reproducer in tests/backend/reproducers/, which shows whether the installed release still has the fault.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onnx2trt_py.backend.api import TensorRT, is_rtx
+
+
+class Harm(enum.Enum):
+    VALUES = "gives wrong values"
+    TIME = "compiles for minutes"
+    FAILURE = "fails or crashes"  # In the builder, or when the engine runs.
+
+
+VALUES, TIME, FAILURE = Harm
+
+
+@enum.unique
+class Quirk(enum.Enum):
+    """A row is the harm, the fault in a sentence, and optionally the first release of TensorRT-RTX without it.
+
+    All were found in TensorRT-RTX, whose other releases count as affected until the reproducer has passed on one.
+    Classic TensorRT keeps the workarounds for faults that would show no error there: wrong values, and endless builds.
+    """
+
+    # Fusion
+    FUSED_REDUCTIONS = VALUES, "Two small reductions share a kernel even if a join between them changes the length"
+    FUSED_CLIP = VALUES, "A clip fused with a batched product of single rows leaves the second batch at zero"
+    FUSED_TRIPS = VALUES, "The trips of an unrolled loop are fused into one kernel with wrong sums"
+    APPROXIMATE_DIVISION = VALUES, "A fused division is approximate, which moves the ties of a rounding"
+    INLINED_GATHERS = TIME, "Each gather inlines all that gives its data, at a cost that doubles along a chain"
+    INLINED_SLICES = TIME, "Slices of slices become one kernel, whose source spells out every tap"
+
+    # Single layers
+    SCALAR_BIAS = FAILURE, "One number added to a reshaped convolution becomes a bias of the wrong rank"
+    DECONVOLUTION_KERNELS = FAILURE, "No deconvolution is built in bfloat16, or with both strides and dilations"
+    GROUPED_DECONVOLUTION = VALUES, "A grouped, strided deconvolution computes one image of a narrow dynamic batch"
+    SINGLE_QUERY_ATTENTION = FAILURE, "An attention layer with one query and no shared heads is not built"
+    SCATTER_DROPS_UPDATES = VALUES, "Of a dynamic number of updates, a scatter writes no more than it has places"
+    NO_NON_ZERO_KERNEL = FAILURE, "The non-zero layer is accepted, and has no kernel"
+    TOP_K_INT32_INDICES = FAILURE, "INT32 indices of a top-k layer are not built beside a data-dependent size"
+    RADIX_SORT = VALUES, "Cumulative layers on two axes of a data-dependent length give a wrong radix sort"
+    INT64_WRAP = VALUES, "An INT64 sum that has wrapped round compares as if it had not"
+
+    # Quantization
+    INT8_CONVOLUTION = FAILURE, "An INT8 convolution is chosen, and then not built", (1, 7)
+    SHARED_QUANTIZED_WEIGHTS = FAILURE, "Merging matrix products that share quantized weights crashes the builder"
+    FP8_BLOCKS = VALUES, "FP8 constants with float scales in blocks are folded with the wrong scales"
+    INT4_BLOCKS = FAILURE, "INT4 blocks are fused into a float32 matrix product, which has no such kernel"
+    FOUR_BIT_TENSORS = FAILURE, "A 4-bit constant as an output fails, and FP4 fused with most layers crashes"
+
+    # Control flow
+    STATE_IN_PLACE = VALUES, "A loop overwrites its state while other threads of a fused kernel still read it"
+    HOST_CONDITION = VALUES, "With dynamic shapes, a loop's condition that the host computes comes out wrong"
+    ROWS_OF_WHILE_LOOP = VALUES, "With dynamic shapes, a loop that stops on a condition collects wrong rows"
+    FOREIGN_SIZE_IN_LOOP = FAILURE, "A size in a loop's body that none of its tensors has crashes the builder"
+    CHAINED_CONTROL_FLOW = FAILURE, "A loop that directly reads a loop's or a conditional's output is not built"
+    ELU_IN_LOOP = FAILURE, "The ELU activation is not always built inside a loop"
+    GUARDED_BRANCHES = VALUES, "Loops or dynamic shapes behind a conditional's input layers crash or give zeros"
+    BRANCH_LENGTHS = FAILURE, "A conditional's output fails at run time when the branches' lengths differ"
+    RESIZE_AFTER_CONTROL_FLOW = FAILURE, "A resize with run-time sizes is not built after a loop or a conditional"
+
+    # Refit
+    REFITTABLE_TRIP_COUNT = FAILURE, "A refittable trip count fails the build, and all later ones in the process"
+
+    def __init__(self, harm: Harm, fault: str, fixed_in: tuple[int, int] | None = None) -> None:
+        self.harm, self.fault, self.fixed_in = harm, fault, fixed_in
+
+    def affects(self, trt: TensorRT) -> bool:
+        """Whether this package and release get the workaround."""
+        if self in _forced:
+            return _forced[self]
+        if (release := _rtx_release(trt)) is None:
+            return self.harm is not FAILURE
+        return self.fixed_in is None or release < self.fixed_in
+
+    @contextmanager
+    def forced(self, *, on: bool) -> Iterator[None]:
+        """For tests: turns the workaround on or off in the whole process, whatever the release."""
+        before = dict(_forced)
+        _forced[self] = on
+        try:
+            yield
+        finally:
+            _forced.clear()
+            _forced.update(before)
+
+
+_forced: dict[Quirk, bool] = {}
+
+
+@functools.cache
+def _rtx_release(trt: TensorRT) -> tuple[int, ...] | None:
+    return tuple(map(int, trt.__version__.split(".")[:2])) if is_rtx(trt) else None

@@ -1,0 +1,91 @@
+"""The network read backwards: which layer gives each tensor. Workarounds look here, and never at ONNX's nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from onnx2trt_py.backend.api import Layer, Network, Tensor, module_of
+
+_SIZE_INPUTS = {"SLICE": (1, 2, 3), "SHUFFLE": (1,), "FILL": (0,), "RESIZE": (1,), "TOPK": (1,), "LOOP_OUTPUT": (1,)}
+_SIZE_ARITHMETIC = frozenset(
+    ["CAST", "CONCATENATION", "CONSTANT", "ELEMENTWISE", "GATHER", "IDENTITY", "SELECT", "SHUFFLE", "SLICE", "UNARY"]
+)
+
+
+class Step(NamedTuple):
+    position: int
+    kind: str  # The name of its `trt.LayerType`.
+    layer: Layer
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """With None for those that are not set."""
+        return [self.layer.get_input(index) for index in range(self.layer.num_inputs)]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.layer.get_output(index) for index in range(self.layer.num_outputs)]
+
+    @property
+    def size_inputs(self) -> list[Tensor]:
+        wanted = _SIZE_INPUTS.get(self.kind, ())
+        return [tensor for index, tensor in enumerate(self.inputs) if index in wanted and tensor is not None]
+
+
+class LayerIndex:
+    """It catches up with the network when it is asked, so a model that never asks pays nothing."""
+
+    def __init__(self, network: Network) -> None:
+        trt = module_of(network)
+        self._network = network
+        self._type_of = trt.ILayer.type.fget  # Some subclasses hide it behind a setting of the same name.
+        self._kinds = {int(kind): name for name, kind in trt.LayerType.__members__.items()}
+        self._steps: list[Step] = []
+        self._producers: dict[Tensor, Step] = {}
+
+    def steps_since(self, first: int) -> list[Step]:
+        for position in range(len(self._steps), self._network.num_layers):
+            layer = self._network.get_layer(position)
+            self._steps.append(step := Step(position, self._kinds[int(self._type_of(layer))], layer))
+            self._producers.update(dict.fromkeys(step.outputs, step))
+        return self._steps[first:]
+
+    def producer(self, tensor: Tensor) -> Step | None:
+        """None for an input of the network."""
+        if tensor not in self._producers:
+            self.steps_since(self._network.num_layers)
+        return self._producers.get(tensor)
+
+    def origin(self, tensor: Tensor, through: Iterable[str]) -> Step | None:
+        """The first layer of another kind on the way back along first inputs."""
+        step = self.producer(tensor)
+        while step is not None and step.kind in through:
+            step = self.producer(step.layer.get_input(0))
+        return step
+
+    def upstream(self, tensors: Iterable[Tensor], passes: Callable[[Step], bool], depth: int) -> Iterator[Step]:
+        """The layers at most `depth` steps back, nearest first. It looks behind those that `passes` accepts."""
+        level, seen = list(tensors), set()
+        for _ in range(depth):
+            behind = []
+            for tensor in level:
+                step = None if tensor is None else self.producer(tensor)
+                if step is not None and step.position not in seen:
+                    seen.add(step.position)
+                    yield step
+                    behind += step.inputs if passes(step) else ()
+            level = behind
+
+    def is_from_shapes(self, tensor: Tensor) -> bool:
+        """Whether it is computed from shapes and constants alone."""
+        pending, seen = [tensor], {tensor, None}
+        while pending:
+            step = self.producer(pending.pop())
+            if step is not None and step.kind == "SHAPE":
+                continue
+            if step is None or step.kind not in _SIZE_ARITHMETIC:
+                return False
+            pending += set(step.inputs) - seen
+            seen.update(step.inputs)
+        return True

@@ -1,7 +1,7 @@
 """A drop-in ONNX parser for TensorRT, in Python."""
 
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.errors import InvalidModel, Onnx2TrtError, Unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.parser import OnnxParser
@@ -11,9 +11,11 @@ from onnx2trt_py.replacement import replace_stock_parser
 
 __all__ = [
     "Context",
+    "InvalidModel",
     "Onnx2TrtError",
     "OnnxParser",
     "OnnxParserRefitter",
+    "Unsupported",
     "Value",
     "converter",
     "load_plugin_library",

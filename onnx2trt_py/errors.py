@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from traceback import TracebackException
 from typing import Any, NamedTuple
 
 
@@ -96,9 +97,21 @@ class ModelError(Onnx2TrtError):
             self.args = (f"{self} (at {origin.file}:{origin.line})",)
 
 
-def invalid(message: str) -> ModelError:
-    """The node breaks the ONNX specification."""
-    return ModelError(ErrorCode.INVALID_NODE, message)
+class InvalidModel(ModelError):
+    """For a converter to raise: the node breaks its operator's specification."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.INVALID_NODE, message)
+
+
+class Unsupported(ModelError):
+    """For a converter to raise: the node is valid, but cannot be computed correctly. Say why, and what to do."""
+
+    def __init__(self, message: str, code: ErrorCode = ErrorCode.UNSUPPORTED_NODE) -> None:
+        super().__init__(code, message)
+
+
+invalid, unsupported = InvalidModel, Unsupported
 
 
 def invalid_graph(message: str) -> ModelError:
@@ -107,11 +120,6 @@ def invalid_graph(message: str) -> ModelError:
 
 def unreadable(message: str) -> ModelError:
     return ModelError(ErrorCode.MODEL_DESERIALIZE_FAILED, message)
-
-
-def unsupported(message: str, code: ErrorCode = ErrorCode.UNSUPPORTED_NODE) -> ModelError:
-    """The node is valid, but cannot be computed correctly. The message says why, and what to do."""
-    return ModelError(code, message)
 
 
 def _origin(error: BaseException) -> tuple[str, int, str]:
@@ -125,7 +133,7 @@ def _origin(error: BaseException) -> tuple[str, int, str]:
 
 
 class ParserError:
-    """One error, with the methods of `trt.ParserError`. It keeps no traceback, which would hold the network."""
+    """One error, with the methods of `trt.ParserError`. It keeps no frames, which would hold the network."""
 
     def __init__(self, error: ModelError, code_type: Callable[[int], Any] = ErrorCode) -> None:
         self._code = error.code
@@ -135,6 +143,9 @@ class ParserError:
         self.remedy = error.remedy or (_REMEDIES.get(error.code, _OVERRIDE) if error.place else "")
         self._description = f"{error} [{self.place.details()}]. {self.remedy}" if error.place else self.cause
         self._file, self._line, self._function = error.origin or _origin(error.__cause__ or error)
+        self.traceback = None  # Of an exception in a converter.
+        if error.origin or (error.place and error.__cause__):
+            self.traceback = TracebackException.from_exception(error.__cause__ or error, lookup_lines=False)
         if error.input_name is not None:
             self._file = error.input_name
 

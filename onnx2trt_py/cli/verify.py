@@ -18,6 +18,12 @@ def verify(
         str, Option("--shapes", metavar="SHAPES", help="Such as image:1x3x224x224,batch=4.", show_default=False)
     ] = "",
     inputs: options.Inputs = None,
+    expected: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME:]FILE", help="Outputs saved from the original framework for --inputs: .npz, .npy or .pb."
+        ),
+    ] = None,
     tolerance: Annotated[
         float | None, Option(min=0, help="On each output's relative error. Default: 1e-3; more for 16-bit floats.")
     ] = None,
@@ -32,7 +38,7 @@ def verify(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Import, build and run a model, and compare with onnxruntime."""
+    """Import, build and run a model, and compare with onnxruntime, converters' references or saved outputs."""
     with reporting(as_json, verbose), progress_bars() as bars:
         options.load_extensions(backend, converters, plugin_libs)
         result = verify_with(
@@ -40,6 +46,7 @@ def verify(
             options.import_options(backend, int64, allow_folders, no_fuse),
             Shapes.parse(shapes),
             feed_files=options.items(inputs),
+            expected_files=options.items(expected),
             tolerance=tolerance,
             seed=seed,
             use_gpu=not cpu,

@@ -75,13 +75,15 @@ def shape_values(port: Port, values: Shape) -> NDArray[Any]:
     return np.array(values, np.int64).reshape(port.shape)
 
 
-def read_feeds(items: Sequence[str], ports: Sequence[Port], raw_shapes: Mapping[str, Shape]) -> Arrays:
+def read_feeds(
+    items: Sequence[str], ports: Sequence[Port], raw_shapes: Mapping[str, Shape], noun: str = "input"
+) -> Arrays:
     """Each item is `NAME:FILE`, or a file that names its own arrays. `raw_shapes` say how to read raw bytes."""
     feeds: Arrays = {}
     for item in items:
-        pattern, path = _split(item, ports)
+        pattern, path = _split(item, ports, noun)
         if pattern is None:
-            feeds |= _read_named(path, ports)
+            feeds |= _read_named(path, ports, noun)
             continue
         for port in ports:
             if matches(pattern, port.onnx_name):
@@ -90,24 +92,24 @@ def read_feeds(items: Sequence[str], ports: Sequence[Port], raw_shapes: Mapping[
     return {name: _restore_type(array, types.get(name)) for name, array in feeds.items()}
 
 
-def _split(item: str, ports: Sequence[Port]) -> tuple[str | None, Path]:
+def _split(item: str, ports: Sequence[Port], noun: str) -> tuple[str | None, Path]:
     """Names and Windows paths both hold colons, so each is tried."""
     for position in reversed([index for index, character in enumerate(item) if character == ":"]):
         pattern = unquote(item[:position])
         if any(matches(pattern, port.onnx_name) for port in ports):
             return pattern, Path(item[position + 1 :])
     if ":" in item and not Path(item).exists():
-        raise Onnx2TrtError(f"{item!r} names no input; the inputs are {quoted(port.onnx_name for port in ports)}")
+        raise Onnx2TrtError(f"{item!r} names no {noun}; the {noun}s are {quoted(port.onnx_name for port in ports)}")
     return None, Path(item)
 
 
-def _read_named(path: Path, ports: Sequence[Port]) -> Arrays:
+def _read_named(path: Path, ports: Sequence[Port], noun: str) -> Arrays:
     arrays = _read_arrays(path)
     if arrays is not None and "" not in arrays:
         return arrays
     if arrays is not None and len(ports) == 1:
         return {ports[0].onnx_name: arrays[""]}
-    raise Onnx2TrtError(f"{path} does not say which input it is for: write NAME:{path}")
+    raise Onnx2TrtError(f"{path} does not say which {noun} it is for: write NAME:{path}")
 
 
 def _read_one(path: Path, port: Port, raw_shape: Shape) -> NDArray[Any]:

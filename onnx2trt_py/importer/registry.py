@@ -62,6 +62,7 @@ class Converter:
     op_type: str
     since: int
     function: Callable[..., Any]
+    reference: Callable[..., Any] | bool | None = None
 
     @cached_property
     def is_built_in(self) -> bool:
@@ -158,19 +159,36 @@ def registering_in(registry: Registry) -> Iterator[None]:
         _destination.reset(token)
 
 
-def converter(op_type: str, *, domain: str = "", since: int = 1, register: bool = True) -> Callable[[F], F]:
-    """Declares a function as the converter of an operator, from opset `since` on.
+def converter(
+    op_type: str,
+    *,
+    domain: str | Sequence[str] = "",
+    since: int = 1,
+    register: bool = True,
+    reference: Callable[..., Any] | bool | None = None,
+) -> Callable[[F], F]:
+    """Declares a function as the converter of an operator, in one domain or several, from opset `since` on.
 
     It applies to every parser in the process; with `register=False`, only to those given it in `converters=`.
+
+    `reference` defines the operator in numpy, for `check`, `check_node` and `verify`. It gets the inputs as arrays and
+    the attributes by keyword, after a `ctx` with `.node` if its first parameter has that name. True means the
+    converter itself.
     """
     if not isinstance(op_type, str):
         raise TypeError('converter needs the operator\'s name: write @converter("Name")')
+    domains = [domain] if isinstance(domain, str) else list(domain)
+    if not domains or not all(isinstance(name, str) for name in domains):
+        raise TypeError(f"domain is a name or several names, not {domain!r}")
+    if not (reference is None or isinstance(reference, bool) or callable(reference)):
+        raise TypeError(f"reference is a function, or True for the converter itself, not {reference!r}")
 
     def declare(function: F) -> F:
-        declared = Converter(canonical_domain(domain), op_type, since, function)
-        setattr(function, _TAG, (*getattr(function, _TAG, ()), declared))
-        if register:
-            (BUILT_IN if declared.is_built_in else _destination.get()).add(declared)
+        for name in domains:
+            declared = Converter(canonical_domain(name), op_type, since, function, reference)
+            setattr(function, _TAG, (*getattr(function, _TAG, ()), declared))
+            if register:
+                (BUILT_IN if declared.is_built_in else _destination.get()).add(declared)
         return function
 
     return declare

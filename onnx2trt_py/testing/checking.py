@@ -15,7 +15,7 @@ from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.engine.bindings import Arrays, fits, is_float, quoted
 from onnx2trt_py.engine.feeds import complete_feeds
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.importing import ImportOptions, import_model
+from onnx2trt_py.engine.importing import ImportFailed, ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
@@ -49,7 +49,7 @@ def check(
     Args:
         model: ONNX text, a path, a `ModelProto` or an onnx-graphsurgeon graph.
         feeds: by input name. The inputs left out get seeded random values.
-        expected: by output name. By default they come from onnxruntime, or else from `onnx.reference`.
+        expected: by output name. By default they come from converters' references, onnxruntime or `onnx.reference`.
         rtol, atol: for floats; the defaults suit each output's type. Integers must be equal.
         static: try the model with its inputs fixed to the shapes of the feeds.
         dynamic: try it with dynamic axes too: a list of axes for all inputs, or such lists by input name.
@@ -70,7 +70,7 @@ def check(
         with _asserting(f"with {label}, the import fails"):
             network = import_model(with_input_shapes(proto, shapes), options, path)
         if wanted is None:
-            wanted = _ask_oracle(proto, arrays, path)
+            wanted = _ask_oracle(proto, arrays, path, options)
         with _asserting(f"with {label}, on the CPU evaluator", network):
             results = run_on_cpu(network, arrays, plugins)
             _require_match(results, wanted, rtol, atol)
@@ -110,7 +110,7 @@ def check_node(
         inputs: arrays, or None for an omitted input. Python floats become float32, and ints int64.
         expected: one array, or a tuple with one for each output.
         opset: the version of `domain`. The default is 23, or the operator's newest if 23 lacks it.
-        outputs: how many, or which: `[False, True]` omits the first.
+        outputs: how many, or which: `[False, True]` omits the first. By default one, or as many as `expected`.
         constants: the positions of the inputs that are initializers.
         dynamic: as for `check`, with inputs given by position.
         attributes: the node's. None leaves one out, and an array is a tensor.
@@ -145,7 +145,9 @@ def _asserting(circumstances: str, network: Network | None = None) -> Iterator[N
         yield
     except Onnx2TrtError as error:
         layers = "" if network is None else f"\nThe network:\n{list_layers(network)}"
-        raise AssertionError(f"{circumstances}: {error}{layers}") from None
+        traces = [one.traceback for one in error.errors if one.traceback] if isinstance(error, ImportFailed) else []
+        trace = "".join(["\n", *traces[0].format()]) if traces else ""
+        raise AssertionError(f"{circumstances}: {error}{layers}{trace}") from None
 
 
 def _require_match(results: Arrays, wanted: Arrays, rtol: float | None, atol: float | None) -> None:
@@ -153,11 +155,13 @@ def _require_match(results: Arrays, wanted: Arrays, rtol: float | None, atol: fl
         raise Onnx2TrtError(problem)
 
 
-def _ask_oracle(model: onnx.ModelProto, feeds: Arrays, path: Path | None) -> Arrays:
+def _ask_oracle(model: onnx.ModelProto, feeds: Arrays, path: Path | None, options: ImportOptions) -> Arrays:
     try:
-        return run_oracle(model, feeds, path)[1]
+        return run_oracle(model, feeds, path, options)[1]
     except OracleError as error:
-        raise OracleError(f"{error}\nGive the values yourself, with expected=.") from None
+        raise OracleError(
+            f"{error}\nGive the values yourself, with expected=, or the converter a reference=."
+        ) from None
 
 
 def _all_feeds(

@@ -80,6 +80,15 @@ def with_input_shapes(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int 
     return copy
 
 
+def with_outputs(model: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    declared = {output.name: output for output in model.graph.output}
+    del copy.graph.output[:]
+    copy.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
+    return copy
+
+
 def node_model(
     operator: str,
     inputs: Sequence[ArrayLike | None],

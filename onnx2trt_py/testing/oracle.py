@@ -1,7 +1,8 @@
-"""Expected values: from onnxruntime, or from `onnx.reference` for what onnxruntime cannot run."""
+"""Expected values: from converters' references, from onnxruntime, and from `onnx.reference` for what is left."""
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 from numpy.typing import NDArray
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
+from onnx2trt_py.engine.importing import ImportOptions
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.files import ModelFiles
+from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.model.tensors import TensorReader
+from onnx2trt_py.testing.references import ReferenceFailed, References, nested_nodes
 
 _NUMPY_OWN = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
 _SAFE_IR_VERSION = 10
@@ -32,16 +37,88 @@ def run_oracle(
     model: onnx.ModelProto,
     feeds: Mapping[str, NDArray[Any]],
     path: Path | None = None,
-    allow_folders: Sequence[Path] = (),
+    options: ImportOptions | None = None,
 ) -> tuple[str, dict[str, Any]]:
     """The oracle's name, and the outputs. External data lie beside `path`, the model's file."""
+    options = options or ImportOptions()
     # The oracles would refuse the links of Hugging Face's cache, so they get the files as the parser reads them.
-    files = ModelFiles(path, copy=False, allowed=allow_folders)
+    files = ModelFiles(path, copy=False, allowed=options.allow_folders)
+    references = References(model, feeds, path, options, TensorReader(files, None))
+    if any(references.find(node) for function in model.functions for node in nested_nodes(function.node)):
+        calls = nested_nodes([node for body in (model.graph, *model.functions) for node in body.node])
+        kept = [(node.domain, node.op_type) for node in calls if references.find(node)]
+        model = onnx.inliner.inline_selected_functions(model, kept, exclude=True)
+    if any(map(references.find, model.graph.node)):
+        return _run_in_stages(model, feeds, files, references)
+    return _run_whole(model, feeds, files, references)
+
+
+def _run_in_stages(
+    model: onnx.ModelProto, feeds: Mapping[str, Any], files: ModelFiles, references: References
+) -> tuple[str, dict[str, Any]]:
+    """Each node that has a reference runs alone, and each stretch of other nodes as a model of its own."""
+    graph = Graph(model.graph, TensorReader(files, None))
+    weights = {initializer.name: initializer for initializer in graph.initializers}
+    last_use = {name: position for position, node in enumerate(graph.nodes) for name in node.needs()}
+    last_use |= dict.fromkeys(graph.output_names, len(graph.nodes))
+    values: dict[str, Any] = dict(feeds)
+    oracles, done = set(), 0
+
+    def value_of(name: str) -> Any:
+        return None if not name else values[name] if name in values else weights[name].read()
+
+    for has_reference, group in itertools.groupby(graph.nodes, lambda node: bool(references.find(node.proto))):
+        nodes = list(group)
+        done += len(nodes)
+        if has_reference:
+            oracles.add("the converters' references")
+            for node in nodes:
+                values.update(zip(node.outputs, references.run(node, [*map(value_of, node.inputs)]), strict=True))
+        elif outputs := [name for node in nodes for name in node.outputs if name and last_use.get(name, -1) >= done]:
+            needs = dict.fromkeys(name for node in nodes for name in node.needs() if name)
+            inputs = {name: values[name] for name in needs if name in values}
+            constants = [weights[name].proto for name in needs if name in weights and name not in values]
+            oracle, results = _run_whole(_stage(model, nodes, inputs, constants, outputs), inputs, files, references)
+            oracles.add(oracle)
+            values |= results
+    return " and ".join(sorted(oracles)), {name: value_of(name) for name in graph.output_names}
+
+
+def _stage(
+    model: onnx.ModelProto, nodes: Sequence[Node], inputs: Mapping[str, Any], weights: Sequence[Any], outputs: list[str]
+) -> onnx.ModelProto:
+    graph = onnx.helper.make_graph(
+        [node.proto for node in nodes],
+        model.graph.name or "stage",
+        [onnx.helper.make_value_info(name, _type_of(value)) for name, value in inputs.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+        [tensor for tensor in weights if isinstance(tensor, onnx.TensorProto)],
+        sparse_initializer=[tensor for tensor in weights if isinstance(tensor, onnx.SparseTensorProto)],
+    )
+    version = max(model.ir_version, 4)  # Before that, initializers had to be inputs too.
+    return onnx.ModelProto(ir_version=version, graph=graph, opset_import=model.opset_import, functions=model.functions)
+
+
+def _type_of(value: Any) -> onnx.TypeProto:
+    if isinstance(value, list):
+        code = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else onnx.TensorProto.FLOAT
+        return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
+def _run_whole(
+    model: onnx.ModelProto, feeds: Mapping[str, Any], files: ModelFiles, references: References
+) -> tuple[str, dict[str, Any]]:
+    operators = references.operators(model)
     try:
+        if operators:
+            raise _Unable("it cannot call a reference inside a subgraph")
         oracle, results = "onnxruntime", _run_onnxruntime(model, feeds, files)
     except _Unable as unable:
         try:
-            oracle, results = "onnx.reference", _run_reference(model, feeds, files)
+            oracle, results = "onnx.reference", _run_reference(model, feeds, files, operators)
+        except ReferenceFailed:
+            raise
         except Exception as error:  # It raises whatever numpy does.
             reason = str(error).strip().partition("\n")[0]
             raise OracleError(f"no oracle runs the model.\nonnxruntime: {unable}\nonnx.reference: {reason}") from error
@@ -75,19 +152,22 @@ def _run_onnxruntime(model: onnx.ModelProto, feeds: Mapping[str, NDArray[Any]], 
     except Exception as error:  # Its exceptions share no base class.
         raise _Unable(str(error).strip()) from error
     try:
-        return list(session.run(None, {name: np.asarray(array, order="C") for name, array in feeds.items()}))
+        arrays = {name: item if isinstance(item, list) else np.asarray(item, order="C") for name, item in feeds.items()}
+        return list(session.run(None, arrays))
     except Exception as error:
         if any(text in str(error).lower() for text in ("not_implemented", "not implemented", "support", "numpy")):
             raise _Unable(str(error).strip()) from error
         raise OracleError(f"onnxruntime rejects these inputs: {str(error).strip()}") from error
 
 
-def _run_reference(model: onnx.ModelProto, feeds: Mapping[str, NDArray[Any]], files: ModelFiles) -> list[Any]:
+def _run_reference(
+    model: onnx.ModelProto, feeds: Mapping[str, NDArray[Any]], files: ModelFiles, operators: list[Any]
+) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return list(ReferenceEvaluator(_inlined(model, files)).run(None, dict(feeds)))
+        return list(ReferenceEvaluator(_inlined(model, files), new_ops=operators).run(None, dict(feeds)))
 
 
 def _inlined(model: onnx.ModelProto, files: ModelFiles, *, but_initializers: bool = False) -> onnx.ModelProto:
@@ -104,8 +184,6 @@ def _inlined(model: onnx.ModelProto, files: ModelFiles, *, but_initializers: boo
 def _tensors(model: onnx.ModelProto, but_initializers: bool) -> Iterator[onnx.TensorProto]:
     if not but_initializers:
         yield from model.graph.initializer
-    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    while nodes:
-        for attribute in nodes.pop().attribute:
+    for node in nested_nodes([node for body in (model.graph, *model.functions) for node in body.node]):
+        for attribute in node.attribute:
             yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
-            nodes += attribute.g.node

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
-from onnx2trt_py.engine.bindings import Arrays, Bindings, is_float
+from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, by_value, is_float, quoted
 from onnx2trt_py.engine.builder.bisect import bisecting
 from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
@@ -25,8 +25,8 @@ from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import form_mismatch, mismatch, relative_error
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
-from onnx2trt_py.testing.models import as_model, fed_inputs, in_declared_types, is_text
-from onnx2trt_py.testing.oracle import run_oracle
+from onnx2trt_py.testing.models import as_model, fed_inputs, in_declared_types, is_text, with_outputs
+from onnx2trt_py.testing.oracle import OracleError, run_oracle
 
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 
@@ -69,6 +69,7 @@ def verify(
     model: Any,
     feeds: Mapping[str, ArrayLike] | None = None,
     *,
+    expected: Mapping[str, ArrayLike] | None = None,
     shapes: str = "",
     tolerance: float | None = None,
     seed: int = 0,
@@ -80,10 +81,12 @@ def verify(
 
     `shapes` sizes the inputs that `feeds` leaves out: `"image:1x3x224x224,batch=8"`. `tolerance` bounds each float
     output's relative error: by default 1e-3, or 1e-2 for float16 and 5e-2 for bfloat16. Integers must be equal.
+    `expected` holds outputs that the original framework gave for `feeds`, and takes the oracle's place.
     A model that does not import or build raises `Onnx2TrtError`.
     """
     options = ImportOptions(backend=backend, int64=int64, converters=tuple(converters))
-    return verify_with(model, options, Shapes.parse(shapes), feeds=feeds, tolerance=tolerance, seed=seed)
+    sizes = Shapes.parse(shapes)
+    return verify_with(model, options, sizes, feeds=feeds, expected=expected, tolerance=tolerance, seed=seed)
 
 
 @without_tf32()
@@ -94,6 +97,8 @@ def verify_with(
     *,
     feeds: Mapping[str, ArrayLike] | None = None,
     feed_files: Sequence[str] = (),
+    expected: Mapping[str, ArrayLike] | None = None,
+    expected_files: Sequence[str] = (),
     tolerance: float | None = None,
     seed: int = 0,
     use_gpu: bool = True,
@@ -109,7 +114,12 @@ def verify_with(
         given |= read_feeds(feed_files, bindings.inputs, sample_shapes(network, shapes, given))
     arrays = in_declared_types(fed_inputs(proto), complete_feeds(network, given, shapes, seed))
     bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
-    oracle, expected = run_oracle(proto, arrays, path, options.allow_folders)
+    if expected is None and not expected_files:
+        oracle, wanted = _ask_oracle(proto, arrays, path, options)
+    elif missing := [name for name in arrays if name not in given]:
+        raise Onnx2TrtError(f"expected outputs need the inputs that gave them: {quoted(missing)} would be random")
+    else:
+        oracle, wanted = "the expected values", _expected(expected or {}, expected_files, bindings.outputs)
     why_not_gpu = gpu.problem if use_gpu else "the CPU was asked for"
 
     def execute(network: Network) -> Arrays:
@@ -121,7 +131,7 @@ def verify_with(
         if why_not_gpu:
             build_for(network, arrays, progress)
         results = execute(network)
-    outputs = [_compare(name, results[name], array, tolerance) for name, array in expected.items()]
+    outputs = [_compare(name, results[name], array, tolerance) for name, array in wanted.items()]
     is_wrong = any(output.problem for output in outputs)
     return Verification(
         backend=describe_backend(module_of(network)),
@@ -132,6 +142,28 @@ def verify_with(
         outputs=outputs,
         divergence=_first_divergence(proto, path, arrays, options, execute, tolerance) if is_wrong else None,
     )
+
+
+def _ask_oracle(model: onnx.ModelProto, feeds: Arrays, path: Path | None, options: ImportOptions) -> tuple[str, Arrays]:
+    try:
+        return run_oracle(model, feeds, path, options)
+    except OracleError as error:
+        advice = "Give a custom operator's converter a reference=, or pass saved outputs with --expected."
+        raise OracleError(f"{error}\n{advice}") from None
+
+
+def _expected(given: Mapping[str, ArrayLike], files: Sequence[str], ports: Sequence[Port]) -> Arrays:
+    """In the outputs' types, since the original framework may have had wider ones."""
+    for file in files:
+        if not file.lower().endswith((".npy", ".npz", ".pb")):
+            raise Onnx2TrtError(f"expected outputs come in .npy, .npz or .pb files, not {file!r}")
+    arrays = {name: np.asarray(value) for name, value in given.items()}
+    arrays |= read_feeds(files, ports, {port.onnx_name: port.shape for port in ports}, noun="output")
+    types = {port.onnx_name: port.onnx_dtype for port in ports}
+    if not arrays or arrays.keys() - types.keys():
+        found = quoted(arrays) if arrays else "nothing"
+        raise Onnx2TrtError(f"the expected values are for {found}, but the outputs are {quoted(types)}")
+    return {name: by_value(arrays[name], dtype, name) for name, dtype in types.items() if name in arrays}
 
 
 def _compare(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float | None) -> Comparison:
@@ -156,9 +188,9 @@ def _first_divergence(
     used = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
     names = [name for node in nodes for name in node.output if name and name in used]
     try:
-        _, values = run_oracle(_with_outputs(model, names), feeds, path, options.allow_folders)
+        _, values = run_oracle(with_outputs(model, names), feeds, path, options)
         expected = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        results = execute(import_model(_with_outputs(model, list(expected)), options, path))
+        results = execute(import_model(with_outputs(model, list(expected)), options, path))
     except Onnx2TrtError:
         return None
     comparisons = (_compare(name, results[name], array, tolerance) for name, array in expected.items())
@@ -168,12 +200,3 @@ def _first_divergence(
         if outputs and not any(name in wrong for name in node.input):
             return Divergence(node.name or f"node_of_{node.output[0]}", node.op_type, outputs[0])
     return None
-
-
-def _with_outputs(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    declared = {output.name: output for output in model.graph.output}
-    del copy.graph.output[:]
-    copy.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
-    return copy

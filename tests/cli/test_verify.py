@@ -84,3 +84,18 @@ def test_a_new_process_compares_without_tf32(save, tmp_path, monkeypatch):
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert report["why_not_gpu"] is None
     assert report["outputs"][0]["error"] < 1e-5
+
+
+def test_outputs_saved_from_another_framework(cli, save):
+    save(MODEL)
+    x = np.linspace(-1, 1, 8).reshape(2, 4)
+    np.save("x.npy", x)
+    np.savez("right.npz", y=np.tanh(np.exp(-x)))
+    np.save("wrong.npy", x)
+    np.savez("other.npz", logits=x)
+    command = "verify m.onnx --inputs x.npy --expected"
+    assert "match the expected values" in cli(f"{command} right.npz")
+    assert "do not match" in cli(f"{command} y:wrong.npy", status=1)
+    assert "'logits', but the outputs are 'y'" in cli(f"{command} other.npz", status=1)
+    assert "names no output" in cli(f"{command} z:wrong.npy", status=1)
+    assert "'x' would be random" in cli("verify m.onnx --expected right.npz", status=1)

@@ -1,0 +1,125 @@
+"""Runs the numpy definitions that converters declare with `reference=`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference.op_run import OpRun
+
+from onnx2trt_py.engine.bindings import Bindings, is_float
+from onnx2trt_py.engine.importing import ImportOptions, import_model
+from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.importer import user_converters
+from onnx2trt_py.importer.context import NodeInfo
+from onnx2trt_py.importer.registry import BUILT_IN, Converter, registry_of
+from onnx2trt_py.model.graph import Node, canonical_domain, opset_table
+from onnx2trt_py.model.tensors import TensorReader
+from onnx2trt_py.testing.models import with_input_shapes, with_outputs
+
+
+class ReferenceFailed(Onnx2TrtError):
+    """A reference raised, or left out an output."""
+
+
+def nested_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those of their subgraphs."""
+    waiting = list(nodes)
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += [inner for attribute in node.attribute for inner in attribute.g.node]
+
+
+class References:
+    """Those of the converters that an import of one model with these options would use."""
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        feeds: Mapping[str, Any],
+        path: Path | None,
+        options: ImportOptions,
+        reader: TensorReader,
+    ) -> None:
+        self._model, self._feeds, self._path, self._options, self._reader = model, feeds, path, options, reader
+        self._registries = [*user_converters.registries(registry_of(options.converters), lambda _: None), BUILT_IN]
+        imports = [*(entry for function in model.functions for entry in function.opset_import), *model.opset_import]
+        self._opsets = opset_table(imports)
+
+    def find(self, node: onnx.NodeProto) -> Converter | None:
+        """The node's converter, if that has a reference."""
+        domain = canonical_domain(node.domain)
+        found = (registry.find(domain, node.op_type, self._opsets.get(domain, 1)) for registry in self._registries)
+        converter = next(filter(None, found), None)
+        return converter if converter and converter.reference else None
+
+    def run(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+        """One value for each output, with None for those that are not wanted."""
+        converter = self.find(node.proto)
+        assert converter is not None
+        info = NodeInfo(node.name, node.op_type, node.domain, self._opsets.get(node.domain, 1), node.outputs)
+        arguments = [
+            np.array(item) if isinstance(item, np.ndarray) else item for item in inputs
+        ]  # It may write to them.
+        title = f"the reference of {node.op_type} (node {node.name!r})"
+        try:
+            with np.errstate(all="ignore"):
+                returned = _call(converter, SimpleNamespace(node=info), arguments, node.attributes())
+        except Exception as error:
+            raise ReferenceFailed(f"{title} raised {type(error).__name__}: {error}") from error
+        results = dict(enumerate(returned if isinstance(returned, tuple | list) else [returned]))
+        for index, name in enumerate(node.outputs):
+            if name and results.get(index) is None:
+                raise ReferenceFailed(f"{title} gives nothing for output {index} ({name!r})")
+        return [self._typed(name, results[index], inputs) if name else None for index, name in enumerate(node.outputs)]
+
+    def operators(self, model: onnx.ModelProto) -> list[type[OpRun]]:
+        """The references as `onnx.reference` takes them, which reaches those inside subgraphs."""
+
+        def run(operator: OpRun, *inputs: Any, **_: Any) -> tuple[Any, ...]:
+            return tuple(self.run(Node(operator.onnx_node, 0, self._reader), inputs))
+
+        keys = {(node.domain, node.op_type) for node in nested_nodes(model.graph.node) if self.find(node)}
+        members = {"run": run, "_run": run, "op_schema": None}
+        return [type(name, (OpRun,), members | {"op_domain": domain}) for domain, name in keys]
+
+    def _typed(self, name: str, result: Any, inputs: Sequence[Any]) -> Any:
+        """numpy drifts into float64, so that type stands for the float type that the converter gives."""
+        array = np.asarray(result)
+        if array.dtype != np.float64:
+            return array
+        known = [self._computed_types.get(name), *(getattr(item, "dtype", None) for item in inputs)]
+        return array.astype(next((dtype for dtype in known if dtype is not None and is_float(dtype)), np.float32))
+
+    @functools.cached_property
+    def _computed_types(self) -> dict[str, np.dtype[Any]]:
+        names = [name for node in self._model.graph.node if self.find(node) for name in node.output if name]
+        if not names:
+            return {}
+        shapes = {name: np.shape(array) for name, array in self._feeds.items()}
+        network = import_model(with_input_shapes(with_outputs(self._model, names), shapes), self._options, self._path)
+        return {port.onnx_name: port.onnx_dtype for port in Bindings.of_network(network).outputs}
+
+
+def _call(converter: Converter, ctx: Any, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+    reference = converter.reference
+    if not callable(reference):
+        return converter(ctx, inputs, attributes)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    names = _parameter_names(reference)
+    taken = {name: item for name, item in attributes.items() if name in names or not name.startswith("plugin_")}
+    return reference(ctx, *inputs, **taken) if names[:1] == ["ctx"] else reference(*inputs, **taken)
+
+
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # numpy's ufuncs have no signature.
+        return []

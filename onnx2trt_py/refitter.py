@@ -68,9 +68,14 @@ class OnnxParserRefitter(ModelLoader):
             return False
 
         def refit() -> None:
-            offered = self._refitter.get_all_weights()
-            expected = None if original is None else self._import(original, {}).fingerprint(offered)
-            set_weights(self._refitter, self._import(model, initializers), expected, self._log.warning)
+            offered, new = self._refitter.get_all_weights(), self._import(model, initializers)
+            if problem := unsettable(self._refitter, new):
+                raise _refusal(problem)
+            if original is None:
+                warn_of_fixed_weights(new, offered, self._log.warning)
+            elif (expected := self._import(original, {}).fingerprint(offered)) != new.fingerprint(offered):
+                raise misfit(expected, new, offered)
+            set_weights(self._refitter, new)
 
         return self._attempt(refit)
 
@@ -82,24 +87,30 @@ class OnnxParserRefitter(ModelLoader):
         return Inventory(network)
 
 
-def set_weights(refitter: Any, new: Inventory, expected: Fingerprint | None, warn: Callable[[str], None]) -> None:
-    """Sets every weight that the engine offers, or none if the new network does not fit."""
-    trt, offered = api.module_of(refitter), refitter.get_all_weights()
+def unsettable(refitter: Any, new: Inventory) -> str | None:
+    """Why the network's weights are not the engine's by name, type and size."""
+    offered = refitter.get_all_weights()
     if missing := [name for name in offered if name not in new.weights]:
-        raise _refusal(f"the model gives no values for the engine's weights {_listed(missing)}")
+        return f"the model gives no values for the engine's weights {_listed(missing)}"
     for name in offered:
         old, weights = refitter.get_weights_prototype(name), new.weights[name]
         have, want = f"{_count(weights)} {weights.dtype}", f"{old.size} {api.numpy_type(old.dtype)}"
         if have != want:
-            raise _refusal(f"'{name}' has {have} values in the model, and {want} in the engine")
-    if expected is not None:
-        require_fit(expected, new, offered)
-    elif fixed := new.refittable.difference(offered):
+            return f"'{name}' has {have} values in the model, and {want} in the engine"
+    return None
+
+
+def warn_of_fixed_weights(new: Inventory, offered: Collection[str], warn: Callable[[str], None]) -> None:
+    if fixed := new.refittable.difference(offered):
         warn(f"The engine cannot refit {_listed(fixed)}, so the model's values for those are not applied.")
 
+
+def set_weights(refitter: Any, new: Inventory) -> None:
+    """Sets every weight that the engine offers."""
+    trt = api.module_of(refitter)
     buffers: list[object] = [new]
     _borrowed[refitter] = buffers, _borrowed.get(refitter)  # The earlier ones are in use until all are replaced.
-    for name in offered:
+    for name in refitter.get_all_weights():
         weights = new.weights[name]
         data = weights.data if isinstance(weights, Packed) else dtypes.to_bytes(weights)
         buffers.append(data)
@@ -109,20 +120,20 @@ def set_weights(refitter: Any, new: Inventory, expected: Fingerprint | None, war
     _borrowed[refitter] = buffers
 
 
-def require_fit(expected: Fingerprint, new: Inventory, offered: Collection[str]) -> None:
-    found = new.fingerprint(offered)
-    if found.structure != expected.structure:
-        raise _refusal("the model gives other layers, shapes or settings than the engine has")
-    if found.constants != expected.constants:
-        fixed = new.used - new.refittable.intersection(offered)
-        suspects = [name for name in fixed if not name.startswith("ONNXTRT_")]
-        raise _refusal(f"a constant changed that the engine has built in, such as {_listed(suspects or fixed)}")
+def misfit(expected: Fingerprint, new: Inventory, offered: Collection[str]) -> ModelError:
+    """For a network with another fingerprint."""
+    if new.fingerprint(offered).structure != expected.structure:
+        return _refusal("the model gives other layers, shapes or settings than the engine has")
+    fixed = new.used - new.refittable.intersection(offered)
+    suspects = [name for name in fixed if not name.startswith("ONNXTRT_")]
+    return _refusal(f"a constant changed that the engine has built in, such as {_listed(suspects or fixed)}")
 
 
 def _refusal(reason: str) -> ModelError:
     return ModelError(
         ErrorCode.REFIT_FAILED,
-        f"{reason}. A refit needs the same graph, import options and onnx2trt_py release; otherwise build again",
+        f"{reason}. A refit needs the same graph and import options; otherwise build again. "
+        "`onnx2trt-py refit` also serves an engine whose layers an earlier release chose",
     )
 
 

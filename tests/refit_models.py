@@ -1,9 +1,19 @@
-"""Models that are the same for every seed, except for their weights."""
+"""Models that are the same for every seed, except for their weights, and what the tests of refits share."""
+
+import functools
 
 import ml_dtypes
 import numpy as np
-from helpers import model_from
+import pytest
+from helpers import imported, model_from
 from onnx.helper import tensor_dtype_to_np_dtype
+
+from onnx2trt_py import Onnx2TrtError
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.runtime.runner import Runner
 
 
 def _case(text, opset=21, **draws):
@@ -102,3 +112,27 @@ def feeds_for(model):
     tensor = model.graph.input[0].type.tensor_type
     values = np.random.default_rng(7).uniform(-1, 1, [dim.dim_value for dim in tensor.shape.dim])
     return {"x": values.astype(tensor_dtype_to_np_dtype(tensor.elem_type))}
+
+
+@functools.cache
+def refit_problem():
+    model = model_from("g (float[4] x) => (float[4] y) { y = Mul(x, w) }", w=np.float32([1, 2, 3, 4]))
+    try:
+        build_plan(imported(model), options=BuildOptions(refit=True))
+    except Onnx2TrtError as error:
+        return str(error)
+    return None
+
+
+def on_gpu(test):
+    return pytest.mark.gpu(pytest.mark.usefixtures("refits")(test))
+
+
+def outputs(path, feeds):
+    return Runner(Engine.from_file(load_backend(), path)).run(feeds)
+
+
+def assert_close(actual, expected):
+    for name, values in expected.items():
+        tolerance = 1e-2 if values.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(actual[name], values, rtol=tolerance, atol=tolerance * np.abs(values).max())

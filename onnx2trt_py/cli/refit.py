@@ -39,7 +39,7 @@ def refit(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Give an engine the weights of an ONNX model, without building again."""
+    """Give an engine the weights of an ONNX model, and build it again only if that is not enough."""
     with reporting(as_json, verbose):
         if model is None and (output or timed or not list_weights):
             raise UsageError("give the MODEL with the new weights, or only --list")
@@ -58,7 +58,9 @@ def refit(
         loaded = Engine.from_file(load_backend(backend.value), engine, loading)
         weights = refittable_weights(loaded) if list_weights else None
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
-        result = None if model is None else refit_engine(loaded, model, importing, calibration_table)
+        result = None
+        if model is not None:
+            loaded, result = refit_engine(loaded, model, importing, loading, calibration_table)
         if output is not None:
             loaded.save(output)
     if as_json:
@@ -69,6 +71,7 @@ def refit(
         say(f"{len(weights)} refittable weight(s):")
         print_table(weights)
     if result is not None:
-        say(f"Refitted {result.weights} weight(s){f' and wrote {output}' if output else ''}.")
+        done = "Rebuilt the engine with" if result.rebuilt else "Refitted"
+        say(f"{done} {result.weights} weight(s){f' and wrote {output}' if output else ''}.")
         if timed:
             say(f"Imported in {result.import_seconds * 1000:.1f} ms, refitted in {result.refit_seconds * 1000:.1f} ms.")

@@ -3,54 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import time
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx2trt_py.backend.api import Network, module_of, numpy_type
 from onnx2trt_py.backend.log import captured_errors, create, log, reasons
+from onnx2trt_py.deploy import migration
 from onnx2trt_py.deploy.compression import Compression
-from onnx2trt_py.emit.fingerprint import Fingerprint, Inventory
+from onnx2trt_py.deploy.refit_note import Note, release_of, settings_of
+from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.record import record_of
-from onnx2trt_py.engine.bindings import is_float
-from onnx2trt_py.engine.builder.compile import BuildFailed
+from onnx2trt_py.engine.bindings import Bindings, is_float
+from onnx2trt_py.engine.builder.compile import BuildFailed, build_plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.importing import ImportOptions, import_model, require_unchanged_files
 from onnx2trt_py.engine.plan import Engine, LoadOptions
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.refitter import set_weights
-
-_NOTE_MARK = " onnx-refit="
-
-
-@dataclass(frozen=True)
-class Note:
-    """How an engine was made. It travels in the engine's name, so that the file stays a plain plan."""
-
-    structure: str
-    constants: str
-    identical: bool
-    """The engine takes only the weights that it was built with, and `constants` covers them all."""
-    int64: str
-    fuse: bool
-    pruned: bool
-    calibrated: bool
-
-    @classmethod
-    def read(cls, engine_name: str) -> Note | None:
-        _, mark, text = engine_name.partition(_NOTE_MARK)
-        try:
-            return cls(**json.JSONDecoder().raw_decode(text)[0]) if mark else None
-        except (ValueError, TypeError) as error:
-            raise Onnx2TrtError(f"the engine's name holds a damaged note for refits: {text!r}") from error
-
-    def __str__(self) -> str:
-        return _NOTE_MARK + json.dumps(asdict(self), separators=(",", ":"))
+from onnx2trt_py.model.reader import load_model
+from onnx2trt_py.refitter import set_weights, unsettable, warn_of_fixed_weights
 
 
 class Weight(NamedTuple):
@@ -65,6 +41,8 @@ class Refit:
     import_seconds: float
     refit_seconds: float
     """Handing the weights to TensorRT, and its own work."""
+    rebuilt: bool
+    """New weights were not provably enough, so the engine was built again."""
 
 
 def build_refittable(
@@ -80,6 +58,7 @@ def build_refittable(
         pruned, calibrated = compression.pruning is not None, compression.calibration is not None
         fingerprint = inventory.fingerprint(refittable)
         note = Note(*fingerprint, not building.refit, importing.int64, importing.fuse, pruned, calibrated)
+        note = replace(note, release=release_of(module_of(network)), settings=settings_of(building))
         network.name = f"{name}{note}"
         try:
             return build(options)
@@ -126,46 +105,78 @@ def _only(network: Network, names: set[str], building: BuildOptions) -> tuple[se
 
 
 def refittable_weights(engine: Engine) -> list[Weight]:
-    refitter = _refitter_of(engine)
+    if (refitter := _refitter_of(engine)) is None:
+        raise Onnx2TrtError("the engine is not refittable: build it with --refit")
     prototypes = {name: refitter.get_weights_prototype(name) for name in sorted(refitter.get_all_weights())}
     return [Weight(name, numpy_type(one.dtype).name, one.size) for name, one in prototypes.items()]
 
 
-def refit_engine(engine: Engine, model: Any, importing: ImportOptions, table: Path | None = None) -> Refit:
-    """Changes the loaded engine. The import options in its note win over `importing`."""
+def refit_engine(
+    engine: Engine, model: Path, importing: ImportOptions, loading: LoadOptions, table: Path | None = None
+) -> tuple[Engine, Refit]:
+    """Gives the engine, changed, or one that is built in its place. The options in its note win over `importing`."""
     refitter, note = _refitter_of(engine), Note.read(engine.loaded.name)
-    if note is None:
-        log.warning("`build` did not make this engine, so only the weights' names, types and sizes can be checked")
-    elif note.calibrated != (table is not None):
-        how = "with" if note.calibrated else "without"
-        raise UsageError(f"the engine was built {how} --calibration-table, so it must be refitted {how} one")
-    else:
+    if note is not None:
+        if note.calibrated != (table is not None):
+            how = "with" if note.calibrated else "without"
+            raise UsageError(f"the engine was built {how} --calibration-table, so it must be refitted {how} one")
         importing = replace(importing, int64=note.int64, fuse=note.fuse)
     start = time.perf_counter()
     compression = Compression.of(prune=note is not None and note.pruned, table=table)
     network = import_model(model, compression.added_to(importing))
     compression.check()
     new = Inventory(network)
-    offered = refitter.get_all_weights()
-    expected = None if note is None else Fingerprint(note.structure, note.constants)
-    if note is not None and note.identical:
-        if new.fingerprint(()) != expected:
-            raise Onnx2TrtError("the engine takes only the model that it was built from: build it with --refit too")
-        expected = new.fingerprint(offered)
+    obstacle = _obstacle(refitter, note, new, release_of(engine.trt))
     imported = time.perf_counter()
-    with captured_errors() as errors:
-        set_weights(refitter, new, expected, log.warning)
-        if not refitter.refit_cuda_engine():
-            raise Onnx2TrtError(f"TensorRT could not refit the engine: {reasons(errors)}")
-    finished = time.perf_counter()
-    require_unchanged_files(network)
-    engine.release_plan()
-    return Refit(len(offered), imported - start, finished - imported)
+    if obstacle is None:
+        with captured_errors() as errors:
+            set_weights(refitter, new)
+            if not refitter.refit_cuda_engine():
+                raise Onnx2TrtError(f"TensorRT could not refit the engine: {reasons(errors)}")
+        require_unchanged_files(network)
+        engine.release_plan()
+        return engine, Refit(len(refitter.get_all_weights()), imported - start, time.perf_counter() - imported, False)
+
+    stored = engine.loaded
+    migration.require_same_ports(Bindings.of_engine(stored), Bindings.of_network(network))
+    if refitter is not None:
+        migration.require_same_initializers({w.name: w.elements for w in refittable_weights(engine)}, load_model(model))
+    log.warning("%s, so it is built again from the model, with its own profiles%s", obstacle, _unknown_settings(note))
+    build = partial(build_plan, network, migration.stored_profiles(stored, network))
+    building = migration.stored_options(stored, note, loading, network)
+    plan = build_refittable(network, build, importing, compression, building) if building.refit else build(building)
+    refit = Refit(len(new.refittable), imported - start, time.perf_counter() - imported, True)
+    return Engine(engine.trt, plan, loading), refit
+
+
+def _obstacle(refitter: Any, note: Note | None, new: Inventory, release: str) -> str | None:
+    """Why setting the weights is not enough."""
+    if refitter is None:
+        if note is not None and note.identical:
+            note.admits(new, (), release)  # For its refusals.
+        return "the engine is not refittable"
+    offered = refitter.get_all_weights()
+    if note is not None:
+        fits = note.admits(new, offered, release)
+        return None if fits else "the engine is from another release, and its layers are not the model's in this one"
+    if problem := unsettable(refitter, new):
+        return f"the engine has no note of its model, and other weights ({problem})"
+    log.warning("`build` did not make this engine, so only the weights' names, types and sizes can be checked")
+    warn_of_fixed_weights(new, offered, log.warning)
+    return None
+
+
+def _unknown_settings(note: Note | None) -> str:
+    if note is not None and note.release is not None:
+        return " and settings"
+    unknown = "TF32, workspace, optimization level and targets" if note else "other options of the build"
+    return f" and formats. The {unknown} were not recorded, and get their defaults"
 
 
 def _refitter_of(engine: Engine) -> Any:
+    """None if the engine takes no weights."""
     loaded = engine.loaded
     # Asking is the only way to tell: `loaded.refittable` is false for marked and for identical weights.
     with captured_errors(), contextlib.suppress(TypeError):  # How the bindings report that TensorRT declined.
         return create(engine.trt, "Refitter", loaded)
-    raise Onnx2TrtError("the engine is not refittable: build it with --refit")
+    return None

@@ -1,18 +1,18 @@
 """Refits of real engines, by the command and through the stock interface."""
 
-import functools
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from helpers import Recorder, imported, model_from
-from refit_models import MODELS, feeds_for
+from refit_models import MODELS, assert_close, feeds_for, on_gpu, outputs
 from tensorrt_rtx import __version__
 
 from onnx2trt_py import Onnx2TrtError, OnnxParserRefitter, converter
 from onnx2trt_py.backend.api import construct
-from onnx2trt_py.deploy.refit import Note
+from onnx2trt_py.deploy.refit_note import Note, release_of, settings_of
+from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.engine.builder.compile import build_plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
@@ -26,36 +26,6 @@ X = {"x": np.float32([1, 2, 3, 4])}
 
 def scaled(*weights):
     return model_from(SCALED, w=np.float32(weights))
-
-
-@functools.cache
-def refit_problem():
-    try:
-        build_plan(imported(scaled(1, 2, 3, 4)), options=BuildOptions(refit=True))
-    except Onnx2TrtError as error:
-        return str(error)
-    return None
-
-
-@pytest.fixture
-def refits():
-    if problem := refit_problem():
-        pytest.skip(problem)
-
-
-def on_gpu(test):
-    return pytest.mark.gpu(pytest.mark.usefixtures("refits")(test))
-
-
-@pytest.fixture
-def outputs(trt):
-    return lambda path, feeds: Runner(Engine.from_file(trt, path)).run(feeds)
-
-
-def assert_close(actual, expected):
-    for name, values in expected.items():
-        tolerance = 1e-2 if values.dtype == np.float16 else 1e-4
-        np.testing.assert_allclose(actual[name], values, rtol=tolerance, atol=tolerance * np.abs(values).max())
 
 
 def save_two(name):
@@ -75,7 +45,7 @@ MISSES = {"uint8": INT8, "attention": "runs no float32 product on Hopper without
 
 @on_gpu
 @pytest.mark.parametrize("name", [fails_on_1_4(name, MISSES[name]) if name in MISSES else name for name in MODELS])
-def test_a_refitted_engine_matches_a_fresh_build(cli, outputs, name):
+def test_a_refitted_engine_matches_a_fresh_build(cli, name):
     new, feeds = save_two(name)
     cli("build old.onnx -o old.engine --refit")
     cli("refit old.engine new.onnx -o refitted.engine")
@@ -90,7 +60,7 @@ def test_a_refitted_engine_matches_a_fresh_build(cli, outputs, name):
 @pytest.mark.parametrize(
     "options", ["--int64 narrow --no-fuse", "--sparsity force", fails_on_1_4("--calibration-table table", INT8)]
 )
-def test_the_new_weights_get_the_options_of_the_build(cli, outputs, options):
+def test_the_new_weights_get_the_options_of_the_build(cli, options):
     _, feeds = save_two("large and tied")
     Path("table").write_text("TRT-8601-EntropyCalibration2\nx: 3c010a14\n")
     cli(f"build old.onnx -o e --refit {options}")
@@ -103,7 +73,7 @@ def test_the_new_weights_get_the_options_of_the_build(cli, outputs, options):
 
 @on_gpu
 @pytest.mark.parametrize("options", ["", "--refit"])
-def test_a_stripped_engine_gets_its_weights_back(cli, outputs, options):
+def test_a_stripped_engine_gets_its_weights_back(cli, options):
     new, feeds = save_two("large and tied")
     stripped = cli(f"build new.onnx -o stripped --strip-weights {options} --json")["size"]
     assert "has no weights" in cli("run stripped", 1)
@@ -115,7 +85,7 @@ def test_a_stripped_engine_gets_its_weights_back(cli, outputs, options):
 
 
 @on_gpu
-def test_lists_and_times_and_refits_again(cli, outputs):
+def test_lists_and_times_and_refits_again(cli):
     onnx.save(scaled(1, 2, 3, 4), "a.onnx")
     onnx.save(scaled(5, 6, 7, 8), "b.onnx")
     cli("build a.onnx -o e --refit")
@@ -223,3 +193,28 @@ def test_the_note_is_read_from_among_others():
     assert Note.read("network") is None
     with pytest.raises(Onnx2TrtError, match="damaged"):
         Note.read(str(note)[:-9])
+
+
+def test_a_later_note_may_hold_more():
+    note = Note("12", "34", False, "safe", True, False, False, "56", settings_of(BuildOptions(tf32=False, refit=True)))
+    assert note.settings == {"tf32": False}
+    assert Note.read(str(note).replace("{", '{"later":1,', 1)) == note
+
+
+@pytest.mark.parametrize("identical", [False, True])
+def test_what_a_note_shows(trt, identical):
+    def admits(model, release):
+        return note.admits(Inventory(imported(model)), ["w"], release)
+
+    fingerprint = Inventory(imported(scaled(1, 2, 3, 4))).fingerprint([] if identical else ["w"])
+    note = Note(*fingerprint, identical, "safe", True, False, False, release_of(trt))
+    other_layers = model_from(SCALED.replace("Mul", "Add"), w=X["x"])
+    assert admits(scaled(1, 2, 3, 4), "later")
+    assert not admits(other_layers, "later")
+    with pytest.raises(Onnx2TrtError, match=r"other layers|only the model"):
+        admits(other_layers, release_of(trt))
+    if identical:
+        with pytest.raises(Onnx2TrtError, match="only the model"):
+            admits(scaled(5, 6, 7, 8), "later")
+    else:
+        assert admits(scaled(5, 6, 7, 8), "later")

@@ -1,12 +1,14 @@
-"""From a model file to an engine file."""
+"""From a model to an engine: what the function `build` and the command share."""
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
@@ -36,6 +38,15 @@ class Conversion:
     compression: Compression
 
 
+@dataclass(frozen=True)
+class Built:
+    plan: memoryview
+    network: Network
+    profiles: list[Profile]
+    import_seconds: float
+    build_seconds: float
+
+
 def convert_file(
     model: Path,
     output: Path,
@@ -50,9 +61,39 @@ def convert_file(
     """With `loading`, the engine is written only if it loads that way."""
     require_destinations(model, [output, building.timing_cache])
     compression = compression or Compression()
+    built = convert(model, importing, profiles_for, building, compression, progress=progress)
+    trt = module_of(built.network)
+    if loading is not None:
+        Engine(trt, built.plan, loading).release_plan()
+    write_whole(output, built.plan)
+    return Conversion(
+        backend=describe_backend(trt),
+        engine=output,
+        size=built.plan.nbytes,
+        layers=built.network.num_layers,
+        import_seconds=built.import_seconds,
+        build_seconds=built.build_seconds,
+        bindings=Bindings.of_network(built.network),
+        profiles=list(filter(None, built.profiles)),
+        compression=compression,
+    )
+
+
+def convert(
+    model: Any,
+    importing: ImportOptions,
+    profiles_for: Callable[[Network], list[Profile]],
+    building: BuildOptions,
+    compression: Compression,
+    *,
+    path: Path | None = None,
+    progress: Progress | None = None,
+) -> Built:
+    """`model` and `path` are as for `OnnxParser.parse`."""
+    path = Path(model) if isinstance(model, str | os.PathLike) else path
     importing = compression.added_to(importing)
     start = time.perf_counter()
-    network = import_model(model, importing)
+    network = import_model(model, importing, path)
     imported = time.perf_counter()
     profiles = profiles_for(network)
     compression.check()
@@ -63,25 +104,11 @@ def convert_file(
         kept = [{name: each for name, each in profile.items() if name not in changed} for profile in profiles]
         build_plan(part, kept, replace(building, output_formats=(), timing_cache=None))
 
-    with bisecting(lambda: (read_proto(model), model), importing, build_part):
+    with bisecting(lambda: (read_proto(model), path), importing, build_part):
         build = partial(build_plan, network, profiles, progress=progress)
         refittable = building.refit or building.strip_weights
         plan = build_refittable(network, build, importing, compression, building) if refittable else build(building)
-    built = time.perf_counter()
-    if loading is not None:
-        Engine(module_of(network), plan, loading).release_plan()
-    write_whole(output, plan)
-    return Conversion(
-        backend=describe_backend(module_of(network)),
-        engine=output,
-        size=plan.nbytes,
-        layers=network.num_layers,
-        import_seconds=imported - start,
-        build_seconds=built - imported,
-        bindings=Bindings.of_network(network),
-        profiles=list(filter(None, profiles)),
-        compression=compression,
-    )
+    return Built(plan, network, profiles, imported - start, time.perf_counter() - imported)
 
 
 def _shape_inputs(network: Network) -> set[str]:

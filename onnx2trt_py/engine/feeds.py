@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike, NDArray
 
 from onnx2trt_py.backend.api import Network
+from onnx2trt_py.engine import dimension_formulas
 from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, is_float, quoted
 from onnx2trt_py.engine.importing import inputs_of
 from onnx2trt_py.engine.layout import Layout
@@ -46,7 +47,10 @@ def sample_shapes(network: Network, shapes: Shapes, given: Mapping[str, ArrayLik
     for tensor in inputs_of(network):
         for axis, name in dimension_names(tensor).items():
             defaults.setdefault(name, 8 if axis else 2)
-    dimensions |= {name: size for name, size in defaults.items() if look_up(shapes.dimensions, name) is None}
+    known = defaults | dimensions
+    for name, size in defaults.items():
+        if look_up(shapes.dimensions, name) is None and dimension_formulas.evaluate(name, known) is None:
+            dimensions[name] = size
     profile = make_profile(network, optimum=Shapes(inputs, dimensions))
     return {port.onnx_name: profile[port.name].opt if -1 in port.shape else port.shape for port in ports}
 

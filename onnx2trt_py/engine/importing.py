@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,7 @@ class ImportOptions:
     converters: Sequence[Any] = ()
     allow_folders: Sequence[Path] = ()
     fuse: bool = True
+    copy_weights: bool = False
     passes: Sequence[Pass] = ()
 
 
@@ -68,6 +70,7 @@ def import_model(model: Any, options: ImportOptions | None = None, path: Path | 
         converters=options.converters,
         allow_folders=options.allow_folders,
         fuse=options.fuse,
+        copy_weights=options.copy_weights,
     )
     parser._passes = options.passes  # No part of the public interface.
     with captured_errors():  # The parser both logs and records them.
@@ -85,8 +88,16 @@ def require_unchanged_files(network: Network) -> None:
             raise Onnx2TrtError(f"{stamp.path} changed after it was imported, so the weights may be wrong: build again")
 
 
-def read_proto(path: Path) -> onnx.ModelProto:
-    """A model to edit or to give to another tool, without its external data."""
+def read_proto(model: Any) -> onnx.ModelProto:
+    """A model to edit or to give to another tool, without its external data, from anything that `parse` takes."""
+    graphsurgeon = sys.modules.get("onnx_graphsurgeon")  # Whoever has such a graph has imported it.
+    if graphsurgeon and isinstance(model, graphsurgeon.Graph):
+        model = graphsurgeon.export_onnx(model, do_type_check=False)
+    if isinstance(model, onnx.ModelProto):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        return onnx.ModelProto.FromString(bytes(memoryview(model)))
+    path = Path(model)
     if text_format := formats.text_format(path):
         return formats.parse_text(memoryview(path.read_bytes()), text_format)
     return onnx.ModelProto.FromString(path.read_bytes())

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from onnx2trt_py.backend.api import Network, Tensor
 from onnx2trt_py.backend.log import log
+from onnx2trt_py.engine import dimension_formulas
 from onnx2trt_py.engine.bindings import Bindings, fits, quoted
 from onnx2trt_py.engine.importing import inputs_of
 from onnx2trt_py.engine.usage import UsageError, look_up, unmatched, unquote
@@ -70,6 +71,7 @@ def make_profile(
         for tensor, port in zip(inputs_of(network), Bindings.of_network(network).inputs, strict=True)
     ]
     dimensions = [name for tensor, _ in inputs for name in dimension_names(tensor).values()]
+    dimensions += [variable for name in dimensions for variable in dimension_formulas.variables(name)]
     for shapes in bounds:
         shapes.require_known([name for _, names in inputs for name in names], dimensions)
 
@@ -123,6 +125,11 @@ def _sizes(shapes: Shapes, given: Mapping[str, Shape | None], tensors: list[Tens
         for axis, key in _dimension_keys(tensor).items():
             if (size := look_up(shapes.dimensions, dimension_names(tensor)[axis])) is not None:
                 sizes.setdefault(key, size)
+    named = shapes.dimensions | {key: size for key, size in sizes.items() if isinstance(key, str)}
+    for tensor in tensors:
+        for name in dimension_names(tensor).values():
+            if (size := dimension_formulas.evaluate(name, named)) is not None:
+                sizes.setdefault(name, size)
     return sizes
 
 

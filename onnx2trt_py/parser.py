@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeAlias, get_args
+from typing import Any, TypeAlias, TypeVar, get_args
 
 import onnx2trt_py.ops
 import onnx2trt_py.rewrites.attention  # noqa: F401 - these register the built-in converters and patterns.
@@ -22,6 +22,7 @@ from onnx2trt_py.model.reader import Model, load_model
 from onnx2trt_py.model.tensors import Array, byte_size, from_bytes
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Loader = TypeVar("Loader", bound="ModelLoader")
 
 
 class ModelLoader:
@@ -36,7 +37,7 @@ class ModelLoader:
         self._loaded: Model | None = None
         self._initializers: dict[str, Array] = {}
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Loader) -> Loader:
         return self
 
     def __exit__(self, *_: object) -> None:

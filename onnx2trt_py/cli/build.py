@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +19,7 @@ from onnx2trt_py.engine.usage import UsageError
 _UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
-class Sparsity(enum.StrEnum):
+class Sparsity(options.Choice):
     disable = "disable"
     enable = "enable"
     force = "force"

@@ -18,19 +18,24 @@ from onnx2trt_py.importer.user_converters import load_converters
 from onnx2trt_py.plugins.loading import load_plugin_library
 
 
-class BackendName(enum.StrEnum):
+class Choice(str, enum.Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class BackendName(Choice):
     auto = "auto"
     tensorrt = "tensorrt"
     rtx = "rtx"
 
 
-class Int64Mode(enum.StrEnum):
+class Int64Mode(Choice):
     safe = "safe"
     narrow = "narrow"
     keep = "keep"
 
 
-class Verbosity(enum.StrEnum):
+class Verbosity(Choice):
     layer_names_only = "layer_names_only"
     detailed = "detailed"
     none = "none"

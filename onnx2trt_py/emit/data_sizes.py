@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from onnx2trt_py.backend.api import Tensor, numpy_type
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.symbolic.dtypes import INT32, INT64
 
@@ -28,6 +29,9 @@ class DataSizes:
         if not self._comes_from_data(vector):
             return vector
         layers = self._layers
+        if not Feature.CUMULATIVE.is_in(layers.trt):  # It also stops at a scatter, here of each element onto itself.
+            places = layers.literal(tuple(range(vector.shape[0])), INT32, 1)
+            return layers.proxy.add_scatter(vector, places, vector, layers.trt.ScatterMode.ELEMENT).get_output(0)
         column, axis = layers.reshape(vector, (-1, 1)), layers.literal(1, INT32, 0)
         layer = layers.proxy.add_cumulative(column, axis, layers.trt.CumulativeOperation.SUM, False, False)
         return layers.reshape(layer.get_output(0), (-1,))

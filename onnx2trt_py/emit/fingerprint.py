@@ -114,7 +114,7 @@ class Inventory:
             return tuple(item)
         if isinstance(item, np.ndarray | np.generic):
             return item.dtype.name, item.shape, hashlib.sha256(_bytes_of(np.asarray(item)).data).hexdigest()
-        if isinstance(item, trt.IAttention):
+        if isinstance(item, getattr(trt, "IAttention", ())):
             return self._plain(list(_settings(item)))
         return item.name if hasattr(item, "__members__") else type(item).__name__
 

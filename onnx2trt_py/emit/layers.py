@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx2trt_py.backend.api import Network, Tensor, TensorRT, module_of, tensorrt_types
+from onnx2trt_py.backend import features
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT, module_of
 from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.emit.layer_names import Naming
 from onnx2trt_py.emit.log import Log
@@ -57,7 +58,7 @@ class Layers:
 
     def __init__(self, network: Network, log: Log, literal: Callable[[Any, DType, int], Tensor]) -> None:
         self.trt = trt = module_of(network)
-        self.types = tensorrt_types(trt)
+        self.types = features.Types(trt)
         self.network = network
         self.proxy = NetworkProxy(self)
         self.index = LayerIndex(network)
@@ -108,6 +109,7 @@ class NetworkProxy:
         self._layers = layers
 
     def __getattr__(self, name: str) -> Any:
+        features.require_method(self._layers.trt, name)
         member = getattr(self._layers.network, name)
         if not name.startswith("add_"):
             return member

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.api import Network, TensorRT
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 
 
@@ -49,7 +50,7 @@ def is_v2(trt: TensorRT, creator: Any) -> bool:
 
 
 def is_quick(trt: TensorRT, creator: Any) -> bool:
-    return isinstance(creator, trt.IPluginCreatorV3Quick)
+    return Feature.QUICK_PLUGINS.is_in(trt) and isinstance(creator, trt.IPluginCreatorV3Quick)
 
 
 def create(network: Network, creator: Any, found: PluginId, layer_name: str, fields: Any, aot: bool | None) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.api import TensorRT, construct
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.plugins import libraries
 from onnx2trt_py.plugins.creators import PluginId, by_id
 
@@ -69,11 +70,13 @@ def _register_listed(trt: TensorRT, logger: Any, path: str, entry: _Library) -> 
 
 def creators_of(builder_or_runtime: Any) -> dict[PluginId, Registered]:
     """Every creator in its reach, after giving it the libraries that must win over the global registry."""
-    registry = builder_or_runtime.get_plugin_registry()
-    loaded = list(_loaded.get(api.module_of(builder_or_runtime), {}).items())
+    trt, registry = api.module_of(builder_or_runtime), builder_or_runtime.get_plugin_registry()
+    loaded = list(_loaded.get(trt, {}).items())
     paths = {plugin: path for path, entry in loaded for plugin in entry.provides}  # The last one loaded wins.
     for path, entry in reversed(loaded):
         if entry.shadows and entry.provides.isdisjoint(by_id(registry.all_creators)):
             registry.load_library(path)
-    reachable = by_id(registry.all_creators_recursive) | by_id(registry.all_creators)
+    has_parents = Feature.PARENT_REGISTRIES.is_in(trt)
+    inherited = registry.all_creators_recursive if has_parents else trt.get_plugin_registry().all_creators
+    reachable = by_id(inherited) | by_id(registry.all_creators)
     return {plugin: Registered(creator, paths.get(plugin)) for plugin, creator in reachable.items()}

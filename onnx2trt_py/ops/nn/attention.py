@@ -6,6 +6,7 @@ import math
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -138,6 +139,10 @@ def rotate(x: Value, cos: Value, sin: Value, positions: Value | None, *, interle
     if width > int(x.shape[-1]):
         raise invalid(f"{cos!r} has more angles than {x!r} has pairs")
     cos, sin = cos.astype(x.dtype), sin.astype(x.dtype)
+    if not Feature.ROTARY_EMBEDDING.is_in(ctx.trt):
+        if positions is not None:
+            cos, sin = (p.gather(table, _broadcast(positions, tokens)) for table in (cos, sin))
+        return _rotate_pairs(x, cos[:, None], sin[:, None], width, interleaved)
     if positions is None:
         cos, sin = (_broadcast(angles, (*tokens, width // 2)) for angles in (cos, sin))
     rows = None if positions is None else _broadcast(positions, tokens).astype("int64").tensor()
@@ -145,6 +150,15 @@ def rotate(x: Value, cos: Value, sin: Value, positions: Value | None, *, interle
     if rows is not None:
         layer.set_input(3, rows)
     return ctx.result(layer, x.dtype, x.shape)
+
+
+def _rotate_pairs(x: Value, cos: Value, sin: Value, width: int, interleaved: bool) -> Value:
+    if interleaved:
+        a, b = x[..., 0:width:2], x[..., 1:width:2]
+    else:
+        a, b = x[..., : width // 2], x[..., width // 2 : width]
+    turned = p.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2).reshape((*x.shape[:3], width))
+    return turned if width == x.shape[3] else p.concat([turned, x[..., width:]], -1)
 
 
 def _broadcast(x: Value, target: shapes.Shape) -> Value:

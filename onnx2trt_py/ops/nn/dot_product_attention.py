@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.model.tensors import DType
@@ -158,7 +159,8 @@ class Attention:
         """For a single query, RTX fails to build a layer that it must take apart, and some without shared heads."""
         _, heads, tokens, size = self.query.shape
         is_lone = tokens == 1 and heads == self.key.shape[1]
-        return self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES and not is_lone
+        has_layer = Feature.ATTENTION.is_in(self.query.emitter.trt)
+        return has_layer and self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES and not is_lone
 
     def _needs_layer(self) -> bool:
         return self.ranks != 1 or self.normalization != "softmax"
@@ -215,16 +217,18 @@ def _grouped_product(rows: Value, shared: Value, *, transpose: bool = False) -> 
 def add_attention(query: Value, key: Value, value: Value, causal: str, normalization: str, ranks: int) -> Any:
     """A `trt.IAttention`, named after the node."""
     ctx = context_of(query)
+    Feature.ATTENTION.require(ctx.trt)
     operation = member(ctx.trt.AttentionNormalizationOp, normalization)
-    if hasattr(ctx.trt, "CausalMaskKind"):
+    if Feature.ATTENTION_V2.is_in(ctx.trt):
         layer = ctx.network.add_attention_v2(query, key, value, operation, member(ctx.trt.CausalMaskKind, causal))
     elif causal in ("none", "upper_left"):
         layer = ctx.network.add_attention(query, key, value, operation, causal != "none")
     else:
-        raise unsupported(f"this TensorRT has no causal_kind {causal!r}")
+        raise Feature.ATTENTION_V2.refusal()
     layer.name = ctx.naming.layer_names.claim(f"{ctx.node.name}_attention")
     layer.metadata = f"[ONNX Layer: {ctx.node.name}]"
     if ranks != 1:
+        Feature.COLLECTIVES.require(ctx.trt)
         layer.num_ranks = ranks
     return layer
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -61,7 +62,9 @@ def _normalize(x: Value, scale: Value, bias: Value | None, axes: range, epsilon:
     if not ctx.symbols[_fits_layer, x.shape, scale.shape, bias.shape, axes]:
         mean, variance = moments(x, axes)
         return ((_widened(x) - mean) * _inverse_root(variance + epsilon)).astype(x.dtype) * scale + bias
-    layer = ctx.network.add_normalization_v2(x, scale, bias, sum(1 << axis for axis in axes))
+    network = ctx.network
+    add = network.add_normalization_v2 if Feature.NORMALIZATION_V2.is_in(ctx.trt) else network.add_normalization
+    layer = add(x, scale, bias, sum(1 << axis for axis in axes))
     layer.epsilon, layer.num_groups = epsilon, groups
     return ctx.result(layer, x.dtype, x.shape, ("normalization", x.dtype, x.shape, scale.shape, axes, groups))
 
@@ -132,6 +135,7 @@ def group_normalization(
     if (
         x.rank > 2
         and num_groups > 1
+        and Feature.NORMALIZATION_V2.is_in(ctx.trt)  # The first version has one scale for each group.
         and is_static(x.shape[1:2])
         and _fits_layer(x.shape, scale.shape, bias.shape, range(2, x.rank))
     ):

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer
-from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.backend.features import Feature
+from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType, dtype_from_onnx
@@ -26,12 +27,6 @@ def _operator(op_type: str) -> Callable[[F], F]:
 
 def _type(code: int, default: DType) -> DType:
     return dtype_from_onnx(code) if code else default
-
-
-def _tensorrt_type(ctx: Context, dtype: DType) -> Any:
-    if dtype not in ctx.types:
-        raise unsupported(f"this TensorRT cannot quantize with {dtype}", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
-    return ctx.types[dtype]
 
 
 def _as_powers_of_two(scale: Value) -> Value:
@@ -85,8 +80,9 @@ def dequantize_linear(
 
 @_operator("TRT_BlockQuantize")
 def block_quantize(ctx: Context, x: Value, scale: Value, *, block_shape: Sequence[int], output_dtype: int = 0) -> Value:
+    Feature.BLOCK_SHAPES.require(ctx.trt)
     dtype = _type(output_dtype, FP8)
-    layer = ctx.network.add_quantize(x, _scale_tensor(scale), _tensorrt_type(ctx, dtype))
+    layer = ctx.network.add_quantize(x, _scale_tensor(scale), ctx.types[dtype])
     layer.block_shape = block_shape
     return ctx.result(layer, dtype, x.shape)
 
@@ -95,10 +91,11 @@ def block_quantize(ctx: Context, x: Value, scale: Value, *, block_shape: Sequenc
 def block_dequantize(
     ctx: Context, x: Value, scale: Value, *, block_shape: Sequence[int], output_dtype: int = 0
 ) -> Value:
+    Feature.BLOCK_SHAPES.require(ctx.trt)
     if x.dtype not in QUANTIZED or not dtypes.fills_bytes(x.dtype, x.shape):
         raise invalid(f"TensorRT cannot dequantize {x!r} in blocks")
     dtype = _type(output_dtype, FLOAT32 if scale.dtype == E8M0 else scale.dtype)
-    layer = ctx.network.add_dequantize(stored_tensor(x), _scale_tensor(scale), _tensorrt_type(ctx, dtype))
+    layer = ctx.network.add_dequantize(stored_tensor(x), _scale_tensor(scale), ctx.types[dtype])
     layer.block_shape = block_shape
     return ctx.result(layer, dtype, x.shape)
 
@@ -119,7 +116,7 @@ def fp4_dynamic_quantize(
 ) -> tuple[Value, Value]:
     """The scale must be a constant."""
     outer = _outer_scale(scale)
-    types = (_tensorrt_type(ctx, dtype) for dtype in (FP4, _type(scale_type, FP8)))
+    types = (ctx.types[dtype] for dtype in (FP4, _type(scale_type, FP8)))
     layer = ctx.network.add_dynamic_quantize(x, normalize_axis(axis, x.rank), block_size, *types)
     layer.set_input(1, outer)
     return _steps_and_scales(ctx, layer, x)
@@ -129,7 +126,7 @@ def fp4_dynamic_quantize(
 def mxfp8_dynamic_quantize(
     ctx: Context, x: Value, *, axis: int = -1, block_size: int = 32, output_dtype: int = 0
 ) -> tuple[Value, Value]:
-    types = (_tensorrt_type(ctx, dtype) for dtype in (_type(output_dtype, FP8), E8M0))
+    types = (ctx.types[dtype] for dtype in (_type(output_dtype, FP8), E8M0))
     layer = ctx.network.add_dynamic_quantize(x, normalize_axis(axis, x.rank), block_size, *types)
     return _steps_and_scales(ctx, layer, x)
 
@@ -146,7 +143,7 @@ def dynamic_quantize(
 ) -> tuple[Value, Value]:
     """The scale must be a constant."""
     outer = None if scale is None else _outer_scale(scale)
-    types = (_tensorrt_type(ctx, dtype) for dtype in (_type(output_type, FP8), _type(scale_type, FLOAT32)))
+    types = (ctx.types[dtype] for dtype in (_type(output_type, FP8), _type(scale_type, FLOAT32)))
     layer = ctx.network.add_dynamic_quantize_v2(x, block_shape, *types)
     if outer is not None:
         layer.set_input(1, outer)

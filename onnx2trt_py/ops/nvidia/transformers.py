@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import F, converter
@@ -24,20 +25,15 @@ def _in_both_domains(op_type: str) -> Callable[[F], F]:
     return lambda function: converter(op_type)(converter(op_type, domain="trt")(function))
 
 
-def _newer(owner: Any, name: str) -> Any:
-    if not hasattr(owner, name):
-        raise unsupported(f"this node needs a newer TensorRT, with {name}")
-    return getattr(owner, name)
-
-
 def _set_form(ctx: Context, layer: Any, setting: str, form: str) -> None:
     if form != _PADDED:
-        setattr(layer, setting, member(_newer(ctx.trt, "AttentionIOForm"), form))
+        Feature.ATTENTION_V2.require(ctx.trt)
+        setattr(layer, setting, member(ctx.trt.AttentionIOForm, form))
 
 
 def _set_lengths(layer: Any, setting: str, lengths: Value | None) -> None:
     if lengths is not None:
-        _newer(layer, setting)
+        Feature.ATTENTION_V2.require(lengths.emitter.trt)
         setattr(layer, setting, lengths.astype(INT32).tensor())
 
 
@@ -167,7 +163,7 @@ def mixture_of_experts(
     trt, biases = ctx.trt, [bias.tensor() for bias in (gate_bias, up_bias, down_bias) if bias is not None]
     if len(biases) not in (0, 3) or activation_type not in (0, 1) or quantization_mode not in (0, 1, 2):
         raise invalid("TRT_MoE takes all biases or none, activation_type 0 or 1, and quantization_mode 0 to 2")
-    layer = _newer(ctx.network, "add_moe")(x, selected, scores)
+    layer = ctx.network.add_moe(x, selected, scores)
     layer.set_gated_weights(gate.tensor(), up.tensor(), down.tensor(), trt.MoEActType(activation_type))
     if biases:
         layer.set_gated_biases(*biases)
@@ -200,7 +196,8 @@ def collective(
 ) -> Value:
     if group_size not in (None, len(groups)):
         raise invalid(f"group_size is {group_size}, and groups has {len(groups)} ranks")
-    operation = member(_newer(ctx.trt, "CollectiveOperation"), collective_operation)
+    Feature.COLLECTIVES.require(ctx.trt)
+    operation = member(ctx.trt.CollectiveOperation, collective_operation)
     reduction = member(ctx.trt.ReduceOperation, reduce_op)
     layer = ctx.network.add_dist_collective(x, operation, reduction, root, list(groups))
     layer.num_ranks = nb_rank

@@ -224,7 +224,11 @@ def _is_microscaling(dtype: DType, scale: Value, groups: Groups) -> bool:
     """The one case in which the layers take powers of two as scales."""
     tensor = scale.emitted
     at_hand = scale.constant is not None or (tensor is not None and numpy_type(tensor.dtype) == E8M0)
-    return (dtype, scale.dtype, groups.block) == (FP8, E8M0, _MICROSCALING_BLOCK) and at_hand
+    return (
+        (dtype, scale.dtype, groups.block) == (FP8, E8M0, _MICROSCALING_BLOCK)
+        and at_hand
+        and E8M0 in scale.emitter.types
+    )
 
 
 def _computable(scale: Value) -> Value:

@@ -28,7 +28,8 @@ def _scales(step: Step, x: Array, scale: Array, zero_point: Array | None) -> Arr
         axis = step.layer.axis
         require(scale.shape == (x.shape[axis],), f"scales of shape {scale.shape} do not fit axis {axis} of {x.shape}")
         return along(scale, axis, x.ndim)
-    blocks = step.dims("block_shape") or tuple(-(-n // max(m, 1)) for n, m in zip(x.shape, scale.shape, strict=True))
+    given = step.dims("block_shape") if hasattr(type(step.layer), "block_shape") else None
+    blocks = given or tuple(-(-n // max(m, 1)) for n, m in zip(x.shape, scale.shape, strict=True))
     return _spread(scale, blocks, x.shape)
 
 

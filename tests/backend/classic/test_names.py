@@ -15,7 +15,7 @@ import pytest
 from backend.classic.uses import find_gaps
 
 ROOT = Path(__file__).parents[3]
-RELEASES = ("10.16", "11.4")
+RELEASES = ("10.3", "10.8", "10.13", "10.16", "11.4")
 
 # A file may use a name that a release lacks if it probes for that name, for its class, or for one that comes with it.
 COME_TOGETHER = [
@@ -49,7 +49,7 @@ def describe(module, **environment):
 def describe_classic(release, folder):
     has_pip = subprocess.run([sys.executable, "-m", "pip", "--version"], capture_output=True).returncode == 0
     install = [sys.executable, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "-p", sys.executable]
-    run(*install, "--no-deps", "--target", folder, f"tensorrt-cu13-bindings=={release}.*")
+    run(*install, "--no-deps", "--target", folder, f"tensorrt-cu12-bindings=={release}.*")
     undefined = run("nm", "-D", "-u", folder / "tensorrt_bindings" / "tensorrt.so")
     symbols = re.findall(r"U (?!_?Py|dl)(\w+)$", undefined, re.MULTILINE)
     (folder / "empty.c").write_text("".join(f"void {symbol}(void) {{}}\n" for symbol in symbols))

@@ -185,7 +185,7 @@ def concat(values: Sequence[Value], axis: int) -> Value:
     if len(values) == 1:
         return values[0]
     shapes = [value.shape for value in values]
-    shape = emitter.symbols[_joined, axis, *shapes]
+    shape = emitter.symbols[(_joined, axis, *shapes)]
     known = [value.known for value in values if value.known is not None]
     if can_fold(shape, *values):
         return emitter.folded(np.concatenate(known, axis), first.dtype)

@@ -17,7 +17,7 @@ from onnx2trt_py.engine.files import read_text
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.model.graph import Node
-from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.model.tensors import Array, dtype_to_onnx
 
 _HEADER = re.compile(r"TRT-\S+", re.IGNORECASE)
 _ENTRY = re.compile(r"(.*\S)\s*:\s*(?:0x)?([0-9a-f]{1,8})", re.IGNORECASE)  # A name may hold colons.
@@ -105,7 +105,7 @@ class Calibration:
 
     def _rounded(self, factor: Factor, name: str) -> Value:
         value, weights, _, axis = factor
-        op, dtype = context_of(value).op, onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        op, dtype = context_of(value).op, dtype_to_onnx(value.dtype)
 
         def from_activations() -> Value:
             scale = named_constant(value, np.array(self.scales[name], np.float32), f"{name}_scale")

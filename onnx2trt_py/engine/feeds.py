@@ -22,6 +22,7 @@ from onnx2trt_py.engine.layout import Layout
 from onnx2trt_py.engine.profiles import Shape, Shapes, dimension_names, make_profile
 from onnx2trt_py.engine.usage import look_up, matches, unquote
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.model.tensors import from_proto
 
 
 def random_array(generator: np.random.Generator, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -135,7 +136,7 @@ def _read_arrays(path: Path) -> Arrays | None:
             tensor = onnx.TensorProto.FromString(path.read_bytes())
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 raise ValueError("its data are in another file")
-            return {tensor.name: onnx.numpy_helper.to_array(tensor)}
+            return {tensor.name: from_proto(tensor)}
         if suffix not in (".npy", ".npz"):
             return None
         with path.open("rb") as file:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.model.tensors import Array, to_proto
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
@@ -56,14 +56,15 @@ def _run_reference(recipe: Recipe) -> Array | None:
     except Exception:  # The reference lacks some operators; the value is then a tensor like any other.
         return None
     assert isinstance(results, list)
-    return np.asarray(results[recipe.output_index])
+    result = np.asarray(results[recipe.output_index])
+    return None if result.dtype.names else result  # Before onnx 1.19, narrow types come as their bits.
 
 
 def make_node(op_type: str, inputs: list[str], outputs: list[str], attributes: dict[str, Any]) -> onnx.NodeProto:
     """A proto for a node whose attributes were decoded, and whose references were resolved."""
     node = onnx.helper.make_node(op_type, inputs, outputs)
     for name, item in attributes.items():
-        plain = onnx.numpy_helper.from_array(item) if isinstance(item, np.ndarray) else getattr(item, "proto", item)
+        plain = to_proto(item) if isinstance(item, np.ndarray) else getattr(item, "proto", item)
         kind = onnx.AttributeProto.INTS if isinstance(item, list) and not item else None
         node.attribute.append(onnx.helper.make_attribute(name, plain, attr_type=kind))
     return node

@@ -12,7 +12,7 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, NodeInfo
 from onnx2trt_py.importer.recipes import make_node
 from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
-from onnx2trt_py.model.tensors import TensorReader
+from onnx2trt_py.model.tensors import TensorReader, dtype_to_onnx
 
 _ATTRIBUTE_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str, "GRAPH": Graph}
 
@@ -104,4 +104,4 @@ def _type_of(item: object) -> onnx.TypeProto:
     if not isinstance(item, Value):
         return onnx.TypeProto()
     dims = [dim if isinstance(dim, int) else None for dim in item.shape]
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(item.dtype), dims)
+    return onnx.helper.make_tensor_type_proto(dtype_to_onnx(item.dtype), dims)

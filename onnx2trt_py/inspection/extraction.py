@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 from google.protobuf.message import Message
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.engine.importing import ImportOptions
@@ -18,6 +18,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.inspection.report import attempted_import
 from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
+from onnx2trt_py.model.tensors import dtype_to_onnx, to_proto
 
 
 def extract_node(path: Path, wanted: str, options: ImportOptions) -> onnx.ModelProto:
@@ -35,7 +36,7 @@ def extract_node(path: Path, wanted: str, options: ImportOptions) -> onnx.ModelP
         )
         extract.functions.extend(_called_functions(model, node))
         for tensor in _tensors_in(extract.graph.node[0], *extract.functions):
-            tensor.CopyFrom(numpy_helper.from_array(model.tensors.read(tensor), tensor.name))
+            tensor.CopyFrom(to_proto(model.tensors.read(tensor), tensor.name))
         return extract
 
 
@@ -61,13 +62,13 @@ def _typed(ctx: Context, name: str) -> onnx.ValueInfoProto | None:
     if value is None:
         return None
     dims = [dim if isinstance(dim, int) else None for dim in value.shape]
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), dims)
+    return helper.make_tensor_value_info(name, dtype_to_onnx(value.dtype), dims)
 
 
 def _add_operand(ctx: Context, graph: onnx.GraphProto, name: str) -> None:
     value = _value(ctx, name)
     if value is not None and (constant := value.try_constant()) is not None:
-        graph.initializer.append(numpy_helper.from_array(constant, name))
+        graph.initializer.append(to_proto(constant, name))
     elif info := _typed(ctx, name) or next((one for one in ctx.model.graph.proto.input if one.name == name), None):
         graph.input.append(info)
     else:

@@ -21,9 +21,16 @@ DType: TypeAlias = np.dtype[Any]
 _MAX_SPARSE_ELEMENTS = 2**31
 _EXTERNAL = onnx.TensorProto.EXTERNAL  # Protobuf is slow to look its constants up.
 _EXTERNAL_KEYS = frozenset(["location", "offset", "length", "checksum", "basepath"])
+# In the order of their codes. Before onnx 1.19, its own table has float32 for bfloat16 and the other narrow floats.
+_TYPE_NAMES = (
+    "float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 complex64 complex128 "
+    "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu "
+    "uint2 int2 float6_e2m3fn float6_e3m2fn"
+)
 _DTYPES: dict[int, DType] = {
-    code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in onnx.helper.get_all_tensor_dtypes()
+    code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in enumerate(_TYPE_NAMES.split(), 1)
 }
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 # Files hold several of these to a byte; arrays hold one.
 _PACKED_BITS = {
     np.dtype(getattr(ml_dtypes, name)): bits
@@ -36,6 +43,25 @@ def dtype_from_onnx(code: int) -> DType:
     if code not in _DTYPES:
         raise ModelError(ErrorCode.INVALID_VALUE, f"{code} is not an ONNX data type")
     return _DTYPES[code]
+
+
+def dtype_to_onnx(dtype: DType) -> int:
+    return _CODES.get(dtype) or int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def to_proto(array: Array, name: str = "") -> onnx.TensorProto:
+    if array.dtype in _PACKED_BITS or array.dtype not in _CODES or array.dtype.hasobject:
+        return onnx.numpy_helper.from_array(array, name)
+    return onnx.TensorProto(name=name, data_type=_CODES[array.dtype], dims=array.shape, raw_data=array.tobytes())
+
+
+def from_proto(tensor: onnx.TensorProto) -> Array:
+    """For a tensor that holds its own data."""
+    dtype = dtype_from_onnx(tensor.data_type)
+    if tensor.HasField("raw_data") and not dtype.hasobject:
+        return from_bytes(tensor.raw_data, dtype, tuple(tensor.dims))
+    array = onnx.numpy_helper.to_array(tensor)
+    return array.view(dtype) if array.dtype.names else array  # Before onnx 1.19, narrow types come as their bits.
 
 
 def bit_width(dtype: DType) -> int:
@@ -72,8 +98,7 @@ def view_bytes(data: Any, dtype: DType, shape: tuple[int, ...]) -> Array | Packe
         return np.frombuffer(data, dtype).reshape(shape)
     if bit_width(dtype) != 6:
         return Packed(np.frombuffer(data, np.uint8), dtype, shape)
-    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return onnx.numpy_helper.to_array(onnx.TensorProto(data_type=code, dims=shape, raw_data=bytes(data)))
+    return onnx.numpy_helper.to_array(onnx.TensorProto(data_type=_CODES[dtype], dims=shape, raw_data=bytes(data)))
 
 
 class TensorReader:
@@ -111,7 +136,7 @@ class TensorReader:
     @staticmethod
     def _from_typed_fields(tensor: onnx.TensorProto) -> Array:
         try:
-            return onnx.numpy_helper.to_array(tensor)
+            return from_proto(tensor)
         except (ValueError, TypeError, OverflowError) as error:
             raise invalid_graph(
                 f"the values of tensor '{tensor.name}' do not fit its shape {list(tensor.dims)}: {error}"

@@ -13,11 +13,12 @@ import numpy as np
 import onnx
 import onnx.parser
 from numpy.typing import ArrayLike, NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnx2trt_py.engine.bindings import Arrays, by_value
 from onnx2trt_py.engine.importing import read_proto
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.model.tensors import dtype_from_onnx, dtype_to_onnx, to_proto
 
 DEFAULT_OPSET = 23
 
@@ -66,7 +67,7 @@ def in_declared_types(infos: Sequence[onnx.ValueInfoProto], values: Mapping[str,
     codes = {info.name: info.type.tensor_type.elem_type for info in infos}
     arrays = {name: np.asarray(value) for name, value in values.items()}
     return {
-        name: by_value(array, helper.tensor_dtype_to_np_dtype(codes[name]), name) if codes.get(name) else array
+        name: by_value(array, dtype_from_onnx(codes[name]), name) if codes.get(name) else array
         for name, array in arrays.items()
     }
 
@@ -115,12 +116,9 @@ def node_model(
     graph = helper.make_graph(
         [node],
         operator,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-            for name, array in feeds.items()
-        ],
+        [helper.make_tensor_value_info(name, dtype_to_onnx(array.dtype), array.shape) for name, array in feeds.items()],
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-        [numpy_helper.from_array(array, name) for name, array in arrays.items() if name in weights],
+        [to_proto(array, name) for name, array in arrays.items() if name in weights],
     )
     versions = {"": DEFAULT_OPSET} | {domain: opset or _default_opset(operator, domain)}
     opsets = [helper.make_opsetid(*item) for item in versions.items()]
@@ -139,7 +137,7 @@ def _as_array(value: ArrayLike) -> NDArray[Any]:
 
 def _attribute(name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, np.ndarray):
-        return helper.make_attribute(name, numpy_helper.from_array(value))
+        return helper.make_attribute(name, to_proto(value))
     if isinstance(value, list | tuple) and not value:
         return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
     return helper.make_attribute(name, value.item() if isinstance(value, np.generic) else value)

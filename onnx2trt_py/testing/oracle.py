@@ -18,10 +18,10 @@ from onnx2trt_py.engine.importing import ImportOptions
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.files import ModelFiles
 from onnx2trt_py.model.graph import Graph, Node
-from onnx2trt_py.model.tensors import TensorReader
+from onnx2trt_py.model.tensors import TensorReader, dtype_to_onnx, to_proto
 from onnx2trt_py.testing.references import ReferenceFailed, References, nested_nodes
 
-_NUMPY_OWN = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
+_NUMPY_OWN = {dtype_to_onnx(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
 _SAFE_IR_VERSION = 10
 
 
@@ -101,9 +101,9 @@ def _stage(
 
 def _type_of(value: Any) -> onnx.TypeProto:
     if isinstance(value, list):
-        code = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else onnx.TensorProto.FLOAT
+        code = dtype_to_onnx(value[0].dtype) if value else onnx.TensorProto.FLOAT
         return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(code, None))
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    return onnx.helper.make_tensor_type_proto(dtype_to_onnx(value.dtype), value.shape)
 
 
 def _run_whole(
@@ -177,7 +177,7 @@ def _inlined(model: onnx.ModelProto, files: ModelFiles, *, but_initializers: boo
     copy, reader = onnx.ModelProto(), TensorReader(files, None)
     copy.CopyFrom(model)
     for tensor in filter(uses_external_data, _tensors(copy, but_initializers)):
-        tensor.CopyFrom(onnx.numpy_helper.from_array(reader.read(tensor), tensor.name))
+        tensor.CopyFrom(to_proto(reader.read(tensor), tensor.name))
     return copy
 
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import onnx
-
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.model.tensors import DType, dtype_from_onnx
+from onnx2trt_py.model.tensors import DType, dtype_from_onnx, dtype_to_onnx
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
 from onnx2trt_py.symbolic.shapes import Dim, Size, volume
 
@@ -41,7 +39,7 @@ def _type(ctx: Context, code: int) -> DType:
 
 
 def _code(x: Value, code: int | None) -> int:
-    return onnx.helper.np_dtype_to_tensor_dtype(x.dtype) if code is None else code
+    return dtype_to_onnx(x.dtype) if code is None else code
 
 
 @converter("RandomUniform")

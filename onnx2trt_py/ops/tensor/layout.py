@@ -27,7 +27,7 @@ def identity(ctx: Context, x: Value | Composite) -> Value | Composite:
 def reshape(ctx: Context, x: Value, sizes: Value, *, allowzero: int = 0) -> Value:
     """A size that is computed from shapes and is zero at run time counts as zero, whatever `allowzero` says."""
     dims = sizes.dims()
-    if ctx.symbols[_may_turn_negative, *dims]:
+    if ctx.symbols[(_may_turn_negative, *dims)]:
         return _reshape_at_run_time(ctx, x, dims, allowzero)
     if 0 in dims and not allowzero:
         if 0 in dims[x.rank :]:

@@ -26,6 +26,28 @@ class Binding:
 
 
 @dataclass
+class PrecisionReport:
+    """What a 16-bit import did. Nodes go by their names."""
+
+    precision: str
+    chosen: dict[str, str]
+    """The nodes that the user, the samples or a search keep in float32, and why. They reproduce the import."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """All that compute in float32, and why."""
+    narrowed: dict[str, None] = field(default_factory=dict)
+    """Those that compute in 16 bits, in order."""
+    rounded: list[tuple[str, str]] = field(default_factory=list)
+    """After a rehearsal: each node with each tensor that it would take or give in 16 bits."""
+
+    def by_reason(self) -> dict[str, list[str]]:
+        """The chosen nodes come first."""
+        groups: dict[str, list[str]] = {}
+        for name, reason in (self.chosen | self.kept).items():
+            groups.setdefault(reason, []).append(name)
+        return groups
+
+
+@dataclass
 class NetworkRecord:
     buffers: list[object] = field(default_factory=list)
     """Memory that TensorRT borrows."""
@@ -42,6 +64,7 @@ class NetworkRecord:
     """Files that must not change until the build ends."""
     plugin_libraries: list[str] = field(default_factory=list)
     """Paths, sorted and unique."""
+    precision: PrecisionReport | None = None
 
 
 _records: weakref.WeakKeyDictionary[Network, NetworkRecord] = weakref.WeakKeyDictionary()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, overload
 
 from onnx2trt_py.arrays.value import Composite, Value
@@ -14,6 +15,8 @@ from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.weights import NO_DOUBLE
 from onnx2trt_py.importer import user_converters
 from onnx2trt_py.importer.plugin_layers import PluginLayers
+from onnx2trt_py.importer.precision.policy import Policy
+from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
 from onnx2trt_py.importer.scopes import Scopes
 from onnx2trt_py.model.graph import Node
@@ -44,6 +47,7 @@ class Options:
     initializers: dict[str, Array] = field(default_factory=dict)  # Stand in for the main graph's own.
     fuse: bool = True
     passes: Sequence[Pass] = ()
+    precision: Precision | None = None
 
 
 class NodeInfo(NamedTuple):
@@ -92,7 +96,11 @@ class Operators:
             caller = ctx.node
             ctx.node = NodeInfo(caller.name, op_type, "", OP_OPSET, ["output"] * (outputs or 1))
             try:
-                result = found(ctx, operands, attributes)
+                convert = partial(found, ctx)
+                if ctx.precision is None or not ctx.precision.opens_products:
+                    result = convert(operands, attributes)
+                else:
+                    result = ctx.precision.convert(op_type, operands, attributes, convert)
             finally:
                 ctx.node = caller
             results = tuple(result) if isinstance(result, tuple | list) else (result,)
@@ -118,6 +126,7 @@ class Context(Emitter[Value]):
         self.frame = Frame(model.opsets)
         self.node = NodeInfo("", "", "", 0, ())
         self.node_outputs: dict[str, list[Tensor]] = {}
+        self.precision: Policy | None = None  # Set for a 16-bit import.
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.

@@ -12,6 +12,7 @@ from onnx2trt_py.emit.storage import output_type
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import walk
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
@@ -37,6 +38,8 @@ def import_model(ctx: Context) -> None:
 
     check_expansion(graph, ctx.model.functions)
 
+    if ctx.options.precision:
+        ctx.precision = Policy(ctx, ctx.model, ctx.options.precision)
     diagnosis = Diagnosis(ctx)
     # Folding overflows and divides by zero as the engine would.
     with np.errstate(all="ignore"):
@@ -57,6 +60,8 @@ def import_model(ctx: Context) -> None:
         first, *others = diagnosis.errors
         first.further = others
         raise first
+    if ctx.precision:
+        ctx.precision.finish()
     if ctx.clamped:
         ctx.log.warning(f"Values beyond INT32 were clamped in: {', '.join(ctx.clamped)}")
 

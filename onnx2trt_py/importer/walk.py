@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,11 +39,24 @@ def import_node(ctx: Context, node: Node) -> None:
             attributes = _resolve_references(attributes, frame.attributes)
         for prepare in ctx.options.passes:
             inputs = prepare(ctx, node, inputs, attributes)
-        _define_outputs(ctx, node, _convert(ctx, node, inputs, attributes))
+        if ctx.precision is None:
+            results = _convert(ctx, node, inputs, attributes)
+        else:
+            convert, kind = partial(_convert, ctx, node), _kind(ctx, node, attributes)
+            results = ctx.precision.convert_node(node, inputs, attributes, convert, kind=kind)
+        _define_outputs(ctx, node, results)
     except Exception as error:
         raise place_error(error, node, frame.opsets, frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.
     finally:
         ctx.node = caller
+
+
+def _kind(ctx: Context, node: Node, attributes: dict[str, Any]) -> str | None:
+    """See `Policy.convert_node`."""
+    found = None if type(node) is Fused else dispatch.route(ctx, node, ctx.node.opset, attributes)
+    if not isinstance(found, Converter):
+        return None
+    return node.op_type if found.is_built_in else ""
 
 
 def _import_body(ctx: Context, title: str, body: Body) -> None:

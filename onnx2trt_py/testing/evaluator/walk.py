@@ -28,21 +28,29 @@ def evaluate(
     feeds: Mapping[str, ArrayLike],
     *,
     plugins: Mapping[str, Callable[..., Any]] | None = None,
+    observe: Callable[[str, Array], None] | None = None,
 ) -> dict[str, Array]:
     """Computes the network's outputs on the CPU, in the network's types.
 
     `plugins` maps a plugin's name to a function from its input arrays to its output array, or a tuple of them.
+    `observe` is shown each tensor's name and value, as often as it is computed.
     Raises `EvaluationError` for a bad feed, and where TensorRT would fail or leave the result undefined.
     """
     with np.errstate(all="ignore"):  # Overflow and NaN are results, as on a GPU.
         arrays = bind_feeds(network, feeds)
-        return _Walk(Graph(network), arrays, plugins or {}).run()
+        walk = _Walk(Graph(network), arrays, plugins or {})
+        if observe is not None:
+            walk.observe = observe
+            for name, array in arrays.items():
+                observe(name, array)
+        return walk.run()
 
 
 class _Walk:
     def __init__(self, graph: Graph, feeds: dict[str, Array], plugins: Mapping[str, Callable[..., Any]]) -> None:
         self._graph = graph
         self._plugins = plugins
+        self.observe: Callable[[str, Array], None] = lambda name, array: None
         self._values = feeds
         self._reads_left: dict[str, int] = {}
         self._trip: dict[Loop, int | None] = {}
@@ -127,6 +135,7 @@ class _Walk:
             if array.dtype != dtype or not shape_fits(array.shape, shape):
                 raise EvaluationError(f"{name!r} is {array.dtype} {array.shape}, but TensorRT infers {dtype} {shape}")
             self._values[name] = array
+            self.observe(name, array)
             if name in self._graph.uses:
                 self._reads_left[name] = self._graph.uses[name]
 

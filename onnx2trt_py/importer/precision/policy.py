@@ -1,0 +1,183 @@
+"""Decides, node by node, what is computed in 16 bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+from onnx.helper import np_dtype_to_tensor_dtype
+
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.emit.emitter import Emitter
+from onnx2trt_py.emit.record import PrecisionReport
+from onnx2trt_py.importer.precision import constants
+from onnx2trt_py.importer.precision import operators as kinds
+from onnx2trt_py.importer.precision.demands import Demands
+from onnx2trt_py.importer.precision.ranges import Ranges, Step
+from onnx2trt_py.importer.precision.settings import Precision
+from onnx2trt_py.importer.precision.twins import Twins
+from onnx2trt_py.model.graph import Node
+from onnx2trt_py.model.reader import Model
+from onnx2trt_py.model.tensors import bit_width
+from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic.dtypes import FLOAT32
+
+Convert: TypeAlias = Callable[[list[Any], dict[str, Any]], Any]
+
+_FOLLOWING = kinds.SELECTIONS | kinds.NORMALIZATIONS | kinds.ARITHMETIC
+_LISTED = _FOLLOWING | kinds.PRODUCTS | {"DequantizeLinear"}
+_ROUNDED_ANYWAY = kinds.NORMALIZATIONS | {"QuantizeLinear"}
+_VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
+_COORDINATES = 4  # A product over so few numbers transforms points, and gains nothing from 16 bits.
+
+EXACT = "sizes, indices, coordinates or angles"
+DECODING = "decodes the outputs"
+FOLLOWS = "its inputs are float32"
+UNLISTED = "the operator has no safe 16-bit form"
+
+
+@dataclass
+class _Owner:
+    """The model's node that is being converted. What a converter or a schema's function does counts as its work."""
+
+    name: str = ""
+    kept: str | None = None  # Why it, or a node around it, stays in float32 by choice.
+    opens_products: bool = False
+    has_narrowed: bool = False
+
+
+class Policy:
+    def __init__(self, emitter: Emitter[Value], model: Model, settings: Precision) -> None:
+        self._demands = Demands(model)
+        self._chosen = settings.chosen(self._demands)
+        self._twins = Twins(emitter, FLOAT32 if settings.is_rehearsal else settings.dtype)
+        self._ranges = Ranges(settings.dtype)
+        self._largest = float(ml_dtypes.finfo(settings.dtype).max)
+        self._owner = _Owner()
+        self.report = emitter.layers.record.precision = PrecisionReport(settings.name, self._chosen)
+        self._rounded: list[tuple[str, Value]] = []  # Each value that a node takes or gives in 16 bits.
+
+    @property
+    def opens_products(self) -> bool:
+        """Whether the running converter was given float32, and leaves it to the steps inside it to take 16 bits."""
+        return self._owner.opens_products
+
+    def convert_node(
+        self, node: Node, inputs: list[Any], attributes: dict[str, Any], convert: Convert, *, kind: str | None
+    ) -> Any:
+        """`kind` is the operator, if a built-in converter gets it; "" for a user's converter; otherwise None."""
+        self._ranges.recall(node.inputs, inputs)
+        with self._owned_by(node, opens_products=kind == "" or kind in kinds.COMPOSED):
+            results = self.convert(kind or "", inputs, attributes, convert)
+        self._ranges.remember(node, results if isinstance(results, tuple | list) else [results])
+        return results
+
+    def finish(self) -> None:
+        """Once the tensors have their final names."""
+        if self._twins.dtype == FLOAT32:
+            self.report.rounded = [(node, value.tensor().name) for node, value in self._rounded]
+
+    @contextmanager
+    def _owned_by(self, node: Node, *, opens_products: bool) -> Iterator[None]:
+        outer = self._owner
+        name = node.name if node.name in self._demands.names else outer.name
+        self._owner = _Owner(name, outer.kept or self._chosen.get(name), opens_products)
+        try:
+            yield
+        finally:
+            outer.has_narrowed |= self._owner.has_narrowed
+            self._owner = outer
+
+    def convert(self, op_type: str, inputs: list[Any], attributes: dict[str, Any], convert: Convert) -> Any:
+        """`convert(inputs, attributes)`, on 16-bit twins if that is safe. The results have the model's types."""
+        step = Step.of(op_type, inputs, attributes)
+        if any(isinstance(x, Value) and dtypes.is_float(x.dtype) and x.dtype.itemsize == 2 for x in inputs):
+            return convert(inputs, attributes)  # The model has chosen.
+        if reason := self._objection(step):
+            results = convert(inputs, attributes)
+            outputs = _float32(results if isinstance(results, tuple | list) else [results])
+            new = [y for y in outputs if y.known is None and not any(y is x for x in inputs)]
+            self._ranges.note(step, [y for y in new if not self._twins.is_carried(y)])
+            if new and not self._owner.has_narrowed:
+                self.report.kept.setdefault(self._owner.name, reason)
+            return results
+        if step.dequantizes_bytes:
+            # It writes 16 bits itself: a cast would part it from the product that it must fuse with.
+            attributes = attributes | {"output_dtype": np_dtype_to_tensor_dtype(self._twins.dtype)}
+            return self._in_16_bits(lambda: convert(inputs, attributes), [])
+        return self._in_16_bits(lambda *twins: convert(step.with_operands(twins), attributes), step.operands)
+
+    def product(self, compute: Callable[..., Value], *operands: Value) -> Value:
+        """A matrix product within a converter that was given float32."""
+        step = Step.of("MatMul", list(operands), {})
+        if not self._owner.opens_products or len(step.operands) < len(operands) or self._objection(step):
+            return compute(*operands)
+        result: Value = self._in_16_bits(compute, operands)
+        return result
+
+    def fused(self, compute: Callable[..., Value], *operands: Value, nodes: Sequence[str] = ()) -> Value:
+        """An attention or a normalization, which stands for `nodes` too, and is safe inside."""
+        reason = self._owner.kept or next(filter(None, map(self._chosen.get, nodes)), None)
+        if reason := reason or next(filter(None, map(self._ranges.why_wide, operands)), None):
+            self.report.kept.setdefault(self._owner.name, reason)
+        if reason or any(x.dtype != FLOAT32 for x in operands):
+            return compute(*operands)
+        result: Value = self._in_16_bits(compute, operands)
+        return result
+
+    def _in_16_bits(self, compute: Callable[..., Any], operands: Sequence[Value]) -> Any:
+        owner = self._owner
+        opened, owner.opens_products = owner.opens_products, False
+        results = self._twins.widened(compute(*map(self._twins.narrowed, operands)))
+        owner.opens_products, owner.has_narrowed = opened, True
+        outputs = _float32(results if isinstance(results, list) else [results])
+        self._rounded += [(owner.name, x) for x in (*operands, *outputs) if x.known is None]
+        self.report.narrowed[owner.name] = None
+        return results
+
+    def _objection(self, step: Step) -> str | None:
+        """Why the step computes in float32, if it does."""
+        op_type, operands, name = step.op_type, step.operands, self._owner.name
+        if self._owner.kept:
+            return self._owner.kept
+        if reason := self._ranges.objection(step):
+            return reason
+        if op_type not in _LISTED or not operands:
+            return UNLISTED if operands else EXACT
+        is_exact, is_decoding = name in self._demands.exact, name in self._demands.decoding
+        carried = [self._twins.is_carried(x) for x in operands if x.constant is None]
+        if op_type in kinds.PRODUCTS:
+            is_short = op_type == "MatMul" and any(step.operands[0].shape[-1:] == (n + 1,) for n in range(_COORDINATES))
+            return EXACT if is_short or (is_exact and not any(carried)) else None
+        rounds_nothing = op_type in kinds.SELECTIONS and all(carried) and len(carried) == len(operands)
+        if (is_exact or is_decoding) and not rounds_nothing and op_type not in _ROUNDED_ANYWAY:
+            return EXACT if is_exact else DECODING
+        if op_type == "DequantizeLinear":
+            return None if self._dequantized_peak(step) <= self._largest else "its scale may be beyond the type's range"
+        if name in self._demands.scores and not all(carried):
+            return "adds a mask to scores"
+        is_table = op_type in kinds.SELECTIONS - _VIEWS and operands[0].is_weight and not _is_small(operands[0])
+        return None if any(carried) or is_table else FOLLOWS
+
+    @staticmethod
+    def _dequantized_peak(step: Step) -> float:
+        stored, scale = step.inputs[:2]
+        if stored is None or scale is None or scale.constant is None or step.attributes.get("output_dtype"):
+            return math.inf
+        if stored.constant is not None and stored.dtype == dtypes.INT32:  # A bias.
+            return constants.peak(stored.constant.astype(FLOAT32)) * constants.peak(scale.constant)
+        is_float = dtypes.is_float(stored.dtype)
+        steps = ml_dtypes.finfo(stored.dtype).max if is_float else 2 ** bit_width(stored.dtype)
+        return float(steps) * constants.peak(scale.constant)
+
+
+def _float32(items: Sequence[Any]) -> list[Value]:
+    return [item for item in items if isinstance(item, Value) and item.dtype == FLOAT32]
+
+
+def _is_small(value: Value) -> bool:
+    return folding.is_small(value.shape)

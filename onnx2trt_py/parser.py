@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, TypeAlias, TypeVar, get_args
 
 import onnx2trt_py.ops
@@ -17,6 +20,7 @@ from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer.context import Context, Int64Mode, Options, Pass
 from onnx2trt_py.importer.main_graph import import_model
+from onnx2trt_py.importer.precision.settings import Precision, PrecisionName, Sample
 from onnx2trt_py.importer.registry import BUILT_IN, registry_of
 from onnx2trt_py.model.reader import Model, load_model
 from onnx2trt_py.model.tensors import Array, byte_size, from_bytes
@@ -120,9 +124,12 @@ class OnnxParser(ModelLoader):
     Weights are mapped, so the model's files must not change until the build ends, unless `copy_weights` is set.
     `allow_folders` may hold external data that is linked to from the model's folder.
     `fuse` recognizes patterns of several nodes, such as attention that an exporter spelled out.
+    `precision` computes a float32 model in 16 bits where that is safe. `keep_fp32` names nodes, with wildcards, or
+    operator types to leave out, and `samples` are inputs on which to find the nodes that would overflow.
     """
 
     _passes: Sequence[Pass] = ()
+    _kept: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
         self,
@@ -134,6 +141,9 @@ class OnnxParser(ModelLoader):
         copy_weights: bool = False,
         allow_folders: Iterable[PathLike] = (),
         fuse: bool = True,
+        precision: PrecisionName | None = None,
+        keep_fp32: Iterable[str] = (),
+        samples: Iterable[Sample] = (),
     ) -> None:
         if int64 not in get_args(Int64Mode):
             raise ValueError(f"int64 must be one of {get_args(Int64Mode)}, not {int64!r}")
@@ -142,6 +152,8 @@ class OnnxParser(ModelLoader):
         self._network = network
         self._int64 = int64
         self._fuse = fuse
+        self._logger = logger
+        self._precision = Precision.of(precision, keep_fp32, samples)
         self._converters = registry_of(converters)
         self._builder_config: Any = None
         self._node_outputs: dict[str, list[Tensor]] = {}
@@ -213,15 +225,28 @@ class OnnxParser(ModelLoader):
             return False
         return self._attempt(lambda: self._import(model))
 
+    def _measured(self, model: Model, precision: Precision) -> Precision:
+        """Imports the model once more, into a network that only runs the samples on the CPU."""
+        if not precision.samples:
+            return precision
+        from onnx2trt_py.testing.precision import out_of_range
+
+        rehearsal = copy.copy(self)
+        rehearsal._network = api.create_network(api.construct(self._trt.Builder, self._logger))
+        rehearsal._precision = replace(precision, samples=(), is_rehearsal=True)
+        rehearsal._import(model)
+        return replace(precision, kept=out_of_range(rehearsal._network, precision.samples) | dict(precision.kept))
+
     def _import(self, model: Model) -> None:
         flags = frozenset(name for name, flag in self._trt.OnnxParserFlag.__members__.items() if self.get_flag(flag))
         if "REPORT_CAPABILITY_DLA" in flags and self._builder_config is None:
             raise ModelError(ErrorCode.INVALID_VALUE, "REPORT_CAPABILITY_DLA needs set_builder_config")
+        precision = self._precision and self._measured(model, replace(self._precision, kept=self._kept))
         ctx = Context(
             self._network,
             self._log,
             model,
-            Options(self._int64, self._converters, flags, self._initializers, self._fuse, self._passes),
+            Options(self._int64, self._converters, flags, self._initializers, self._fuse, self._passes, precision),
         )
         self._node_outputs = ctx.node_outputs
         try:

@@ -16,6 +16,7 @@ from onnx2trt_py.backend import api
 from onnx2trt_py.emit.fingerprint import Fingerprint, Inventory
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.importer.context import Int64Mode
+from onnx2trt_py.importer.precision.settings import Precision, PrecisionName, Sample
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, Packed
 from onnx2trt_py.parser import ModelLoader, OnnxParser, PathLike
@@ -44,12 +45,17 @@ class OnnxParserRefitter(ModelLoader):
         copy_weights: bool = False,
         allow_folders: Iterable[PathLike] = (),
         fuse: bool = True,
+        precision: PrecisionName | None = None,
+        keep_fp32: Iterable[str] = (),
+        samples: Iterable[Sample] = (),
     ) -> None:
         super().__init__(api.module_of(refitter), logger, copy_weights, allow_folders)
         self._refitter = refitter
         self._logger = logger
         self._original = original
         self._options: dict[str, Any] = {"int64": int64, "converters": list(converters), "fuse": fuse}
+        if chosen := Precision.of(precision, keep_fp32, samples):
+            self._options |= {"precision": chosen.name, "keep_fp32": chosen.patterns, "samples": chosen.samples}
 
     def refit_from_bytes(self, model: Any, path: PathLike | None = None) -> bool:
         """`model` is anything that `OnnxParser.parse` takes. External data lies beside `path`."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from onnx2trt_py.backend.log import captured_errors, create, logger_of
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import Onnx2TrtError, ParserError, group_by_cause
 from onnx2trt_py.importer.context import Pass
+from onnx2trt_py.importer.precision.settings import Sample
 from onnx2trt_py.model import formats
 from onnx2trt_py.parser import OnnxParser
 
@@ -53,6 +54,16 @@ class ImportOptions:
     fuse: bool = True
     copy_weights: bool = False
     passes: Sequence[Pass] = ()
+    precision: Any = None
+    keep_fp32: Sequence[str] = ()
+    samples: Sequence[Sample] = ()
+    kept: Mapping[str, str] = field(default_factory=dict)
+    """Further nodes that stay in float32, each with the reason."""
+
+    def settled(self, network: Network) -> ImportOptions:
+        """For more imports of this network's model, or of parts of it, with nothing to match or measure again."""
+        report = record_of(network).precision
+        return self if report is None else replace(self, keep_fp32=(), samples=(), kept=report.chosen)
 
 
 def import_model(model: Any, options: ImportOptions | None = None, path: Path | None = None) -> Network:
@@ -71,8 +82,11 @@ def import_model(model: Any, options: ImportOptions | None = None, path: Path | 
         allow_folders=options.allow_folders,
         fuse=options.fuse,
         copy_weights=options.copy_weights,
+        precision=options.precision,
+        keep_fp32=options.keep_fp32,
+        samples=options.samples,
     )
-    parser._passes = options.passes  # No part of the public interface.
+    parser._passes, parser._kept = options.passes, options.kept  # No part of the public interface.
     with captured_errors():  # The parser both logs and records them.
         is_path = isinstance(model, str | os.PathLike)
         parsed = parser.parse_from_file(model) if is_path else parser.parse(model, path and str(path))

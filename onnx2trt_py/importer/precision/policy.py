@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
-from onnx.helper import np_dtype_to_tensor_dtype
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.emit.emitter import Emitter
@@ -22,7 +21,7 @@ from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.precision.twins import Twins
 from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
-from onnx2trt_py.model.tensors import bit_width
+from onnx2trt_py.model.tensors import bit_width, dtype_to_onnx
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import FLOAT32
 
@@ -107,7 +106,7 @@ class Policy:
             return results
         if step.dequantizes_bytes:
             # It writes 16 bits itself: a cast would part it from the product that it must fuse with.
-            attributes = attributes | {"output_dtype": np_dtype_to_tensor_dtype(self._twins.dtype)}
+            attributes = attributes | {"output_dtype": dtype_to_onnx(self._twins.dtype)}
             return self._in_16_bits(lambda: convert(inputs, attributes), [])
         return self._in_16_bits(lambda *twins: convert(step.with_operands(twins), attributes), step.operands)
 

@@ -75,11 +75,6 @@ def major_version(trt: TensorRT) -> int:
     return int(trt.__version__.partition(".")[0])
 
 
-def builds_int8_convolutions(trt: TensorRT) -> bool:
-    """TensorRT-RTX before 1.7 picks them and then fails, which nothing short of a build reveals."""
-    return trt.__name__ != "tensorrt_rtx" or tuple(map(int, trt.__version__.split(".")[:2])) >= (1, 7)
-
-
 def has_flag(network: Network, name: str) -> bool:
     """Whether the network was created with this flag, which not every release has."""
     flag = module_of(network).NetworkDefinitionCreationFlag.__members__.get(name)

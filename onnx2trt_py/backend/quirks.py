@@ -1,6 +1,6 @@
 """TensorRT's faults, one to a row. A workaround asks `Quirk.NAME.affects(trt)` before it changes any layer.
 
-Each row has a reproducer in tests/backend/reproducers/, which shows whether the installed release still has the fault.
+Each row has a reproducer in tests/reproducers.py, which shows whether the installed release still has the fault.
 """
 
 from __future__ import annotations
@@ -54,12 +54,12 @@ class Quirk(enum.Enum):
     SHARED_QUANTIZED_WEIGHTS = FAILURE, "Merging matrix products that share quantized weights crashes the builder"
     FP8_BLOCKS = VALUES, "FP8 constants with float scales in blocks are folded with the wrong scales"
     INT4_BLOCKS = FAILURE, "INT4 blocks are fused into a float32 matrix product, which has no such kernel"
-    FOUR_BIT_TENSORS = FAILURE, "A 4-bit constant as an output fails, and FP4 fused with most layers crashes"
+    FOUR_BIT_OUTPUT = FAILURE, "A 4-bit output that comes from a constant is not built"
+    FUSED_FP4 = FAILURE, "An FP4 layer that is fused with a gather or a selection crashes the process"
 
     # Control flow
     STATE_IN_PLACE = VALUES, "A loop overwrites its state while other threads of a fused kernel still read it"
     HOST_CONDITION = VALUES, "With dynamic shapes, a loop's condition that the host computes comes out wrong"
-    ROWS_OF_WHILE_LOOP = VALUES, "With dynamic shapes, a loop that stops on a condition collects wrong rows"
     FOREIGN_SIZE_IN_LOOP = FAILURE, "A size in a loop's body that none of its tensors has crashes the builder"
     CHAINED_CONTROL_FLOW = FAILURE, "A loop that directly reads a loop's or a conditional's output is not built"
     ELU_IN_LOOP = FAILURE, "The ELU activation is not always built inside a loop"

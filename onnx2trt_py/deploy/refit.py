@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from onnx2trt_py.backend.api import Network, module_of, numpy_type
 from onnx2trt_py.backend.log import captured_errors, create, log, reasons
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.deploy import migration
 from onnx2trt_py.deploy.compression import Compression
 from onnx2trt_py.deploy.refit_note import Note, release_of, settings_of
@@ -69,7 +70,7 @@ def build_refittable(
         return build_with((), building)
     numbers = {one for one in inventory.refittable if math.prod(inventory.weights[one].shape) == 1}
     expected, options = inventory.refittable, building
-    if inventory.has_loops:  # A refittable trip count makes TensorRT-RTX fail so that no later build succeeds.
+    if inventory.has_loops and Quirk.REFITTABLE_TRIP_COUNT.affects(module_of(network)):
         counts = {one for one in numbers if not is_float(inventory.weights[one].dtype)}
         expected, options = _only(network, inventory.refittable - counts, building)
     try:

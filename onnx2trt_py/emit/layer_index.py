@@ -32,6 +32,11 @@ class Step(NamedTuple):
         wanted = _SIZE_INPUTS.get(self.kind, ())
         return [tensor for index, tensor in enumerate(self.inputs) if index in wanted and tensor is not None]
 
+    @property
+    def data_inputs(self) -> list[Tensor]:
+        sizes = _SIZE_INPUTS.get(self.kind, ())
+        return [tensor for index, tensor in enumerate(self.inputs) if index not in sizes and tensor is not None]
+
 
 class LayerIndex:
     """It catches up with the network when it is asked, so a model that never asks pays nothing."""
@@ -70,11 +75,11 @@ class LayerIndex:
         for _ in range(depth):
             behind = []
             for tensor in level:
-                step = None if tensor is None else self.producer(tensor)
+                step = self.producer(tensor)
                 if step is not None and step.position not in seen:
                     seen.add(step.position)
                     yield step
-                    behind += step.inputs if passes(step) else ()
+                    behind += step.data_inputs if passes(step) else ()
             level = behind
 
     def is_from_shapes(self, tensor: Tensor) -> bool:

@@ -65,7 +65,8 @@ class Layers:
         self.naming = Naming(trt, network, log)
         self.literal = literal  # The shared constant for some numbers, a type and a least rank.
         self.record = record_of(network)
-        self.has_control_flow = False  # So far.
+        self.used: set[str] = set()  # The network's `add_*` methods, so far.
+        self.multiplied_weights: set[str] = set()  # The quantized ones, by name.
         self._callers_recorder = network.error_recorder
         self._recorder = network.error_recorder = recorder_class(trt)()
 
@@ -114,7 +115,7 @@ class NetworkProxy:
         if not name.startswith("add_"):
             return member
         layers, adapt = self._layers, self._adapt
-        layers.has_control_flow |= name in ("add_loop", "add_if_conditional")
+        layers.used.add(name)
 
         def add(*arguments: Any, **keywords: Any) -> Any:
             if keywords:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from onnx2trt_py.backend.api import Tensor, numpy_type
+from onnx2trt_py.backend.api import Tensor, TensorRT, numpy_type
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.model.tensors import Array, DType, Packed, bit_width
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.shapes import Shape
 
 
 class _Owner(Protocol):
+    trt: TensorRT
+
     def materialize(self, value: Storage, dtype: DType) -> Tensor: ...
 
 
@@ -90,11 +93,8 @@ def as_stored(x: Storage) -> Tensor:
 
 
 def output_type(x: Storage) -> DType:
-    """The type of a network output.
-
-    A 4-bit output stays 4-bit only if a quantize layer wrote it: TensorRT-RTX fails on a constant of that type, and
-    crashes on FP4 after most other layers.
-    """
-    if bit_width(x.dtype) == 4 and (not is_stored(x) or x.recipe is not None):
+    """The type of a network output."""
+    is_quantized_here = is_stored(x) and x.recipe is None
+    if bit_width(x.dtype) == 4 and not is_quantized_here and Quirk.FOUR_BIT_OUTPUT.affects(x.emitter.trt):
         return dtypes.carrier(x.dtype)
     return dtypes.binding_type(x.dtype, x.shape)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx2trt_py.backend.api import Layer, Tensor
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.emit.log import Log
@@ -60,7 +61,7 @@ class Weights:
     def _widened(self, value: Storage) -> Tensor:
         """To float32 as the engine runs, so that the engine stays small."""
         layers, (dtype, offset) = self._layers, _storage(value)
-        stored = self._constant(value, FP8 if dtype == FP4 else dtype)  # See `storage.output_type`.
+        stored = self._constant(value, FP8 if dtype == FP4 and Quirk.FUSED_FP4.affects(layers.trt) else dtype)
         layer = layers.proxy.add_dequantize(stored, layers.literal(1, FLOAT32, 0), layers.types[FLOAT32])
         if offset:
             operands = layer.get_output(0), layers.literal(offset, FLOAT32, value.rank)
@@ -69,8 +70,8 @@ class Weights:
 
     def stored(self, value: Storage) -> Tensor:
         """The input of a dequantize layer: the constant as `dtypes.storage` describes it."""
-        # TensorRT-RTX crashes when it merges matrix products whose constant layers have other users.
-        return self._constant(value, _storage(value)[0], shared=False)
+        is_private = Quirk.SHARED_QUANTIZED_WEIGHTS.affects(self._layers.trt)
+        return self._constant(value, _storage(value)[0], shared=not is_private)
 
     def _constant(self, value: Storage, dtype: DType, *, shared: bool = True) -> Tensor:
         weight, shape = self._weight(value.root(), dtype), value.shape

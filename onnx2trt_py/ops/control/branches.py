@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
@@ -64,7 +65,8 @@ class _Conditional:
             (self._outer[a],) * 2 if a in self._outer and self._outer[a] is self._outer.get(b) else (a, b)
             for a, b in zip(if_false, if_true, strict=True)
         ]
-        is_plain = self._is_plain() and all(isinstance(item, Value) for item in if_true + if_false)
+        is_safe = not Quirk.GUARDED_BRANCHES.affects(ctx.trt) or self._is_plain()
+        is_plain = is_safe and all(isinstance(item, Value) for item in if_true + if_false)
         results = [merge(ctx, pair, self._choose) for pair in pairs]
         if is_plain and "_conditional" in vars(self):
             for layer in self._entrances:
@@ -117,7 +119,8 @@ class _Conditional:
             return self._choose_sizes(pair) if all(map(_holds_sizes, pair)) else self._output(pair)
         if is_in_loop(self._ctx) and all(map(seem_equal, pair[0].shape, pair[1].shape)):
             return self._output(pair)  # No size may depend on the trip, so TensorRT is left to find them equal.
-        # A conditional's own output fails at run time when the lengths differ.
+        if not Quirk.BRANCH_LENGTHS.affects(self._ctx.trt):
+            return self._output(pair)
         return crop(self._output(pad_alike(pair)), self._taken, [one.shape for one in pair])
 
     def _choose_sizes(self, pair: Sequence[Value]) -> Value:

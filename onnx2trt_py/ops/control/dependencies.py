@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX, INT64
@@ -55,7 +56,8 @@ def as_size(count: Value) -> Dim:
 
 def wrap_boundary(ctx: Context, layer: Layer, like: Value, shape: Iterable[Dim | None]) -> Value:
     """The output of a loop or conditional. None stands for a size that only TensorRT can tell."""
-    # A loop that reads such an output directly fails to build.
-    tensor = ctx.network.add_identity(layer.get_output(0)).get_output(0)
+    tensor = layer.get_output(0)
+    if Quirk.CHAINED_CONTROL_FLOW.affects(ctx.trt):
+        tensor = ctx.network.add_identity(tensor).get_output(0)
     dims = [found if dim is None else dim for dim, found in zip(shape, ctx.wrap(tensor).shape, strict=True)]
     return ctx.wrap(tensor, like.dtype, dims)

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.importer.context import Context, context_of
@@ -39,7 +40,7 @@ class _Carried:
 
         It also keeps the builder from following a tiny state through the loop symbolically, which may never end.
         """
-        return p.snapshot(self.value)
+        return p.snapshot(self.value) if Quirk.STATE_IN_PLACE.affects(self.value.emitter.trt) else self.value
 
     def hand_on(self, value: Value) -> None:
         self._layer.set_input(1, value.tensor())
@@ -117,8 +118,8 @@ class NativeLoop:
         if limit is not None:
             begins, again = begins & (limit > 0), again & (following < limit)
         going = self._carry(begins)
-        # With dynamic shapes, a condition that the host computes comes out wrong. The copy keeps it on the GPU.
-        going.hand_on(p.snapshot(self._witnessed(again)))
+        again = self._witnessed(again)
+        going.hand_on(p.snapshot(again) if Quirk.HOST_CONDITION.affects(self._ctx.trt) else again)  # Kept on the GPU.
         self._limit(going.value, "WHILE")
 
     def _limit(self, value: Value, kind: str) -> None:
@@ -192,7 +193,7 @@ class NativeLoop:
         foreign = sorted((one for one in used - brought if one.kind == "DIMENSION"), key=lambda one: one.serial)
         sizes = [ctx.symbols.size(one.kind, *one.operands) for one in foreign]
         total = sum(size for size in sizes if predates(ctx, size, self._first_layer))
-        if total == 0:
+        if total == 0 or not Quirk.FOREIGN_SIZE_IN_LOOP.affects(ctx.trt):
             return None
         return p.gather(p.arange(ctx, total + 1, INT64), p.minimum(self._counter.read(), 0)) < 1
 

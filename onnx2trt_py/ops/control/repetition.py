@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.walk import Item
@@ -91,9 +92,8 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
 
 
 def _set_apart(state: Item) -> Item:
-    """Keeps TensorRT from fusing one trip with the next, which has given wrong sums."""
     if isinstance(state, Value) and is_float(state.dtype) and state.known is None and state.recipe is None:
-        return p.snapshot(state)
+        return p.snapshot(state) if Quirk.FUSED_TRIPS.affects(state.emitter.trt) else state
     return state
 
 

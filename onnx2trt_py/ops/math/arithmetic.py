@@ -9,6 +9,7 @@ import numpy as np
 from onnx2trt_py.arrays import integers
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -36,15 +37,12 @@ def unary(ctx: Context, x: Value) -> Value:
 def binary(ctx: Context, a: Value, b: Value) -> Value:
     operation = _BINARY[ctx.node.op_type]
     if operation in ("SUM", "SUB") and max(a.rank, b.rank) == 3 and (_is_convolved(a) or _is_convolved(b)):
-        # TensorRT-RTX makes a lone number the convolution's bias, and then fails unless it has the layer's rank.
         return p.squeeze(p.binary(operation, a[..., None], b[..., None]), [3])
     return p.binary(operation, a, b)
 
 
 def _is_convolved(x: Value) -> bool:
-    while x.producer and x.producer.op_type in ("Reshape", "Squeeze"):
-        x = x.producer.inputs[0]
-    return x.producer is not None and x.producer.op_type == "Conv"
+    return x.emitted is not None and hazards.takes_number_as_bias(x.emitter.layers, x.emitted)
 
 
 for _table, _function in ((_UNARY, unary), (_BINARY, binary)):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.ops.nn.dot_product_attention import weigh_in_float32
-from onnx2trt_py.ops.quantization.linear import kept_apart
 from onnx2trt_py.ops.tensor.tied_embeddings import project_tied
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
@@ -27,9 +27,10 @@ def matmul(ctx: Context, a: Value, b: Value) -> Value:
 
 
 def _right_factor(a: Value, b: Value) -> Value:
-    """Between two dequantized factors nothing may stand, or TensorRT picks no integer kernel."""
-    stored = b.inputs_of("DequantizeLinear")
-    return kept_apart(b, stored[0]) if stored and not a.inputs_of("DequantizeLinear") else b
+    is_tensor = a.emitted is not None and b.emitted is not None
+    if is_tensor and hazards.merges_quantized_weights(a.emitter.layers, a.emitted, b.emitted):
+        return b + a.emitter.literal(0, b.dtype, b.rank)
+    return b
 
 
 @converter("Gemm")
@@ -114,7 +115,7 @@ def bounded_matmul(a: Value, b: Value, bound: int, dtype: DType = INT32) -> Valu
     inner = min(a.shape[-1], b.shape[-2], key=lambda dim: isinstance(dim, Size))
     longest = _FLOAT32_EXACT // bound
     if isinstance(inner, int) and inner <= longest:
-        return p.matmul(a, b).astype(dtype)
+        return p.matmul(a, _right_factor(a, b)).astype(dtype)
     # Longer sums would round, so they are split into runs that are added as integers.
     runs = ceil_divide(inner, longest)
     length = ceil_divide(inner, runs) if isinstance(inner, int) else longest

@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.ops.math.fusion_faults import apart_from_earlier_reductions
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.shapes import Dim
 
@@ -50,6 +50,11 @@ def _log_sum_exp(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
     peak = p.where(p.unary("ISINF", peak), 0, peak)
     result = _log_sum(p.unary("EXP", wide - peak), axes, keepdims=keepdims)
     return (result + peak.reshape(result.shape)).astype(x.dtype)
+
+
+def apart_from_earlier_reductions(x: Value) -> Value:
+    fuses = x.emitted is not None and hazards.fuses_with_earlier_reduction(x.emitter.layers, x.emitted)
+    return p.snapshot(x) if fuses else x
 
 
 def _declare(op_type: str, reduction: Callable[..., Value], axes_as_input_since: int = 18) -> None:

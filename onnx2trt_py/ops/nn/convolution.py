@@ -8,6 +8,8 @@ from dataclasses import replace
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -111,11 +113,12 @@ def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, gr
 
 def _suits_deconvolution(x: Value, window: Window, group: int) -> bool:
     strided = max(window.strides) > 1
-    if x.dtype == BFLOAT16 or (strided and max(window.dilations) > 1):  # TensorRT-RTX fails to build these.
+    lacks_kernel = x.dtype == BFLOAT16 or (strided and max(window.dilations) > 1)
+    if lacks_kernel and Quirk.DECONVOLUTION_KERNELS.affects(x.emitter.trt):
         return False
-    # With groups, strides and dynamic shapes, it computes only the first image of a batch that is one element wide.
     is_wide = is_static(x.shape[-1:]) and x.shape[-1] != 1 and len(set(window.strides)) == 1
-    return group == 1 or not strided or is_static(x.shape) or is_wide
+    may_be_narrow = group > 1 and strided and not is_static(x.shape) and not is_wide
+    return not (may_be_narrow and Quirk.GROUPED_DECONVOLUTION.affects(x.emitter.trt))
 
 
 def _as_convolution(x: Value, weights: Value, bias: Value | None, window: Window, group: int) -> Value:
@@ -172,6 +175,8 @@ def _add_layer(
     ctx, maps = x.emitter, result_shape[1]
     if x.rank > 5:
         raise unsupported("TensorRT convolves at most three spatial axes", ErrorCode.UNSUPPORTED_NODE_SHAPE)
+    if weights.constant is None and hazards.picks_int8_convolution(ctx.layers, weights.tensor()):
+        weights = weights + ctx.literal(0, weights.dtype, weights.rank)  # It then convolves in floats.
     operands = {"kernel": weights} if bias is None else {"kernel": weights, "bias": bias.reshape((maps,))}
     tensors = {index: one.tensor() for index, one in enumerate(operands.values(), start=1) if one.constant is None}
     layer = add(x, maps, window.kernel, ctx.trt.Weights(), ctx.trt.Weights())

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.model.tensors import DType
@@ -156,11 +157,11 @@ class Attention:
         )
 
     def _may_fuse(self) -> bool:
-        """For a single query, RTX fails to build a layer that it must take apart, and some without shared heads."""
         _, heads, tokens, size = self.query.shape
-        is_lone = tokens == 1 and heads == self.key.shape[1]
+        if tokens == 1 and heads == self.key.shape[1] and Quirk.SINGLE_QUERY_ATTENTION.affects(self.key.emitter.trt):
+            return False
         has_layer = Feature.ATTENTION.is_in(self.query.emitter.trt)
-        return has_layer and self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES and not is_lone
+        return has_layer and self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES
 
     def _needs_layer(self) -> bool:
         return self.ranks != 1 or self.normalization != "softmax"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnx2trt_py.arrays import primitives
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -222,7 +223,7 @@ def _slide_all(values: list[Value], combine: Combine, window: Window) -> list[Va
     geometry = zip(window.kernel, window.output_sizes(values[0]), window.strides, window.dilations, strict=True)
     taps = 1
     for axis, (size, count, stride, dilation) in reversed(list(enumerate(geometry, start=2))):
-        if taps > 1 and taps * size > _FUSED_TAPS:
+        if taps > 1 and taps * size > _FUSED_TAPS and Quirk.INLINED_SLICES.affects(values[0].emitter.trt):
             values, taps = list(map(primitives.snapshot, values)), 1
         taps *= size
         values = slide(values, combine, axis=axis, size=size, count=count, stride=stride, dilation=dilation)

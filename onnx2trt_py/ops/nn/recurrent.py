@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
@@ -44,7 +45,7 @@ def _activate(activation: Activation, x: Value) -> Value:
     kind, parameters = activation
     if kind == "AFFINE":
         return x * parameters[0] + parameters[1]
-    if kind == "ELU":  # TensorRT's own can fail to build in a loop.
+    if kind == "ELU" and Quirk.ELU_IN_LOOP.affects(x.emitter.trt):
         return p.where(x > 0, x, (p.unary("EXP", x) - 1) * parameters[0])
     return context_of(x).op.Softplus(x) if kind == "SOFTPLUS" else p.activation(kind, x, *parameters)
 
@@ -115,8 +116,7 @@ class _Layer:
 
     def activate(self, index: int, x: Value, *, clips: bool = True) -> Value:
         if clips and self.clip is not None:
-            # Fused with the product for two directions and one example, the clip would leave the second at zero.
-            x = p.clip(p.snapshot(x), -self.clip, self.clip)
+            x = p.clip(p.snapshot(x) if Quirk.FUSED_CLIP.affects(x.emitter.trt) else x, -self.clip, self.clip)
         functions = self._activations[index :: self._each][: self.directions]
         if len(set(functions)) == 1:
             return _activate(functions[0], x)

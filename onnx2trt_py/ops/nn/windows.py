@@ -9,11 +9,12 @@ from typing import TypeAlias
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer, TensorRT
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.shapes import Dim
 
-_FUSED_DOUBLINGS = 4  # TensorRT would fuse them all into one kernel, whose source spells out every tap.
+_FUSED_DOUBLINGS = 4
 
 Combine: TypeAlias = Callable[[list[Value], list[Value]], list[Value]]
 
@@ -131,6 +132,6 @@ def slide(
         if 2 * width <= size:
             length = values[0].shape[axis] - width * dilation
             values = combine(cut(values, 0, length, 1), cut(values, width, length, 1))
-            if bit % _FUSED_DOUBLINGS == _FUSED_DOUBLINGS - 1:
+            if bit % _FUSED_DOUBLINGS == _FUSED_DOUBLINGS - 1 and Quirk.INLINED_SLICES.affects(values[0].emitter.trt):
                 values = list(map(p.snapshot, values))
     return result

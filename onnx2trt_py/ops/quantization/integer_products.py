@@ -13,7 +13,7 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.math.linear_algebra import bounded_matmul
-from onnx2trt_py.ops.quantization.linear import as_filter, centered, is_everywhere, saturating, single
+from onnx2trt_py.ops.quantization.linear import centered, is_everywhere, saturating, single
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT8, INT32, UINT8
 from onnx2trt_py.symbolic.shapes import volume
@@ -40,8 +40,7 @@ def _by_filter(parameter: Parameter, trailing: int) -> Parameter:
 
 
 def _filters(w: Value, zero_point: Value | None) -> Value:
-    filters = centered(w, _by_filter(zero_point, w.rank - 1))
-    return filters if w.is_weight else as_filter(filters)
+    return centered(w, _by_filter(zero_point, w.rank - 1))
 
 
 def requantize(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value | None) -> Value:

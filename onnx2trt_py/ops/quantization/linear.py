@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Tensor, builds_int8_convolutions, numpy_type
+from onnx2trt_py.backend.api import Tensor, numpy_type
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.storage import is_stored
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -136,9 +136,9 @@ def _steps(x: Value, scale: Value, dtype: DType) -> Value:
     quotient = (x / scale).astype(FLOAT32)
     if dtypes.is_float(dtype):
         return quotient
-    if scale.dtype == FLOAT32 and quotient.constant is None:
-        # Fused with later layers, TensorRT's division is approximate, which moves ties. So the distance from the
-        # nearest tie is measured anew, with the scale in two parts, the first short enough to multiply exactly.
+    if scale.dtype == FLOAT32 and quotient.constant is None and Quirk.APPROXIMATE_DIVISION.affects(x.emitter.trt):
+        # The distance from the nearest tie is measured anew, with the scale in two parts, the first short enough to
+        # multiply exactly.
         tie = p.unary("FLOOR", p.clip(quotient, -_BEYOND_ANY_STEP, _BEYOND_ANY_STEP)) + 0.5
         coarse = scale.astype(dtypes.BFLOAT16).astype(FLOAT32)
         quotient = tie + (x - tie * coarse - tie * (scale - coarse)) / scale
@@ -180,27 +180,7 @@ def dequantize(
         factors = _for_layer(scale, groups)
     layer = ctx.network.add_dequantize(stored_tensor(x), factors, ctx.types[product_type])
     layer.axis = groups.axis or 0
-    y = ctx.result(layer, product_type, x.shape).astype(dtype)
-    is_filter = x.dtype in (INT8, UINT8) and x.rank >= 3 and (x.is_weight or x.recipe is not None)
-    return as_filter(y) if is_filter else y
-
-
-def as_filter(weights: Value) -> Value:
-    """Where INT8 convolutions do not build, adding zero keeps TensorRT from choosing one."""
-    ctx = weights.emitter
-    return weights if builds_int8_convolutions(ctx.trt) else weights + ctx.literal(0, weights.dtype, weights.rank)
-
-
-def kept_apart(dequantized: Value, stored: Value) -> Value:
-    """TensorRT-RTX crashes when it merges matrix products whose weights it has merged before. A zero stops it."""
-    ctx = stored.emitter
-    if not stored.is_weight or next(ctx.once(_count_uses, stored.root())) == 0:
-        return dequantized
-    return dequantized + ctx.literal(0, dequantized.dtype, dequantized.rank)
-
-
-def _count_uses(_: Value) -> Iterator[int]:
-    return itertools.count()
+    return ctx.result(layer, product_type, x.shape).astype(dtype)
 
 
 def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, groups: Groups, dtype: DType) -> bool:
@@ -209,10 +189,9 @@ def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, grou
         return False
     if not x.is_weight:
         return x.dtype == INT8 or is_stored(x)
-    if groups.block and storage[0] == FP8:  # TensorRT-RTX 1.6 folds these on the host, and reads the wrong scales.
+    if groups.block and storage[0] == FP8 and Quirk.FP8_BLOCKS.affects(x.emitter.trt):
         return _is_microscaling(x.dtype, scale, groups)
-    # It also fuses these into a matrix product, and then finds no kernel for float32.
-    return not (groups.block and storage[0] == INT4 and dtype == FLOAT32)
+    return not (groups.block and storage[0] == INT4 and dtype == FLOAT32 and Quirk.INT4_BLOCKS.affects(x.emitter.trt))
 
 
 def stored_tensor(x: Value) -> Tensor:
@@ -246,7 +225,7 @@ def centered(x: Value, zero_point: Value | None) -> Value:
     storage = dtypes.storage(x.dtype, x.shape)
     if zero_point is None or (storage and is_everywhere(zero_point, storage[1])):
         offset = None if zero_point is None or storage is None else x.emitter.literal(storage[1], x.dtype)
-        return kept_apart(dequantize(x, x.emitter.value(1.0), offset), x)
+        return dequantize(x, x.emitter.value(1.0), offset)
     return x.astype(FLOAT32) - single(zero_point).astype(FLOAT32)
 
 

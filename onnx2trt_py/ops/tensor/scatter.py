@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -61,16 +62,15 @@ def write_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value
 
 def _write_slices(x: Value, indices: Value, updates: Value) -> Value:
     depth, count = p.index_depth(x, indices), volume(indices.shape[:-1])
-    if not depth or _has_room(volume(x.shape[:depth]), count):
+    if not depth or _has_room(x, volume(x.shape[:depth]), count):
         return p.scatter_nd(x, indices, updates)
     roomy = _lengthened(x, 0, maximum(x.shape[0], ceil_divide(count, maximum(volume(x.shape[1:depth]), 1))))
     indices = p.where(indices < 0, indices + x.emitter.value(x.shape[:depth]).astype(indices.dtype), indices)
     return p.cut_to(p.scatter_nd(roomy, indices, updates), x.shape)
 
 
-def _has_room(places: Dim, count: Dim) -> bool:
-    """Of a dynamic number of updates, TensorRT-RTX writes only as many as there are places, and drops the rest."""
-    return isinstance(count, int) or is_at_most(count, places)
+def _has_room(x: Value, places: Dim, count: Dim) -> bool:
+    return isinstance(count, int) or is_at_most(count, places) or not Quirk.SCATTER_DROPS_UPDATES.affects(x.emitter.trt)
 
 
 def _lengthened(x: Value, axis: int, length: Dim) -> Value:
@@ -101,7 +101,7 @@ def _combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reductio
     # The last update to each place holds the result. The others go to a spare row.
     following = p.concat([targets, ctx.literal((-1,), INT32)], 0)[1:]
     destinations = p.unsqueeze(p.where(following == targets, places, targets), [1])
-    roomy = _lengthened(rows, 0, places + 1 if _has_room(places + 1, count) else maximum(places + 1, count))
+    roomy = _lengthened(rows, 0, places + 1 if _has_room(x, places + 1, count) else maximum(places + 1, count))
     written = p.scatter_nd(roomy, destinations, combine(p.gather(rows, targets), running))
     return p.cut_to(written, rows.shape).reshape(x.shape)
 

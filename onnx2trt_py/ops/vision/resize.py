@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
@@ -183,7 +184,8 @@ def _resize(x: Value, axes: list[_Axis], settings: _Filter, roi: Value | None = 
     native = [axis for axis in axes if _fits_layer(x, axis, settings)]
     outside: list[Value] = []
     for done, axis in enumerate([axis for axis in axes if not _fits_layer(x, axis, settings)]):
-        if done and done % _FUSED_AXES == 0 and settings.mode != "nearest":
+        is_long_chain = done and done % _FUSED_AXES == 0 and settings.mode != "nearest"
+        if is_long_chain and Quirk.INLINED_GATHERS.affects(x.emitter.trt):
             x = p.in_memory(x)
         x = _resample(x, axis, settings, crops[axis.position], outside)
     if native:
@@ -203,8 +205,10 @@ def _fits_layer(x: Value, axis: _Axis, settings: _Filter) -> bool:
         return False
     if axis.position < x.rank - _LAYER_AXES[settings.mode] or x.dtype == dtypes.BFLOAT16:
         return False
-    if context_of(x).layers.has_control_flow and not shapes.is_static((*x.shape, axis.new)):
-        return False  # TensorRT-RTX fails to build the layer with run-time sizes after a loop or a conditional.
+    follows_control_flow = x.emitter.layers.used & {"add_loop", "add_if_conditional"}
+    is_dynamic = not shapes.is_static((*x.shape, axis.new))
+    if follows_control_flow and is_dynamic and Quirk.RESIZE_AFTER_CONTROL_FLOW.affects(x.emitter.trt):
+        return False
     ratio = axis.ratio
     if settings.mode != "nearest":
         return not settings.antialias or (ratio is not None and ratio >= 1)

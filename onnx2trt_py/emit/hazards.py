@@ -1,0 +1,70 @@
+"""Recognizes, from the layers behind a tensor, where the next layer would meet one of TensorRT's faults."""
+
+from __future__ import annotations
+
+from onnx2trt_py.backend.api import Tensor, numpy_type
+from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.symbolic.dtypes import INT8
+
+_PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
+_ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SHAPE"])
+_KERNEL_DEPTH = 8
+
+
+def fuses_with_earlier_reduction(layers: Layers, operand: Tensor) -> bool:
+    """For a reduction: whether another lies close behind it, with a concatenation or padding between them."""
+    if "add_reduce" not in layers.used or not Quirk.FUSED_REDUCTIONS.affects(layers.trt):
+        return False
+
+    def nearby(tensors: list[Tensor]) -> list[Step]:
+        return [*layers.index.upstream(tensors, lambda step: step.kind not in _ENDS_A_KERNEL, _KERNEL_DEPTH)]
+
+    joined = [tensor for step in nearby([operand]) if _lengthens(layers, step) for tensor in step.data_inputs]
+    return any(step.kind == "REDUCE" for step in nearby(joined))
+
+
+def _lengthens(layers: Layers, step: Step) -> bool:
+    if step.kind != "SLICE":
+        return step.kind == "CONCATENATION"
+    step.layer.__class__ = layers.trt.ISliceLayer
+    return bool(step.layer.mode != layers.trt.SampleMode.STRICT_BOUNDS)
+
+
+def takes_number_as_bias(layers: Layers, operand: Tensor) -> bool:
+    """For a sum: whether this operand is a convolution's result, less one spatial axis."""
+    if "add_convolution_nd" not in layers.used or not Quirk.SCALAR_BIAS.affects(layers.trt):
+        return False
+    step = layers.index.origin(operand, _PLUMBING)
+    if step is None or step.kind != "CONVOLUTION":
+        return False
+    full, own = step.outputs[0].shape[:], operand.shape[:]
+    return len(full) == len(own) + 1 and not {1, -1}.isdisjoint(full[2:])
+
+
+def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:
+    if not Quirk.INT8_CONVOLUTION.affects(layers.trt):
+        return False
+    stored = _dequantized(layers, kernel)
+    return stored is not None and bool(numpy_type(stored.dtype) == INT8)
+
+
+def merges_quantized_weights(layers: Layers, left: Tensor, right: Tensor) -> bool:
+    """For a matrix product, which it notes: whether an earlier one had the same quantized weights."""
+    if not Quirk.SHARED_QUANTIZED_WEIGHTS.affects(layers.trt) or (stored := _dequantized(layers, right)) is None:
+        return False
+    step = layers.index.producer(stored)
+    name = None if step is None else layers.record.layer_weights.get((step.position, "weights"))
+    # Between two dequantized factors nothing may stand, or TensorRT picks no integer kernel.
+    if name is None or _dequantized(layers, left) is not None:
+        return False
+    is_repeated = name in layers.multiplied_weights
+    layers.multiplied_weights.add(name)
+    return is_repeated
+
+
+def _dequantized(layers: Layers, tensor: Tensor) -> Tensor | None:
+    """The input of the dequantize layer that gives this tensor, if one does."""
+    step = layers.index.origin(tensor, _PLUMBING) if "add_dequantize" in layers.used else None
+    return step.inputs[0] if step is not None and step.kind == "DEQUANTIZE" else None

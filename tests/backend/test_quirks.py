@@ -1,0 +1,41 @@
+from types import ModuleType
+
+import pytest
+from reproduce import network_of, verdict
+from reproducers import REPRODUCERS
+
+from onnx2trt_py.backend.quirks import Harm, Quirk
+from onnx2trt_py.testing.execution import run_on_cpu
+from onnx2trt_py.testing.listing import list_layers
+
+each_quirk = pytest.mark.parametrize("quirk", REPRODUCERS, ids=lambda quirk: quirk.name)
+
+
+def package(version, *, rtx):
+    """Only the label of a release."""
+    module = ModuleType("release")
+    vars(module).update({"__version__": version} | ({"ComputeCapability": None} if rtx else {}))
+    return module
+
+
+def test_which_releases_get_a_workaround():
+    old, new, classic = package("1.6.1.120", rtx=True), package("1.10.0", rtx=True), package("10.3.0", rtx=False)
+    assert [Quirk.INT8_CONVOLUTION.affects(one) for one in (old, new, classic)] == [True, False, False]
+    assert [Quirk.SCALAR_BIAS.affects(one) for one in (old, new, classic)] == [True, True, False]
+    assert [Quirk.FUSED_REDUCTIONS.affects(one) for one in (old, new, classic)] == [True, True, True]
+
+
+@each_quirk
+def test_the_workaround_changes_the_layers_and_not_the_values(quirk):
+    case = REPRODUCERS[quirk]
+    plain, mended = (network_of(quirk, case, workaround=on) for on in (False, True))
+    assert list_layers(plain, 10_000) != list_layers(mended, 10_000)
+    assert not case.mismatch(run_on_cpu(mended, case.feeds))
+    if quirk.harm is Harm.FAILURE:  # This is what classic TensorRT gets.
+        assert not case.mismatch(run_on_cpu(plain, case.feeds))
+
+
+@pytest.mark.gpu
+@each_quirk
+def test_the_workaround_works(quirk):
+    assert verdict(quirk, REPRODUCERS[quirk], workaround=True) == "is right"

@@ -1,0 +1,228 @@
+"""For each of TensorRT's faults, a small model that meets it once the workaround is off."""
+
+from dataclasses import dataclass, field
+
+import ml_dtypes
+import numpy as np
+import onnx.numpy_helper
+
+from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.testing.compare import first_mismatch
+from onnx2trt_py.testing.models import as_model
+from onnx2trt_py.testing.oracle import run_oracle
+
+RANDOM = np.random.default_rng(0)
+
+
+@dataclass
+class Reproducer:
+    text: str
+    feeds: dict
+    weights: dict = field(default_factory=dict)
+    expected: dict | None = None  # By default, the oracle's values.
+    tolerance: float | None = None
+
+    def model(self):
+        model, _ = as_model(self.text)
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in self.weights.items())
+        return model
+
+    def mismatch(self, results):
+        wanted = self.expected or run_oracle(self.model(), self.feeds, None)[1]
+        return first_mismatch(results, wanted, rtol=self.tolerance, atol=self.tolerance)
+
+
+def normal(*shape, dtype=np.float32):
+    return RANDOM.standard_normal(shape).astype(dtype)
+
+
+def integers(low, high, *shape, dtype=np.int64):
+    return RANDOM.integers(low, high, shape).astype(dtype)
+
+
+def loop(signature, arguments, body, outputs="y", before="", after=""):
+    """The body turns `v` into `w`, and gives `again`."""
+    return f"""g {signature} {{ {before}
+        {outputs} = Loop({arguments}) <body = b (int64 i, bool go, v) => (bool again, w) {{ {body} }}> {after} }}"""
+
+
+def branches(signature, if_true, if_false, output="y", after=""):
+    return f"""g {signature} {{ {output} = If(c)
+        <then_branch = t () => (a) {{ {if_true} }}, else_branch = e () => (b) {{ {if_false} }}> {after} }}"""
+
+
+def _ties():
+    """Quotients that are exactly halfway between two steps."""
+    scale = np.float32(7 / 64)
+    steps = np.arange(-100, 100) + 0.5
+    return Reproducer(
+        "g (float[200] x, float s) => (uint8[200] y) { y = QuantizeLinear(x, s, z) }",
+        {"x": np.float32(steps * scale), "s": scale},
+        {"z": np.array(120, np.uint8)},
+        {"y": np.uint8(np.rint(steps) + 120)},
+    )
+
+
+def _blocks(dtype, x_rows):
+    steps, scales, x = integers(-7, 8, 64, 32, dtype=np.float32), np.exp(normal(2, 32)), normal(x_rows, 64)
+    return Reproducer(
+        f"""g (float[{x_rows},64] x) => (float[{x_rows},32] y) {{
+            w = DequantizeLinear<axis = 0, block_size = 32>(q, s)  y = MatMul(x, w) }}""",
+        {"x": x},
+        {"q": steps.astype(dtype), "s": scales},
+        {"y": x @ (steps * scales.repeat(32, 0))},
+        1e-3,
+    )
+
+
+def _fp4_table():
+    table, rows = integers(-3, 4, 512, 256, dtype=np.float32), integers(0, 64, 5)
+    return Reproducer(
+        "g (int64[5] at) => (float[5,256] y) { wide = Cast<to = 1>(table)  y = Gather(wide, at) }",
+        {"at": rows},
+        {"table": table.astype(ml_dtypes.float4_e2m1fn)},
+        {"y": table[rows]},
+    )
+
+
+_FOUR_BITS = integers(-8, 8, 8, dtype=ml_dtypes.int4)
+_ROWS = np.repeat([0, 1, 2, 3, 5], [1200, 600, 300, 2, 1])
+
+REPRODUCERS = {
+    Quirk.FUSED_REDUCTIONS: Reproducer(
+        """g (float[4,3] x) => (float[4,3] y) <int64[1] first = {0}> {
+            b = Neg(x)  m = ReduceSum(b, first)  w = Add(x, m)
+            a = Concat<axis = 0>(w, x)  n = ReduceSum(a, first)  y = Add(w, n) }""",
+        {"x": normal(4, 3)},
+    ),
+    Quirk.FUSED_CLIP: Reproducer(
+        """g (float[3,1,2] x, float[2,5,2] w, float[2,5,5] r, float[2,1,5] h) => (y) {
+            y = RNN<hidden_size = 5, direction = "bidirectional", clip = 0.4>(x, w, r, , , h) }""",
+        {"x": normal(3, 1, 2), "w": normal(2, 5, 2), "r": normal(2, 5, 5), "h": normal(2, 1, 5)},
+    ),
+    Quirk.FUSED_TRIPS: Reproducer(
+        loop(
+            "(float[4,3] x) => (y) <int64 n = {2}, int64[1] first = {0}>",
+            'n, "", x',
+            "again = Identity(go)  m = ReduceSum(v, first)  u = Add(v, m)  w = Concat<axis = 0>(u, v)",
+        ),
+        {"x": normal(4, 3)},
+    ),
+    Quirk.APPROXIMATE_DIVISION: _ties(),
+    Quirk.INLINED_GATHERS: Reproducer(
+        """g (float[5,5,5,5] x) => (y) <int64[4] sizes = {4, 4, 4, 4}> {
+            y = Resize<mode = "cubic", antialias = 1>(x, , , sizes) }""",
+        {"x": np.ones((5,) * 4, np.float32)},
+        expected={"y": np.ones((4,) * 4, np.float32)},
+    ),
+    Quirk.INLINED_SLICES: Reproducer(
+        "g (float[1,1,140,140] x) => (y) { y = MaxPool<kernel_shape = [64, 64], dilations = [2, 2]>(x) }",
+        {"x": normal(1, 1, 140, 140)},
+    ),
+    Quirk.SCALAR_BIAS: Reproducer(
+        "g (float[1,8,N] x) => (y) { h = Conv(x, w, b)  y = Add(h, k) }",
+        {"x": normal(1, 8, 11)},
+        {"w": normal(4, 8, 3), "b": normal(4), "k": normal(1)},
+    ),
+    Quirk.DECONVOLUTION_KERNELS: Reproducer(
+        "g (float[1,2,5,5] x) => (y) { y = ConvTranspose<strides = [2, 2], dilations = [2, 2]>(x, w) }",
+        {"x": normal(1, 2, 5, 5)},
+        {"w": normal(2, 3, 3, 3)},
+    ),
+    Quirk.GROUPED_DECONVOLUTION: Reproducer(
+        "g (float[N,4,L] x) => (y) { y = ConvTranspose<strides = [2], group = 2>(x, w) }",
+        {"x": normal(2, 4, 6)},
+        {"w": normal(4, 3, 3)},
+    ),
+    Quirk.SINGLE_QUERY_ATTENTION: Reproducer(
+        """g (float16[1,1,128] q, float16[1,3,128] k, float16[1,3,128] v) => (float16[1,1,128] y) {
+            y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, v) }""",
+        {name: normal(1, tokens, 128, dtype=np.float16) for name, tokens in zip("qkv", (1, 3, 3), strict=True)},
+    ),
+    Quirk.SCATTER_DROPS_UPDATES: Reproducer(
+        "g (float[R,C] x, int64[N,1] at, float[N,C] updates) => (y) { y = ScatterND(x, at, updates) }",
+        {"x": normal(6, 2), "at": _ROWS[:, None], "updates": np.float32(_ROWS[:, None] * [1, 2])},
+    ),
+    Quirk.INT8_CONVOLUTION: Reproducer(
+        """g (float[1,32,8,8] x) => (y) <float s = {0.125}, int8 z = {0}> {
+            q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+            k = DequantizeLinear(w, s, z)  y = Conv(d, k) }""",
+        {"x": integers(-8, 8, 1, 32, 8, 8, dtype=np.float32)},
+        {"w": integers(-8, 8, 32, 32, 3, 3, dtype=np.int8)},
+    ),
+    Quirk.SHARED_QUANTIZED_WEIGHTS: Reproducer(
+        """g (float[1,N,32] x) => (y) <float s = {0.002}> {
+            u = DequantizeLinear(first, s)  v = DequantizeLinear(second, s)
+            a = MatMul(x, u)  b = MatMul(x, v)  h = Mul(a, b)  c = MatMul(h, u)  d = MatMul(h, v)  y = Mul(c, d) }""",
+        {"x": normal(1, 11, 32)},
+        {name: integers(-100, 100, 32, 32, dtype=np.int8) for name in ("first", "second")},
+    ),
+    Quirk.FP8_BLOCKS: _blocks(ml_dtypes.float8_e4m3fn, 4),
+    Quirk.INT4_BLOCKS: _blocks(ml_dtypes.int4, 4),
+    Quirk.FOUR_BIT_OUTPUT: Reproducer(
+        "g (float[2] x) => (int4[8] y, float[2] z) { y = Identity(w)  z = Neg(x) }",
+        {"x": np.ones(2, np.float32)},
+        {"w": _FOUR_BITS},
+        {"y": _FOUR_BITS, "z": -np.ones(2, np.float32)},
+    ),
+    Quirk.FUSED_FP4: _fp4_table(),
+    Quirk.STATE_IN_PLACE: Reproducer(
+        loop(
+            "(float[512,512] x, int64 n) => (y) <int64[1] first = {0}>",
+            'n, "", x',
+            "again = Identity(go)  row = Gather(v, first)  w = Add(v, row)",
+        ),
+        {"x": normal(512, 512), "n": np.int64(3)},
+    ),
+    Quirk.HOST_CONDITION: Reproducer(
+        loop(
+            "(float[N,3] x) => (y) <bool yes = {1}, int64 first = {0}>",
+            '"", yes, x',
+            "again = Less(i, rows)  w = Add(v, x)",
+            before="sizes = Shape(x)  rows = Gather(sizes, first)",
+        ),
+        {"x": normal(4, 3)},
+    ),
+    Quirk.FOREIGN_SIZE_IN_LOOP: Reproducer(
+        loop(
+            "(float[1,3] x, float[N,3] other, int64 n) => (y) <int64[1] first = {0}>",
+            'n, "", x',
+            "again = Identity(go)  wide = Expand(v, sizes)  w = ReduceSum(wide, first)",
+            before="sizes = Shape(other)",
+        ),
+        {"x": normal(1, 3), "other": normal(4, 3), "n": np.int64(3)},
+    ),
+    Quirk.CHAINED_CONTROL_FLOW: Reproducer(
+        loop(
+            "(float[2,3] x, int64 n) => (y)",
+            'n, "", x',
+            "again = Identity(go)  w = Add(v, v)",
+            "h",
+            after="""y = Loop(n, "", h) <body = b (int64 j, bool on, s) => (bool on, t) { t = Add(s, h) }>""",
+        ),
+        {"x": normal(2, 3), "n": np.int64(3)},
+    ),
+    Quirk.ELU_IN_LOOP: Reproducer(
+        """g (float[T,B,2] x, float[1,5,2] w, float[1,5,5] r) => (y) {
+            y = RNN<hidden_size = 5, activations = ["Elu"], activation_alpha = [0.5]>(x, w, r) }""",
+        {"x": normal(3, 2, 2), "w": normal(1, 5, 2), "r": normal(1, 5, 5)},
+    ),
+    Quirk.GUARDED_BRANCHES: Reproducer(
+        branches("(float[N,M] x, bool c) => (y)", "t = Transpose(x)  s = MatMul(t, x)  a = MatMul(x, s)", "b = Neg(x)"),
+        {"x": normal(4, 3), "c": np.array(True)},
+    ),
+    Quirk.BRANCH_LENGTHS: Reproducer(
+        branches("(float[4,3] x, bool c) => (y)", "a = Concat<axis = 0>(x, x)", "b = Neg(x)"),
+        {"x": normal(4, 3), "c": np.array(True)},
+    ),
+    Quirk.RESIZE_AFTER_CONTROL_FLOW: Reproducer(
+        branches(
+            "(float[1,8,N] x, bool c) => (y) <float[3] scales = {1, 1, 2}>",
+            "a = Relu(x)",
+            "b = Neg(x)",
+            "h",
+            'y = Resize<mode = "linear">(h, , scales)',
+        ),
+        {"x": normal(1, 8, 11), "c": np.array(True)},
+    ),
+}

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from onnx2trt_py.errors import ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.registry import BUILT_IN, Converter
+from onnx2trt_py.importer.registry import BUILT_IN, Converter, find_converter, operator_of
 from onnx2trt_py.model.graph import Function, Node
 from onnx2trt_py.plugins.creators import PluginId, candidates
 
@@ -26,8 +26,11 @@ def route(ctx: Context, node: Node, opset: int, attributes: dict[str, Any]) -> R
     try:
         converter = ctx.converters[key]
     except KeyError:
-        found = (registry.find(*key) for registry in (*ctx.user_registries, BUILT_IN))
-        converter = ctx.converters[key] = next(filter(None, found), None)
+        converter = find_converter((*ctx.user_registries, BUILT_IN), *key, attributes)
+        if node.op_type != "ATen":  # There the attributes decide.
+            ctx.converters[key] = converter
+    if converter and converter.plugin_versions:
+        return _plugin_or_stand_in(ctx, node, converter, attributes)
     wants_plugin = ctx.plugins.overrides or "plugin_namespace" in attributes
     prefers_plugin = wants_plugin and (converter is None or converter.is_built_in)
     return (
@@ -38,11 +41,21 @@ def route(ctx: Context, node: Node, opset: int, attributes: dict[str, Any]) -> R
     )
 
 
+def _plugin_or_stand_in(ctx: Context, node: Node, stand_in: Converter, attributes: dict[str, Any]) -> Route:
+    function = ctx.model.functions.get(node.function_key)
+    plugin = ctx.plugins.find(node.op_type, node.domain, attributes)
+    if plugin and ctx.plugins.can_add():
+        return plugin if ctx.plugins.overrides or "plugin_namespace" in attributes else function or plugin
+    wanted = candidates(node.op_type, node.domain, attributes)[0]
+    is_same_plugin = wanted.version in stand_in.plugin_versions and wanted.namespace in ("", node.domain)
+    return function or (stand_in if is_same_plugin else plugin)
+
+
 def no_route(ctx: Context, op_type: str, domain: str, opset: int, attributes: dict[str, Any]) -> ModelError:
-    arguments = repr(op_type) + (f", domain={domain!r}" if domain else "")
+    home, operator = operator_of(domain, op_type, attributes)
+    arguments = repr(operator) + (f", domain={home!r}" if home else "")
+    title = op_type if operator == op_type else f"{op_type} operator {operator!r}"
     near_misses = ctx.plugins.describe_miss(candidates(op_type, domain, attributes))
-    error = unsupported(
-        f"no converter, function or plugin for {op_type} (domain '{domain}', opset {opset}){near_misses}"
-    )
+    error = unsupported(f"no converter, function or plugin for {title} (domain '{domain}', opset {opset}){near_misses}")
     error.remedy = f"Write one with @onnx2trt_py.converter({arguments}); `onnx2trt-py inspect` prints a skeleton."
     return error

@@ -69,6 +69,9 @@ class PluginLayers:
     def find(self, op_type: str, domain: str, attributes: Mapping[str, Any]) -> PluginId | None:
         return next((one for one in creators.candidates(op_type, domain, attributes) if one in self.creators), None)
 
+    def can_add(self) -> bool:
+        return any(api.plugin_method(self.ctx.layers.network, method) for method in api.PLUGIN_METHODS)
+
     def describe_miss(self, wanted: Sequence[PluginId]) -> str:
         """Empty unless something similar is registered."""
         near = self.near_matches(wanted[0].name)

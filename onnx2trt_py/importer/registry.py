@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,6 +18,9 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.model.graph import Graph, canonical_domain
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+ATEN = "org.pytorch.aten"
+ATEN_SELECTORS = ("operator", "overload_name")
 
 _TAG = "_onnx2trt_py_converters"
 _BUILT_IN_PACKAGE = "onnx2trt_py.ops."
@@ -63,6 +66,12 @@ class Converter:
     since: int
     function: Callable[..., Any]
     reference: Callable[..., Any] | bool | None = None
+    plugin_versions: tuple[str, ...] = ()  # Of the plugin that it stands in for.
+
+    def is_for_lookup(self, attribute: str) -> bool:
+        """Such an attribute reaches only a function that names it."""
+        selects = self.domain == ATEN and self.op_type != "ATen" and attribute in ATEN_SELECTORS
+        return selects or attribute.startswith("plugin_")
 
     @cached_property
     def is_built_in(self) -> bool:
@@ -107,7 +116,7 @@ class Converter:
                 if expected and item is not None and not _fits(item, *expected):
                     kind = f"a list of {expected[0]}" if expected[1] else expected[0]
                     raise invalid(f"attribute '{name}' must be {kind}, and is {item!r:.80}")
-            elif name.startswith("plugin_"):
+            elif self.is_for_lookup(name):
                 continue
             elif not schema.any_attributes:
                 raise unsupported(
@@ -142,6 +151,21 @@ class Registry:
 
     def __iter__(self) -> Iterator[Converter]:
         return iter([one for versions in self._table.values() for one in versions.values()])
+
+
+def operator_of(domain: str, op_type: str, attributes: Mapping[str, Any]) -> tuple[str, str]:
+    """A node's domain and type. An ATen fallback node counts as the operator that it names."""
+    if op_type == "ATen" and domain in ("", ATEN) and isinstance(attributes.get("operator"), str):
+        return ATEN, attributes["operator"].removeprefix("aten::")
+    return domain, op_type
+
+
+def find_converter(
+    registries: Iterable[Registry], domain: str, op_type: str, opset: int, attributes: Mapping[str, Any]
+) -> Converter | None:
+    """The first registry's that has one. Within it, one for a single ATen operator beats one for all."""
+    keys = dict.fromkeys([operator_of(domain, op_type, attributes), (domain, op_type)])
+    return next(filter(None, (registry.find(*key, opset) for registry in registries for key in keys)), None)
 
 
 BUILT_IN = Registry()
@@ -189,6 +213,19 @@ def converter(
             setattr(function, _TAG, (*getattr(function, _TAG, ()), declared))
             if register:
                 (BUILT_IN if declared.is_built_in else _destination.get()).add(declared)
+        return function
+
+    return declare
+
+
+def stands_in_for(
+    plugin: str, *, domain: Sequence[str], reference: Callable[..., Any], versions: tuple[str, ...] = ("1",)
+) -> Callable[[F], F]:
+    """Declares a built-in converter that serves a node only where the plugin of that name cannot be added."""
+
+    def declare(function: F) -> F:
+        for name in domain:
+            BUILT_IN.add(Converter(name, plugin, 1, function, reference, versions))
         return function
 
     return declare

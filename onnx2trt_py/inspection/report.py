@@ -18,7 +18,7 @@ from onnx2trt_py.errors import ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer import dispatch, schemas
 from onnx2trt_py.importer.context import Context, Options
 from onnx2trt_py.importer.main_graph import import_model
-from onnx2trt_py.importer.registry import Converter, registry_of
+from onnx2trt_py.importer.registry import Converter, operator_of, registry_of
 from onnx2trt_py.inspection.skeleton import converter_skeleton
 from onnx2trt_py.model.graph import Function, Node, Port
 from onnx2trt_py.model.reader import load_model
@@ -93,10 +93,13 @@ def inspect_model(path: Path, options: ImportOptions) -> Inspection:
         counts: Counter[tuple[str, str]] = Counter()
         kinds: dict[tuple[str, str], str] = {}
         skeletons: dict[tuple[str, str], str] = {}
+        operators: dict[tuple[str, str], tuple[str, str]] = {}  # By the node's name and type.
         for node, opsets in _all_nodes(ctx):
             key, kind = (node.domain, node.op_type), _kind(ctx, node, opsets, layers.get(node.name, []))
-            if kind == "unsupported" and key not in skeletons:
-                skeletons[key] = converter_skeleton(node, ctx.scopes)
+            if kind == "unsupported":
+                operator = operators[node.name, node.op_type] = _operator(node)
+                if operator not in skeletons:
+                    skeletons[operator] = converter_skeleton(node, *operator, ctx.scopes)
             kind = "unsupported" if (node.name, node.op_type) in failed else kind
             counts[key] += 1
             kinds[key] = max(kind, kinds.get(key, kind), key=_KINDS.index)
@@ -107,7 +110,7 @@ def inspect_model(path: Path, options: ImportOptions) -> Inspection:
             [_port(port, outputs) for port in graph.outputs],
             {str(domain or "ai.onnx"): opset for domain, opset in ctx.model.opsets.items()},
             [OperatorReport(str(key[0]), str(key[1]), counts[key], kinds[key]) for key in sorted(counts, key=str)],
-            [_problem(group, skeletons) for group in group_by_cause(errors)],
+            [_problem(group, operators, skeletons) for group in group_by_cause(errors)],
             layers,
         )
 
@@ -122,6 +125,13 @@ def _all_nodes(ctx: Context) -> Iterator[tuple[Node, dict[str, int]]]:
         for node in nodes:
             yield node, opsets
             bodies += [(graph.unsorted_nodes, opsets) for graph in node.subgraphs()]
+
+
+def _operator(node: Node) -> tuple[str, str]:
+    try:
+        return operator_of(node.domain, node.op_type, node.attributes())
+    except ModelError:
+        return node.domain, node.op_type
 
 
 def _kind(ctx: Context, node: Node, opsets: dict[str, int], layers: Sequence[str]) -> str:
@@ -164,9 +174,12 @@ def _port(port: Port, tensors: dict[str, Tensor]) -> PortReport:
     )
 
 
-def _problem(group: list[ParserError], skeletons: dict[tuple[str, str], str]) -> Problem:
+def _problem(
+    group: list[ParserError], operators: dict[tuple[str, str], tuple[str, str]], skeletons: dict[tuple[str, str], str]
+) -> Problem:
     first = group[0]
     places = [error.place for error in group if error.node() >= 0]
     nodes = [{"index": place.index, "name": str(place.name), "details": place.details()} for place in places]
-    skeleton = skeletons.pop((first.place.domain, first.place.operator), None)
+    operator = operators.get((first.place.name, first.place.operator))
+    skeleton = skeletons.pop(operator, None) if operator else None
     return Problem(first.code().name, str(first.node_operator()), first.cause, first.remedy, nodes, skeleton)

@@ -18,7 +18,7 @@ from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer import user_converters
 from onnx2trt_py.importer.context import NodeInfo
-from onnx2trt_py.importer.registry import BUILT_IN, Converter, registry_of
+from onnx2trt_py.importer.registry import BUILT_IN, Converter, find_converter, registry_of
 from onnx2trt_py.model.graph import Node, canonical_domain, opset_table
 from onnx2trt_py.model.tensors import TensorReader
 from onnx2trt_py.testing.models import with_input_shapes, with_outputs
@@ -55,8 +55,8 @@ class References:
     def find(self, node: onnx.NodeProto) -> Converter | None:
         """The node's converter, if that has a reference."""
         domain = canonical_domain(node.domain)
-        found = (registry.find(domain, node.op_type, self._opsets.get(domain, 1)) for registry in self._registries)
-        converter = next(filter(None, found), None)
+        attributes = Node(node, 0, self._reader).attributes() if node.op_type == "ATen" else {}
+        converter = find_converter(self._registries, domain, node.op_type, self._opsets.get(domain, 1), attributes)
         return converter if converter and converter.reference else None
 
     def run(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
@@ -114,7 +114,7 @@ def _call(converter: Converter, ctx: Any, inputs: list[Any], attributes: dict[st
     while inputs and inputs[-1] is None:
         inputs.pop()
     names = _parameter_names(reference)
-    taken = {name: item for name, item in attributes.items() if name in names or not name.startswith("plugin_")}
+    taken = {name: item for name, item in attributes.items() if name in names or not converter.is_for_lookup(name)}
     return reference(ctx, *inputs, **taken) if names[:1] == ["ctx"] else reference(*inputs, **taken)
 
 

@@ -46,7 +46,8 @@ def parse_text(data: memoryview, format_name: str) -> onnx.ModelProto:
     try:
         raw = bytes(data)
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        with warnings.catch_warnings(action="ignore"):  # That the text syntax is experimental.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That the text syntax is experimental.
             return onnx.serialization.registry.get(format_name).deserialize_proto(text, onnx.ModelProto())
     except Exception as error:  # Each format has errors of its own.
         reason = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else error

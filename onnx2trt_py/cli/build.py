@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from onnx2trt_py.cli import options
+from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
 from onnx2trt_py.deploy.compression import Compression
 from onnx2trt_py.deploy.convert import Conversion, convert_file
@@ -85,6 +85,11 @@ def build(
         Sparsity, Option(help="enable uses sparse kernels for weights that are 2:4 already; force prunes them first.")
     ] = Sparsity.disable,
     calibration_table: options.CalibrationTable = None,
+    fp16: precision.Fp16 = False,
+    bf16: precision.Bf16 = False,
+    keep_fp32: precision.KeepFp32 = None,
+    samples: precision.Samples = None,
+    max_error: precision.MaxError = None,
     converters: options.Converters = None,
     plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
@@ -125,7 +130,9 @@ def build(
         bounds = _bounds([min_shapes or [], opt_shapes or [], max_shapes or []], profile or [])
         options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
+        importing = precision.with_precision(importing, fp16, bf16, keep_fp32, samples)
         with progress_bars() as bars:
+            importing = precision.with_max_error(importing, model, max_error, bars)
             conversion = convert_file(
                 model,
                 output,
@@ -163,7 +170,8 @@ def _bounds(columns: list[list[str]], numbers: list[int]) -> list[Bounds]:
 def conversion_fields(conversion: Conversion) -> dict[str, Any]:
     profiles = [{name: each._asdict() for name, each in ranges.items()} for ranges in conversion.profiles]
     fields = {"ok": True} | fields_of(conversion) | {"profiles": profiles}
-    del fields["compression"]
+    del fields["compression"], fields["precision"]
+    fields |= precision.precision_fields(conversion.precision)
     if pruning := conversion.compression.pruning:
         fields["pruned"] = pruning.pruned
     if table := conversion.compression.calibration:
@@ -185,6 +193,7 @@ def print_conversion(conversion: Conversion) -> None:
                 notes.append(f"named {port.onnx_name} in the model")
             rows.append((kind, port.name, port.dtype.name, shape_text(port.shape), "; ".join(notes)))
     print_table(rows)
+    precision.print_precision(conversion.precision)
     if pruning := conversion.compression.pruning:
         say(f"Pruned {len(pruning.pruned)} weight(s) to 2:4.")
         print_table((one.weights, shape_text(one.shape), f"{one.zeroed} set to zero") for one in pruning.pruned)

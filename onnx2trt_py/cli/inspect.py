@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from onnx2trt_py.cli import options
+from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, reporting, say
 from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.usage import UsageError
@@ -25,6 +25,9 @@ def inspect(
         str | None, typer.Option(metavar="NODE", help="Save this node, by name or index, as a model of its own.")
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The file for --extract.")] = None,
+    fp16: precision.Fp16 = False,
+    bf16: precision.Bf16 = False,
+    keep_fp32: precision.KeepFp32 = None,
     converters: options.Converters = None,
     plugin_libs: options.PluginLibs = None,
     allow_folders: options.AllowFolders = None,
@@ -40,6 +43,7 @@ def inspect(
             raise UsageError("--extract NODE and -o FILE go together")
         options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
+        importing = precision.with_precision(importing, fp16, bf16, keep_fp32)
         if extract is not None and output is not None:
             if output.exists() and model.exists() and output.samefile(model):
                 raise UsageError("-o names the model itself")
@@ -49,6 +53,7 @@ def inspect(
         report = inspect_model(model, importing)
     if as_json:
         shown = {key: content for key, content in fields_of(report).items() if layers or key != "layers"}
+        shown |= precision.precision_fields(shown.pop("precision"))
         print_json({"ok": not report.problems} | shown)
     else:
         _print(report, layers)
@@ -66,6 +71,7 @@ def _print(report: Inspection, layers: bool) -> None:
     if layers:
         say("Layers")
         print_table((node, ", ".join(kinds)) for node, kinds in report.layers.items())
+    precision.print_precision(report.precision)
     say("Problems" if report.problems else "No problems.")
     for problem in report.problems:
         _print_problem(problem)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from onnx2trt_py.cli import options
+from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.testing.verification import Verification, verify_with
@@ -25,10 +25,16 @@ def verify(
         ),
     ] = None,
     tolerance: Annotated[
-        float | None, Option(min=0, help="On each output's relative error. Default: 1e-3; more for 16-bit floats.")
+        float | None,
+        Option(min=0, help="On each output's relative error. Default: 1e-3; more with fewer bits."),
     ] = None,
     seed: options.Seed = 0,
     cpu: Annotated[bool, Option("--cpu", help="Use the CPU evaluator even if there is a GPU.")] = False,
+    fp16: precision.Fp16 = False,
+    bf16: precision.Bf16 = False,
+    keep_fp32: precision.KeepFp32 = None,
+    samples: precision.Samples = None,
+    max_error: precision.MaxError = None,
     converters: options.Converters = None,
     plugin_libs: options.PluginLibs = None,
     int64: options.Int64 = options.Int64Mode.safe,
@@ -41,9 +47,11 @@ def verify(
     """Import, build and run a model, and compare with onnxruntime, converters' references or saved outputs."""
     with reporting(as_json, verbose), progress_bars() as bars:
         options.load_extensions(backend, converters, plugin_libs)
+        importing = options.import_options(backend, int64, allow_folders, no_fuse)
+        importing = precision.with_precision(importing, fp16, bf16, keep_fp32, samples)
         result = verify_with(
             model,
-            options.import_options(backend, int64, allow_folders, no_fuse),
+            precision.with_max_error(importing, model, max_error, bars),
             Shapes.parse(shapes),
             feed_files=options.items(inputs),
             expected_files=options.items(expected),

@@ -14,6 +14,7 @@ from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.deploy.compression import Compression
 from onnx2trt_py.deploy.refit import build_refittable
+from onnx2trt_py.emit.record import PrecisionReport, record_of
 from onnx2trt_py.engine.bindings import Bindings
 from onnx2trt_py.engine.builder.bisect import bisecting
 from onnx2trt_py.engine.builder.compile import build_plan
@@ -36,6 +37,7 @@ class Conversion:
     bindings: Bindings
     profiles: list[Profile]
     compression: Compression
+    precision: PrecisionReport | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def convert_file(
         bindings=Bindings.of_network(built.network),
         profiles=list(filter(None, built.profiles)),
         compression=compression,
+        precision=record_of(built.network).precision,
     )
 
 
@@ -94,7 +97,7 @@ def convert(
     importing = compression.added_to(importing)
     start = time.perf_counter()
     network = import_model(model, importing, path)
-    imported = time.perf_counter()
+    importing, imported = importing.settled(network), time.perf_counter()
     profiles = profiles_for(network)
     compression.check()
     shape_inputs = _shape_inputs(network)

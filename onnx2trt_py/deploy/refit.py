@@ -60,7 +60,7 @@ def build_refittable(
         fingerprint = inventory.fingerprint(refittable)
         note = Note(*fingerprint, not building.refit, importing.int64, importing.fuse, pruned, calibrated)
         note = replace(note, release=release_of(module_of(network)), settings=settings_of(building))
-        network.name = f"{name}{note}"
+        network.name = f"{name}{note.with_precision(record_of(network).precision)}"
         try:
             return build(options)
         finally:
@@ -122,6 +122,9 @@ def refit_engine(
             how = "with" if note.calibrated else "without"
             raise UsageError(f"the engine was built {how} --calibration-table, so it must be refitted {how} one")
         importing = replace(importing, int64=note.int64, fuse=note.fuse)
+        if note.precision:
+            kept = note.kept_in(load_model(model, allow_folders=importing.allow_folders))
+            importing = replace(importing, precision=note.precision, kept=kept)
     start = time.perf_counter()
     compression = Compression.of(prune=note is not None and note.pruned, table=table)
     network = import_model(model, compression.added_to(importing))

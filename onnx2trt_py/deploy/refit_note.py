@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import hashlib
+import itertools
 import json
+import zlib
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onnx2trt_py.backend.api import TensorRT
 from onnx2trt_py.emit.fingerprint import Fingerprint, Inventory
+from onnx2trt_py.emit.record import PrecisionReport
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.importer.precision.demands import Demands
+from onnx2trt_py.model.reader import Model
 from onnx2trt_py.refitter import misfit
 
 _MARK = " onnx-refit="
@@ -34,6 +42,22 @@ class Note:
     release: str | None = None
     """The first release noted neither this nor the settings."""
     settings: dict[str, Any] = field(default_factory=dict)
+    precision: str | None = None
+    kept: str = ""
+    """The nodes chosen to stay in float32. Their names would not fit, so each node of the model has a bit."""
+
+    def with_precision(self, report: PrecisionReport | None) -> Note:
+        if report is None:
+            return self
+        bits = np.packbits([name in report.chosen for name in report.nodes] or [False])
+        return replace(self, precision=report.precision, kept=base64.b64encode(zlib.compress(bits.tobytes())).decode())
+
+    def kept_in(self, model: Model) -> dict[str, str]:
+        try:
+            bits = np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(self.kept)), np.uint8))
+        except (ValueError, TypeError, zlib.error) as error:
+            raise Onnx2TrtError(f"the engine's name holds a damaged note for refits: {self.kept!r}") from error
+        return dict.fromkeys(itertools.compress(sorted(Demands(model).names), bits), "as in the engine")
 
     @classmethod
     def read(cls, engine_name: str) -> Note | None:

@@ -30,6 +30,8 @@ class PrecisionReport:
     """What a 16-bit import did. Nodes go by their names."""
 
     precision: str
+    nodes: list[str]
+    """All of the model, sorted."""
     chosen: dict[str, str]
     """The nodes that the user, the samples or a search keep in float32, and why. They reproduce the import."""
     kept: dict[str, str] = field(default_factory=dict)

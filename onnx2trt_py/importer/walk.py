@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -38,7 +38,8 @@ def import_node(ctx: Context, node: Node) -> None:
             inputs = [None if item is _OMITTED else item for item in inputs]
             attributes = _resolve_references(attributes, frame.attributes)
         for prepare in ctx.options.passes:
-            inputs = prepare(ctx, node, inputs, attributes)
+            with ctx.precision.owned_by(node, opens_products=True) if ctx.precision else nullcontext():
+                inputs = prepare(ctx, node, inputs, attributes)
         if ctx.precision is None:
             results = _convert(ctx, node, inputs, attributes)
         else:

@@ -12,12 +12,13 @@ from onnx2trt_py.backend.api import Network, Tensor, module_of, numpy_type
 from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.backend.log import captured_errors, logger_of
 from onnx2trt_py.emit.log import Log
-from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.record import PrecisionReport, record_of
 from onnx2trt_py.engine.importing import ImportOptions, inputs_of, new_network, outputs_of
 from onnx2trt_py.errors import ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer import dispatch, schemas
 from onnx2trt_py.importer.context import Context, Options
 from onnx2trt_py.importer.main_graph import import_model
+from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.registry import Converter, operator_of, registry_of
 from onnx2trt_py.inspection.skeleton import converter_skeleton
 from onnx2trt_py.model.graph import Function, Node, Port
@@ -64,6 +65,7 @@ class Inspection:
     problems: list[Problem]
     layers: dict[str, list[str]]
     """The types of the layers that each node became."""
+    precision: PrecisionReport | None
 
 
 @contextmanager
@@ -71,7 +73,8 @@ def attempted_import(path: Path, options: ImportOptions) -> Iterator[tuple[Conte
     """The context as the import left it, whether or not that succeeded."""
     trt = load_backend(options.backend)
     model = load_model(path, allow_folders=options.allow_folders)
-    settings = Options(options.int64, registry_of(options.converters), fuse=options.fuse)
+    precision = Precision.of(options.precision, options.keep_fp32, ())
+    settings = Options(options.int64, registry_of(options.converters), fuse=options.fuse, precision=precision)
     ctx = Context(new_network(trt), Log(trt, logger_of(trt)), model, settings)
     try:
         errors = []
@@ -112,6 +115,7 @@ def inspect_model(path: Path, options: ImportOptions) -> Inspection:
             [OperatorReport(str(key[0]), str(key[1]), counts[key], kinds[key]) for key in sorted(counts, key=str)],
             [_problem(group, operators, skeletons) for group in group_by_cause(errors)],
             layers,
+            record.precision,
         )
 
 

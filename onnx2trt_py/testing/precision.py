@@ -43,11 +43,9 @@ def out_of_range(rehearsal: Network, samples: Sequence[Sample]) -> dict[str, str
     except Onnx2TrtError as error:
         raise ModelError(ErrorCode.INVALID_VALUE, f"the model does not run on the samples: {error}") from error
     limits = ml_dtypes.finfo(TYPES[report.precision])
-    kept = {node: "underflows on the samples" for node, name in report.rounded if 0 < peaks[name] < limits.tiny}
-    largest = float(limits.max) / _HEADROOM
-    return kept | {
-        node: "overflows on the samples, or nearly" for node, name in report.rounded if peaks[name] > largest
-    }
+    smallest, largest = float(limits.smallest_normal), float(limits.max) / _HEADROOM
+    kept = {node: "underflows on the samples" for node, name in report.rounded if 0 < peaks[name] < smallest}
+    return kept | {node: "near overflow on the samples" for node, name in report.rounded if peaks[name] > largest}
 
 
 def within_error(model: Any, options: ImportOptions, limit: float, progress: Progress | None = None) -> ImportOptions:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
-from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, by_value, is_float, quoted
+from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, by_value, quoted
 from onnx2trt_py.engine.builder.bisect import bisecting
 from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
@@ -23,29 +23,11 @@ from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.testing.compare import form_mismatch, mismatch, relative_error
+from onnx2trt_py.model.reader import load_model
+from onnx2trt_py.testing.divergence import Comparison, Divergence, Judge
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
 from onnx2trt_py.testing.models import as_model, fed_inputs, in_declared_types, is_text, with_outputs
 from onnx2trt_py.testing.oracle import OracleError, run_oracle
-
-_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-
-
-@dataclass(frozen=True)
-class Comparison:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    error: float | None
-    """The norm of the difference over the oracle's norm. None where that is no finite number."""
-    problem: str | None
-
-
-@dataclass(frozen=True)
-class Divergence:
-    node: str
-    operator: str
-    output: Comparison
 
 
 @dataclass(frozen=True)
@@ -76,15 +58,20 @@ def verify(
     converters: Iterable[Any] = (),
     int64: str = "safe",
     backend: str = "auto",
+    precision: str | None = None,
+    keep_fp32: Sequence[str] = (),
+    samples: Sequence[Any] = (),
 ) -> Verification:
     """Imports, builds, runs (on the GPU if it can, else on the CPU evaluator) and compares with the oracle.
 
     `shapes` sizes the inputs that `feeds` leaves out: `"image:1x3x224x224,batch=8"`. `tolerance` bounds each float
-    output's relative error: by default 1e-3, or 1e-2 for float16 and 5e-2 for bfloat16. Integers must be equal.
+    output's relative error: by default 1e-3, or 1e-2 with float16 inside, and 5e-2 with bfloat16 or quantized
+    activations. Integers must be equal. `precision`, `keep_fp32` and `samples` are `OnnxParser`'s.
     `expected` holds outputs that the original framework gave for `feeds`, and takes the oracle's place.
     A model that does not import or build raises `Onnx2TrtError`.
     """
     options = ImportOptions(backend=backend, int64=int64, converters=tuple(converters))
+    options = replace(options, precision=precision, keep_fp32=keep_fp32, samples=samples)
     sizes = Shapes.parse(shapes)
     return verify_with(model, options, sizes, feeds=feeds, expected=expected, tolerance=tolerance, seed=seed)
 
@@ -107,7 +94,7 @@ def verify_with(
     # The parser reads a file first, since it says best what is wrong with one.
     is_file = isinstance(model, str | os.PathLike) and not is_text(model)
     network = import_model(model if is_file else as_model(model)[0], options)
-    proto, path = as_model(model)
+    (proto, path), options = as_model(model), options.settled(network)
     bindings, gpu = Bindings.of_network(network), find_gpu(module_of(network))
     given = dict(feeds or {})
     if feed_files:
@@ -131,8 +118,10 @@ def verify_with(
         if why_not_gpu:
             build_for(network, arrays, progress)
         results = execute(network)
-    outputs = [_compare(name, results[name], array, tolerance) for name, array in wanted.items()]
+    judge = Judge(load_model(proto, path, allow_folders=options.allow_folders), network, tolerance)
+    outputs = [judge.compare(name, results[name], array) for name, array in wanted.items()]
     is_wrong = any(output.problem for output in outputs)
+    divergence = judge.first_divergence(*_every_tensor(proto, path, arrays, options, execute)) if is_wrong else None
     return Verification(
         backend=describe_backend(module_of(network)),
         device="CPU evaluator" if why_not_gpu else str(gpu.name),
@@ -140,7 +129,7 @@ def verify_with(
         oracle=oracle,
         input_shapes={name: array.shape for name, array in arrays.items()},
         outputs=outputs,
-        divergence=_first_divergence(proto, path, arrays, options, execute, tolerance) if is_wrong else None,
+        divergence=divergence,
     )
 
 
@@ -166,37 +155,20 @@ def _expected(given: Mapping[str, ArrayLike], files: Sequence[str], ports: Seque
     return {name: by_value(arrays[name], dtype, name) for name, dtype in types.items() if name in arrays}
 
 
-def _compare(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float | None) -> Comparison:
-    problem = form_mismatch(actual, expected)
-    error = float("inf") if problem else relative_error(actual, expected)
-    limit = _TOLERANCES.get(expected.dtype.name, 1e-3) if tolerance is None else tolerance
-    if problem is None and (not is_float(expected.dtype) or error > limit):
-        problem = mismatch(actual, expected, rtol=limit, atol=0)
-    return Comparison(name, actual.dtype.name, actual.shape, error if np.isfinite(error) else None, problem)
-
-
-def _first_divergence(
+def _every_tensor(
     model: onnx.ModelProto,
     path: Path | None,
     feeds: Arrays,
     options: ImportOptions,
     execute: Callable[[Network], Arrays],
-    tolerance: float | None,
-) -> Divergence | None:
-    """Runs both sides again with every tensor as an output. None if that fails, or makes the fault go away."""
+) -> tuple[Arrays, Arrays]:
+    """Runs both sides again with every tensor as an output: ours, then the oracle's. Nothing if that fails."""
     nodes = model.graph.node
     used = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
     names = [name for node in nodes for name in node.output if name and name in used]
     try:
         _, values = run_oracle(with_outputs(model, names), feeds, path, options)
         expected = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        results = execute(import_model(with_outputs(model, list(expected)), options, path))
+        return feeds | execute(import_model(with_outputs(model, list(expected)), options, path)), expected
     except Onnx2TrtError:
-        return None
-    comparisons = (_compare(name, results[name], array, tolerance) for name, array in expected.items())
-    wrong = {comparison.name: comparison for comparison in comparisons if comparison.problem}
-    for node in nodes:
-        outputs = [wrong[name] for name in node.output if name in wrong]
-        if outputs and not any(name in wrong for name in node.input):
-            return Divergence(node.name or f"node_of_{node.output[0]}", node.op_type, outputs[0])
-    return None
+        return {}, {}

@@ -57,7 +57,8 @@ class Policy:
         self._ranges = Ranges(settings.dtype)
         self._largest = float(ml_dtypes.finfo(settings.dtype).max)
         self._owner = _Owner()
-        self.report = emitter.layers.record.precision = PrecisionReport(settings.name, self._chosen)
+        self.report = PrecisionReport(settings.name, sorted(self._demands.names), self._chosen)
+        emitter.layers.record.precision = self.report
         self._rounded: list[tuple[str, Value]] = []  # Each value that a node takes or gives in 16 bits.
 
     @property
@@ -70,7 +71,7 @@ class Policy:
     ) -> Any:
         """`kind` is the operator, if a built-in converter gets it; "" for a user's converter; otherwise None."""
         self._ranges.recall(node.inputs, inputs)
-        with self._owned_by(node, opens_products=kind == "" or kind in kinds.COMPOSED):
+        with self.owned_by(node, opens_products=kind == "" or kind in kinds.COMPOSED):
             results = self.convert(kind or "", inputs, attributes, convert)
         self._ranges.remember(node, results if isinstance(results, tuple | list) else [results])
         return results
@@ -81,7 +82,7 @@ class Policy:
             self.report.rounded = [(node, value.tensor().name) for node, value in self._rounded]
 
     @contextmanager
-    def _owned_by(self, node: Node, *, opens_products: bool) -> Iterator[None]:
+    def owned_by(self, node: Node, *, opens_products: bool) -> Iterator[None]:
         outer = self._owner
         name = node.name if node.name in self._demands.names else outer.name
         self._owner = _Owner(name, outer.kept or self._chosen.get(name), opens_products)
@@ -165,7 +166,9 @@ class Policy:
     @staticmethod
     def _dequantized_peak(step: Step) -> float:
         stored, scale = step.inputs[:2]
-        if stored is None or scale is None or scale.constant is None or step.attributes.get("output_dtype"):
+        if stored is None or scale is None or scale.constant is None:
+            return math.inf
+        if step.attributes.get("output_dtype") not in (None, 0, dtype_to_onnx(FLOAT32)):
             return math.inf
         if stored.constant is not None and stored.dtype == dtypes.INT32:  # A bias.
             return constants.peak(stored.constant.astype(FLOAT32)) * constants.peak(scale.constant)

@@ -139,6 +139,11 @@ REPRODUCERS = {
             y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, v) }""",
         {name: normal(1, tokens, 128, dtype=np.float16) for name, tokens in zip("qkv", (1, 3, 3), strict=True)},
     ),
+    Quirk.NO_PACKED_ATTENTION: Reproducer(
+        """g (float16[T,2,64] q, float16[T,2,64] k, int32[3] a, int32[3] b) => (float16[T,2,64] y) {
+            y = trt.TRT_Attention<query_form = "packed_nhd", kv_form = "packed_nhd", scale = 0.1>(q, k, k, , a, b) }""",
+        {name: normal(10, 2, 64, dtype=np.float16) for name in "qk"} | {name: np.int32([0, 4, 10]) for name in "ab"},
+    ),
     Quirk.SCATTER_DROPS_UPDATES: Reproducer(
         "g (float[R,C] x, int64[N,1] at, float[N,C] updates) => (y) { y = ScatterND(x, at, updates) }",
         {"x": normal(6, 2), "at": _ROWS[:, None], "updates": np.float32(_ROWS[:, None] * [1, 2])},

@@ -32,7 +32,7 @@ class Feature(enum.Enum):
     FP4 = (10, 8), "DataType.FP4", "FP4 inputs, outputs and quantizers are refused"
     PARENT_REGISTRIES = (10, 10), "IPluginRegistry.all_creators_recursive", "the global registry is read as well"
     E8M0 = (10, 12), "DataType.E8M0", "microscaling uses float32 scales; TRT_MXFP8 operators are refused"
-    ATTENTION = (10, 14), f"{_ADD}attention", "attention is spelled out; TRT_Attention is refused"
+    ATTENTION = (10, 14), f"{_ADD}attention", "attention is spelled out; padded TRT_Attention is refused"
     TOP_K_INDEX_TYPE = (10, 14), "ITopKLayer.indices_type", "TopK's indices are INT32"
     INCLUDE_REFIT = (10, 14), "SerializationFlag.INCLUDE_REFIT", "a refitted engine is saved with the default flags"
     NORMALIZATION_V2 = (10, 15), f"{_ADD}normalization_v2", "the first normalization layer is used"
@@ -41,7 +41,7 @@ class Feature(enum.Enum):
     BLOCK_SHAPES = (10, 15), f"{_ADD}dynamic_quantize_v2", "TRT_ quantizers with a block_shape are refused"
     MOE = (10, 16), f"{_ADD}moe", "TRT_MoE is refused"
     COLLECTIVES = (10, 16), f"{_ADD}dist_collective", "DistCollective and nb_rank are refused"
-    ATTENTION_V2 = (11, 0), f"{_ADD}attention_v2", "packed forms, lengths and lower-right causality are refused"
+    ATTENTION_V2 = (11, 0), f"{_ADD}attention_v2", "packed attention is masked; padded lengths are refused"
 
     def __init__(self, since: tuple[int, int], probe: str, fallback: str) -> None:
         self.since, self.probe, self.fallback = since, probe, fallback

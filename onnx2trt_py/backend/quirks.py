@@ -43,6 +43,7 @@ class Quirk(enum.Enum):
     DECONVOLUTION_KERNELS = FAILURE, "No deconvolution is built in bfloat16, or with both strides and dilations"
     GROUPED_DECONVOLUTION = VALUES, "A grouped, strided deconvolution computes one image of a narrow dynamic batch"
     SINGLE_QUERY_ATTENTION = FAILURE, "An attention layer with one query and no shared heads is not built"
+    NO_PACKED_ATTENTION = FAILURE, "An attention layer over packed sequences is accepted, and has no kernel"
     SCATTER_DROPS_UPDATES = VALUES, "Of a dynamic number of updates, a scatter writes no more than it has places"
     NO_NON_ZERO_KERNEL = FAILURE, "The non-zero layer is accepted, and has no kernel"
     TOP_K_INT32_INDICES = FAILURE, "INT32 indices of a top-k layer are not built beside a data-dependent size"

@@ -62,7 +62,7 @@ PATCHES = (16, 2056, 4096)
 QWEN = {
     "input": each(PATCHES, 12),
     "rotary_pos_emb": each(PATCHES, 8),
-    "cu_seqlens": each((2, 257, 257)),
+    "cu_seqlens": each((2, 257, 1025)),
     "max_seqlen_carrier": each((1, 1024, 2048)),
 }
 WINDOWS = {"cu_window_seqlens": each((2, 1024, 1024))}
@@ -79,7 +79,7 @@ CASES = [
         {
             "input": each((12, 24, 40), 12),
             "rotary_pos_emb": each((12, 24, 40), 8),
-            "cu_seqlens": each((2, 4, 4)),
+            "cu_seqlens": each((2, 4, 11)),
             "max_seqlen_carrier": each((1, 10, 20)),
         },
     ),
@@ -128,6 +128,50 @@ def test_each_family_builds_with_its_profile(cli, config, model, limits, profile
     assert Path("out/visual.engine").read_bytes()[1:4] == b"trt"
 
 
+LENGTHS = each((2, 257, 1025))
+NEWER = {
+    "cosmos3_edge_vision": {"input": QWEN["input"], "cu_seqlens": LENGTHS, "kv_lengths": LENGTHS} | POSITIONS,
+    "muse_glimmer_vision": {key: QWEN[key] for key in ("input", "rotary_pos_emb", "cu_seqlens")}
+    | POSITIONS
+    | dict.fromkeys(["cu_window_seqlens", "kv_lengths_window"], each((2, 2056, 4096)))
+    | dict.fromkeys(["window_index", "reverse_window_index"], each(PATCHES)),
+    "gemma4_vision": dict.fromkeys(["input", "pixel_position_ids", "rotary_pos_emb"], each((36, 4626, 9216), 2))
+    | {
+        "pooling_weights": {"min": [4, 36], "opt": [514, 4626], "max": [1024, 9216]},
+        "cu_seqlens": each((2, 257, 257)),
+        "max_seqlen_carrier": each((1, 2304, 4608)),
+    },
+    "gemma4_unified_vision": dict.fromkeys(["input", "pixel_position_ids"], each((4, 514, 1024), 2)),
+    "nemotron_omni_vision_encoder": {
+        "input": {"min": [1, 4, 8], "opt": [128, 16, 8], "max": [256, 16, 8]},
+        "shuffle_indices": each((1, 4, 4), 4),
+    },
+}
+
+
+@pytest.mark.parametrize(("family", "profile"), NEWER.items(), ids=NEWER)
+def test_newer_families_and_inputs(cli, family, profile):
+    shapes = {
+        name: [a if a == b else "?" for a, b in zip(r["min"], r["max"], strict=True)] for name, r in profile.items()
+    }
+    inputs = ", ".join(f"float[{','.join(map(str, shape))}] {name}" for name, shape in shapes.items())
+    config = NEMOTRON | {"model_type": family, "downsample_ratio": 0.5, "vit_hidden_size": 8}
+    config["builder_config"] = {"max_image_tokens_per_image": 280}
+    export(config, model_from(f"g ({inputs}) => (float[] output) {{ output = Neg(input) }}"))
+    Path("in/nemotron_omni_embedder.safetensors").write_bytes(b"embedder")
+    assert cli("build-visual in out --json")["profiles"] == [profile]
+    assert Path("out/nemotron_omni_embedder.safetensors").exists() == family.startswith("nemotron")
+    written = json.loads(Path("out/config.json").read_text())["builder_config"]
+    assert written["max_image_tokens_per_image"] == (280 if "unified" in family else 512)
+
+
+def test_an_internvl_tile_has_the_tokens_that_its_patches_give(cli):
+    export({"vision_config": INTERNVL | {"image_size": 56, "patch_size": [14, 14]}}, tiles(1))
+    assert cli("build-visual in out --max-image-tokens 20 --json")["profiles"] == [
+        {"input": each((1, 3, 5), 1, 56, 56)}
+    ]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("config", "model", "limits", "profile"), [CASES[2], CASES[3], CASES[6]])
 def test_the_engine_has_that_profile_and_runs(cli, trt, config, model, limits, profile):
@@ -147,6 +191,7 @@ def test_adds_the_limits_and_reports_the_exporter(cli):
     assert "Edge-LLM 0.8.0" in text
     assert "warning: there is no in/preprocessor_config.json" in text.replace(os.sep, "/")
     limits = {"min_image_tokens": 256, "max_image_tokens": 1536, "max_image_tokens_per_image": 512}
+    limits |= {"max_cu_seqlen_groups": 1536, "use_trt_native_vit_attn": False}
     written = json.loads(Path("deep/out/config.json").read_text())
     assert written == config | {"builder_config": {"kept": "ü"} | limits}
 
@@ -167,7 +212,7 @@ def test_adds_the_limits_and_reports_the_exporter(cli):
         ("// note\n{}", "", 1, "found '// note'. The file must be plain JSON, with no comments"),
         ("", "", 1, "config.json is empty"),
         ("[]", "", 1, "one JSON object"),
-        ({"model_type": "qwen2_vl"}, "", 1, "lacks the input 'rotary_pos_emb', 'cu_seqlens', 'max_seqlen_carrier'"),
+        ({"model_type": "qwen2_vl"}, "", 1, "lacks the input 'rotary_pos_emb', 'cu_seqlens'"),
         ({"vision_config": INTERNVL}, LIMITS, 1, "input 'input' has shape [-1, 3, -1, -1]"),
         ({"model_type": "phi4mm"}, "", 2, "multiples of 256, not 4 and 1024"),
         ({"model_type": "qwen2_vl"}, "--min-image-tokens 2000", 2, "is above"),

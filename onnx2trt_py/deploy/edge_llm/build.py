@@ -12,7 +12,7 @@ from onnx2trt_py.backend.api import Network, Tensor
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.deploy.convert import Conversion, convert_file
 from onnx2trt_py.deploy.edge_llm.config import Config
-from onnx2trt_py.deploy.edge_llm.families import FAMILIES, Recipe, Span, TokenLimits, family_name
+from onnx2trt_py.deploy.edge_llm.families import OPTIONAL_INPUTS, Recipe, Span, TokenLimits, family_name, family_of
 from onnx2trt_py.engine.bindings import quoted
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.builder.progress import Progress
@@ -21,7 +21,9 @@ from onnx2trt_py.engine.importing import ImportOptions, inputs_of
 from onnx2trt_py.engine.profiles import Profile, Range, Shapes, make_profile
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.model.reader import load_model
 
+_MODEL = "model.onnx"
 _ENGINE = "visual.engine"
 _CONFIG = "config.json"
 _PREPROCESSOR = "preprocessor_config.json"
@@ -45,12 +47,14 @@ def build_encoder(
 ) -> Encoder:
     config = Config(source / _CONFIG)
     family = family_name(config)
-    recipe = FAMILIES[family].recipe(config, limits)
+    kind = family_of(family, _input_names(source / _MODEL, importing))
+    limits = kind.limits(config, limits)
+    recipe = kind.recipe(config, limits)
     if target.exists() and target.samefile(source):
         raise UsageError(f"writing into {target} would overwrite the model's {_CONFIG}: choose another folder")
     written = _with_limits(config, limits)
     with filling(target) as draft:
-        for name in FAMILIES[family].files:
+        for name in kind.files:
             _copy(source / name, draft)
         if (source / _PREPROCESSOR).exists():
             _copy(source / _PREPROCESSOR, draft)
@@ -58,19 +62,23 @@ def build_encoder(
             log.warning("there is no %s, which the runtime needs to prepare images", source / _PREPROCESSOR)
         (draft / _CONFIG).write_text(written, encoding="utf-8")
         profiles_for = partial(_profiles, family, recipe)
-        built = convert_file(
-            source / "model.onnx", draft / _ENGINE, importing, profiles_for, building, progress=progress
-        )
+        built = convert_file(source / _MODEL, draft / _ENGINE, importing, profiles_for, building, progress=progress)
         files = sorted(path.name for path in draft.iterdir())
     version = config.find("edgellm_version")
     return Encoder(family, None if version is None else str(version), files, replace(built, engine=target / _ENGINE))
+
+
+def _input_names(path: Path, importing: ImportOptions) -> list[str]:
+    return [port.name for port in load_model(path, allow_folders=importing.allow_folders).graph.inputs]
 
 
 def _with_limits(config: Config, limits: TokenLimits) -> str:
     earlier = config.find("builder_config") or {}
     if not isinstance(earlier, dict):
         raise config.wrong("builder_config", earlier, "an object")
-    return json.dumps(config.content | {"builder_config": earlier | asdict(limits)}, indent=2) + "\n"
+    native = bool(config.find("use_trt_native_vit_attn"))
+    added = asdict(limits) | {"max_cu_seqlen_groups": limits.max_image_tokens, "use_trt_native_vit_attn": native}
+    return json.dumps(config.content | {"builder_config": earlier | added}, indent=2) + "\n"
 
 
 def _copy(file: Path, folder: Path) -> None:
@@ -82,9 +90,9 @@ def _copy(file: Path, folder: Path) -> None:
 
 def _profiles(family: str, recipe: Recipe, network: Network) -> list[Profile]:
     tensors = {tensor.name: tensor for tensor in inputs_of(network)}
-    if missing := [name for name in recipe if name not in tensors]:
+    if missing := [name for name in recipe if name not in tensors and name not in OPTIONAL_INPUTS]:
         raise Onnx2TrtError(f"the model lacks the input {quoted(missing)} of {family}; it has {quoted(tensors)}")
-    ranges = {name: _range(tensors[name], dimensions) for name, dimensions in recipe.items()}
+    ranges = {name: _range(tensors[name], dimensions) for name, dimensions in recipe.items() if name in tensors}
     try:
         return [make_profile(network, *(Shapes({name: each[i] for name, each in ranges.items()}) for i in range(3)))]
     except UsageError as error:

@@ -49,10 +49,12 @@ class Config:
                 break
         return item
 
-    def require(self, *keys: str) -> tuple[str, Any]:
+    def require(self, *keys: str, default: Any = None) -> tuple[str, Any]:
         for key in keys:
             if (item := self.find(key)) not in (None, ""):
                 return key, item
+        if default is not None:
+            return keys[0], default
         raise Onnx2TrtError(f"{self.path} lacks {' or '.join(keys)}")
 
     def text(self, *keys: str) -> str:
@@ -61,14 +63,14 @@ class Config:
             raise self.wrong(key, item, "a string")
         return item
 
-    def ratio(self, *keys: str) -> float:
-        key, item = self.require(*keys)
+    def ratio(self, *keys: str, default: float | None = None) -> float:
+        key, item = self.require(*keys, default=default)
         if type(item) not in (int, float) or not 0 < item <= _LARGEST_SIZE:
             raise self.wrong(key, item, "a positive number")
         return float(item)
 
-    def size(self, *keys: str) -> int:
-        return self._size(*self.require(*keys))
+    def size(self, *keys: str, default: int | None = None) -> int:
+        return self._size(*self.require(*keys, default=default))
 
     def height_and_width(self, key: str) -> tuple[int, int]:
         _, item = self.require(key)

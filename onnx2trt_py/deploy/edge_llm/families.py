@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from onnx2trt_py.deploy.edge_llm.config import Config
@@ -14,6 +14,9 @@ Span: TypeAlias = tuple[int, int, int]
 """The minimum, optimum and maximum of one dimension."""
 Recipe: TypeAlias = dict[str, list[Span | int | None]]
 """The dimensions of each input. None is the size that the network declares."""
+
+OPTIONAL_INPUTS = frozenset(["max_seqlen_carrier", "kv_lengths", "kv_lengths_window"])
+"""An export has the first for the attention plugin, and the others for TensorRT's own attention."""
 
 _PATCHES_PER_TOKEN = 4
 _TOKENS_PER_BLOCK = 256
@@ -43,81 +46,158 @@ class Family:
     recipe: Callable[[Config, TokenLimits], Recipe]
     files: tuple[str, ...] = ()
     """What the runtime needs beside the engine."""
+    limits: Callable[[Config, TokenLimits], TokenLimits] = lambda _, limits: limits
 
 
 def _span(low: int, high: int, unit: int = 1) -> Span:
     return low * unit, (low + high) // 2 * unit, high * unit
 
 
-def _qwen2(_: Config, limits: TokenLimits) -> Recipe:
+def _sequences(bounds: Span, longest: int) -> Recipe:
+    return {"cu_seqlens": [bounds], "kv_lengths": [bounds], "max_seqlen_carrier": [(1, max(1, longest // 2), longest)]}
+
+
+def _patches(limits: TokenLimits) -> Recipe:
+    """Each frame of a video is a sequence, which may have a single token."""
     low, high = limits.ends
-    patches, images = _span(low, high, _PATCHES_PER_TOKEN), max(1, high // low)
-    longest = _PATCHES_PER_TOKEN * limits.max_image_tokens_per_image
-    return {
-        "input": [patches, None],
-        "rotary_pos_emb": [patches, None],
-        "cu_seqlens": [(2, images + 1, images + 1)],
-        "max_seqlen_carrier": [(1, longest // 2, longest)],
-    }
+    sequences = _sequences((2, high // low + 1, high + 1), _PATCHES_PER_TOKEN * limits.max_image_tokens_per_image)
+    return {"input": [_span(low, high, _PATCHES_PER_TOKEN), None]} | sequences
+
+
+def _windows(bounds: Span, indices: Span) -> Recipe:
+    recipe: Recipe = {"cu_window_seqlens": [bounds], "kv_lengths_window": [bounds]}
+    return recipe | {"window_index": [indices], "reverse_window_index": [indices]}
+
+
+def _positions(limits: TokenLimits) -> Recipe:
+    patches = _span(*limits.ends, _PATCHES_PER_TOKEN)
+    return {"fast_pos_embed_idx": [4, patches], "fast_pos_embed_weight": [4, patches]}
+
+
+def _qwen2(_: Config, limits: TokenLimits) -> Recipe:
+    rotary: Recipe = {"rotary_pos_emb": [_span(*limits.ends, _PATCHES_PER_TOKEN), None]}
+    return rotary | _patches(limits)
 
 
 def _qwen2_5(config: Config, limits: TokenLimits) -> Recipe:
-    tokens, high = _span(*limits.ends), limits.max_image_tokens
-    windows: Recipe = {
-        "cu_window_seqlens": [(2, high, high)],
-        "window_index": [tokens],
-        "reverse_window_index": [tokens],
-    }
-    return _qwen2(config, limits) | windows
+    most = max(2, limits.max_image_tokens)
+    return _qwen2(config, limits) | _windows((2, most, most), _span(*limits.ends))
 
 
 def _qwen3(config: Config, limits: TokenLimits) -> Recipe:
+    return _qwen2(config, limits) | _positions(limits)
+
+
+def _cosmos3(_: Config, limits: TokenLimits) -> Recipe:
+    return _patches(limits) | _positions(limits)
+
+
+def _muse_glimmer(config: Config, limits: TokenLimits) -> Recipe:
     patches = _span(*limits.ends, _PATCHES_PER_TOKEN)
-    positions: Recipe = {"fast_pos_embed_idx": [4, patches], "fast_pos_embed_weight": [4, patches]}
-    return _qwen2(config, limits) | positions
+    return _qwen3(config, limits) | _windows((2, *patches[1:]), patches)
 
 
-def _blocks(limits: TokenLimits) -> Span:
+def _gemma4(config: Config, limits: TokenLimits) -> Recipe:
     low, high = limits.ends
-    if low % _TOKENS_PER_BLOCK or high % _TOKENS_PER_BLOCK:
+    pooled = config.size("vision_config.pooling_kernel_size", default=3) ** 2
+    patches, bounds = _span(low, high, pooled), high // low + 1
+    recipe: Recipe = {
+        "input": [patches, None],
+        "pixel_position_ids": [patches, 2],
+        "rotary_pos_emb": [patches, None],
+        "pooling_weights": [_span(low, high), patches],
+    }
+    return recipe | _sequences((2, bounds, bounds), pooled * limits.max_image_tokens_per_image)
+
+
+def _gemma4_unified(_: Config, limits: TokenLimits) -> Recipe:
+    return {"input": [_span(*limits.ends), None], "pixel_position_ids": [_span(*limits.ends), 2]}
+
+
+def _within_exported_budget(config: Config, limits: TokenLimits) -> TokenLimits:
+    """The checkpoint fixes how many tokens an image may have."""
+    if config.find("builder_config") is None:
+        return limits
+    asked = limits.max_image_tokens_per_image
+    exported = config.size("builder_config.max_image_tokens_per_image", default=asked)
+    return replace(limits, max_image_tokens_per_image=min(asked, exported, limits.max_image_tokens))
+
+
+def _blocks(limits: TokenLimits, tokens: int = _TOKENS_PER_BLOCK) -> Span:
+    low, high = limits.ends
+    if low % tokens or high % tokens:
         raise UsageError(
-            f"for this family, --min-image-tokens and --max-image-tokens must be multiples of {_TOKENS_PER_BLOCK}, "
+            f"for this family, --min-image-tokens and --max-image-tokens must be multiples of {tokens}, "
             f"not {low} and {high}"
         )
-    return _span(low // _TOKENS_PER_BLOCK, high // _TOKENS_PER_BLOCK)
+    return _span(low // tokens, high // tokens)
+
+
+def _tile_tokens(config: Config, side: float) -> int:
+    if side < 1:
+        raise Onnx2TrtError(f"{config.path}: the image size, patch_size and downsample_ratio leave a tile no tokens")
+    return int(side) ** 2
 
 
 def _internvl(config: Config, limits: TokenLimits) -> Recipe:
     image = config.size("vision_config.num_channels"), *config.height_and_width("vision_config.image_size")
-    return {"input": [_blocks(limits), *image]}
+    tokens = _TOKENS_PER_BLOCK
+    if config.find("vision_config.patch_size") is not None:
+        patch, _ = config.height_and_width("vision_config.patch_size")
+        tokens = _tile_tokens(
+            config, image[1] // patch // max(1, int(1 / config.ratio("downsample_ratio", default=0.5)))
+        )
+    return {"input": [_blocks(limits, tokens), *image]}
 
 
 def _phi4mm(config: Config, limits: TokenLimits) -> Recipe:
-    key = "embd_layer.image_embd_layer.crop_size"
-    size = _PHI_CROP_SIZE if config.find(key) is None else config.size(key)
+    size = config.size("embd_layer.image_embd_layer.crop_size", default=_PHI_CROP_SIZE)
     return {"input": [_blocks(limits), 3, size, size]}
 
 
-def _nemotron(config: Config, limits: TokenLimits) -> Recipe:
+def _nemotron_tiles(config: Config, limits: TokenLimits) -> tuple[Span, int, int, float]:
+    """Their number, their side in pixels and in patches, and the ratio by which the encoder shrinks that."""
     size, patch = (config.size(key, f"vision_config.{key}") for key in ("force_image_size", "patch_size"))
     ratio = config.ratio("downsample_ratio", "vision_config.downsample_ratio")
-    tokens = int(size // patch * ratio) ** 2
-    if not tokens:
-        raise Onnx2TrtError(f"{config.path}: force_image_size, patch_size and downsample_ratio leave a tile no tokens")
-    low, high = (max(1, limit // tokens) for limit in limits.ends)
-    return {"input": [_span(low, high), 3, size, size]}
+    low, high = (max(1, limit // _tile_tokens(config, size // patch * ratio)) for limit in limits.ends)
+    return _span(low, high), size, size // patch, ratio
 
 
+def _nemotron_pixels(config: Config, limits: TokenLimits) -> Recipe:
+    tiles, size, _, _ = _nemotron_tiles(config, limits)
+    return {"input": [tiles, 3, size, size]}
+
+
+def _nemotron(config: Config, limits: TokenLimits) -> Recipe:
+    tiles, _, side, ratio = _nemotron_tiles(config, limits)
+    patches, merged = side**2, max(1, round(1 / ratio)) ** 2
+    return {
+        "input": [tiles, (merged, patches, patches), config.size("vit_hidden_size")],
+        "shuffle_indices": [(1, patches // merged, patches // merged), merged],
+    }
+
+
+_NEMOTRON = "nemotron_omni_vision_encoder"
 FAMILIES = {
     "qwen2_vl": Family(_qwen2),
     "qwen2_5_vl": Family(_qwen2_5),
     "qwen3_vl": Family(_qwen3),
     "qwen3_5": Family(_qwen3),
     "qwen3_omni_vision_encoder": Family(_qwen3),
+    "qwen3_omni_next_vision_encoder": Family(_qwen3),
+    "cosmos3_edge": Family(_cosmos3),
+    "muse_glimmer": Family(_muse_glimmer),
+    "gemma4": Family(_gemma4),
+    "gemma4_unified": Family(_gemma4_unified, limits=_within_exported_budget),
     "internvl": Family(_internvl),
     "phi4mm": Family(_phi4mm, files=("phi4mm_gn_proj.safetensors",)),
-    "nemotron_omni_vision_encoder": Family(_nemotron),
+    _NEMOTRON: Family(_nemotron, files=("nemotron_omni_embedder.safetensors",)),
 }
+
+
+def family_of(name: str, inputs: Collection[str]) -> Family:
+    """Earlier exporters left Nemotron's patch embedding inside the model."""
+    return Family(_nemotron_pixels) if name == _NEMOTRON and "shuffle_indices" not in inputs else FAMILIES[name]
 
 
 def family_name(config: Config) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import TensorProto
@@ -11,18 +11,18 @@ from onnx import TensorProto
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
-from onnx2trt_py.importer.registry import F, converter
+from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import dtype_from_onnx
+from onnx2trt_py.ops.edge_llm import references
+from onnx2trt_py.ops.edge_llm.attention import packed_attention
 from onnx2trt_py.ops.nn.dot_product_attention import add_attention, member
 from onnx2trt_py.symbolic.dtypes import INT32
 
-_PADDED = "padded_bhnd"
-
-
-def _in_both_domains(op_type: str) -> Callable[[F], F]:
-    return lambda function: converter(op_type)(converter(op_type, domain="trt")(function))
+_PADDED, _PACKED = "padded_bhnd", "packed_nhd"
+_DOMAINS = ("", "trt")
 
 
 def _set_form(ctx: Context, layer: Any, setting: str, form: str) -> None:
@@ -67,7 +67,36 @@ def _attention_layer(
     return layer
 
 
-@_in_both_domains("TRT_Attention")
+def _masked_instead(
+    query: Value,
+    key: Value,
+    value: Value,
+    query_lengths: Value | None = None,
+    kv_lengths: Value | None = None,
+    *,
+    scale: float,
+    query_form: str = _PADDED,
+    kv_form: str = _PADDED,
+    is_causal: int = 0,
+    causal_kind: str = "",
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    TRT_decomposable: int = 0,
+    **others: Any,
+) -> Value | None:
+    """Packed attention where TensorRT has no kernel for it. None for any other kind."""
+    trt = context_of(query).trt
+    has_kernel = Feature.ATTENTION_V2.is_in(trt) and not Quirk.NO_PACKED_ATTENTION.affects(trt)
+    is_plain = others.items() <= {"nb_rank": 1, "TRT_normalization_op": "softmax"}.items()
+    if has_kernel or not is_plain or not query_form.lower() == kv_form.lower() == _PACKED:
+        return None
+    if query_lengths is None or kv_lengths is None:
+        raise invalid("packed TRT_Attention needs query_lengths and kv_lengths")
+    causal = causal_kind.lower() or ("upper_left" if is_causal else "none")
+    return packed_attention(query, key, value, query_lengths, kv_lengths, scale, causal)
+
+
+@converter("TRT_Attention", domain=_DOMAINS, reference=references.trt_attention)
 def attention(
     ctx: Context,
     query: Value,
@@ -83,11 +112,14 @@ def attention(
         if lengths[0] is not None or lengths[1] is not None:
             raise unsupported("TRT_Attention takes no past keys or values", ErrorCode.UNSUPPORTED_NODE_INPUT)
         lengths = lengths[2:]
+    masked = _masked_instead(query, key, value, *lengths, scale=scale, **settings) if mask is None else None
+    if masked is not None:
+        return masked
     layer = _attention_layer(query * scale, key, value, mask, *lengths, **settings)
     return ctx.result(layer, query.dtype, (*query.shape[:-1], value.shape[-1]))
 
 
-@_in_both_domains("TRT_QuantizedAttention")
+@converter("TRT_QuantizedAttention", domain=_DOMAINS)
 def quantized_attention(
     ctx: Context,
     query: Value,
@@ -114,7 +146,7 @@ def quantized_attention(
     return ctx.result(layer, query.dtype, (*query.shape[:-1], value.shape[-1]))
 
 
-@_in_both_domains("TRT_KVCacheUpdate")
+@converter("TRT_KVCacheUpdate", domain=_DOMAINS)
 def update_cache(
     ctx: Context,
     cache: Value,
@@ -136,7 +168,7 @@ def update_cache(
     return ctx.result(layer, cache.dtype, cache.shape)
 
 
-@_in_both_domains("TRT_MoE")
+@converter("TRT_MoE", domain=_DOMAINS)
 def mixture_of_experts(
     ctx: Context,
     x: Value,
@@ -182,7 +214,7 @@ def mixture_of_experts(
     return ctx.result(layer, x.dtype, x.shape)
 
 
-@_in_both_domains("DistCollective")
+@converter("DistCollective", domain=_DOMAINS)
 def collective(
     ctx: Context,
     x: Value,

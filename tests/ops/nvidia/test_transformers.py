@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnx2trt_py.backend.api import construct, create_network
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.testing import check_node, evaluate
 from onnx2trt_py.testing.models import node_model
@@ -72,7 +73,8 @@ def test_the_network_is_the_stock_parsers(trt, operator, inputs, attributes):
     theirs = create_network(construct(trt.Builder, logger))
     stock = trt.OnnxParser(theirs, logger)
     assert stock.parse(model.SerializeToString())
-    ours = import_model(model)
+    with Quirk.NO_PACKED_ATTENTION.forced(on=False):
+        ours = import_model(model)
     assert fused_layer(trt, ours) == fused_layer(trt, theirs)
     if operator != "DistCollective":
         np.testing.assert_allclose(evaluate(ours, feeds)["y0"], evaluate(theirs, feeds)["y0"], atol=1e-2)

@@ -1,0 +1,1 @@
+"""The attention nodes in the vision encoders that TensorRT Edge-LLM exports."""

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias, TypeVar, get_args
 
 import onnx2trt_py.ops
-import onnx2trt_py.rewrites.attention  # noqa: F401 - these register the built-in converters and patterns.
+import onnx2trt_py.rewrites  # noqa: F401 - these register the built-in converters and patterns.
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.api import Network, Tensor, TensorRT
 from onnx2trt_py.emit.log import Log

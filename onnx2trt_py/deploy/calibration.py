@@ -92,7 +92,7 @@ class Calibration:
         value = factor.value
         if value.dtype not in FLOATS:
             return f"it computes in {value.dtype}"
-        if value.inputs_of("DequantizeLinear"):
+        if (origin := context_of(value).origins.get(value)) and origin.op_type == "DequantizeLinear":
             return "the model quantizes it already"
         if value.size == 0:
             return f"{name!r} is empty"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes
@@ -43,21 +44,21 @@ def factors_of(node: Node, inputs: list[Any], attributes: dict[str, Any]) -> lis
 
 def _weights_behind(value: Value) -> Array | None:
     """Also through the steps that the importer leaves to TensorRT when a weight is large."""
-    producer = value.producer
-    if value.constant is not None or producer is None or producer.op_type not in ("Transpose", "Reshape", "Cast"):
+    origin = context_of(value).origins.get(value)
+    if value.constant is not None or origin is None or origin.op_type not in ("Transpose", "Reshape", "Cast"):
         return value.constant
-    source: Value = producer.inputs[0]
+    source: Value = origin.inputs[0]
     if source.dtype not in FLOATS or not is_static(value.shape) or (weights := _weights_behind(source)) is None:
         return None
-    if producer.op_type == "Transpose":
-        return weights.transpose(producer.attributes.get("perm"))
+    if origin.op_type == "Transpose":
+        return weights.transpose(origin.attributes.get("perm"))
     return weights.reshape(fixed(value.shape)).astype(value.dtype, copy=False)
 
 
 def weight_name(value: Value, default: str) -> str:
     """Of the initializer, where there is one."""
-    while value.constant is None and value.producer is not None:
-        value = value.producer.inputs[0]
+    while value.constant is None and (origin := context_of(value).origins.get(value)):
+        value = origin.inputs[0]
     return value.root().name or default
 
 

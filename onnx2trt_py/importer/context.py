@@ -63,6 +63,16 @@ class NodeInfo(NamedTuple):
         return index < len(self.outputs) and bool(self.outputs[index])
 
 
+class Origin(NamedTuple):
+    """The standard node that a built-in converter made a tensor from, for rewrites and passes to look back."""
+
+    name: str
+    op_type: str
+    inputs: list[Any]
+    attributes: dict[str, Any]
+    result: Value
+
+
 @dataclass(frozen=True)
 class Frame:
     """The main graph, or one call of a function."""
@@ -127,6 +137,7 @@ class Context(Emitter[Value]):
         self.node = NodeInfo("", "", "", 0, ())
         self.node_outputs: dict[str, list[Tensor]] = {}
         self.precision: Policy | None = None  # Set for a 16-bit import.
+        self.origins: dict[Value | Composite, Origin] = {}
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.

@@ -17,8 +17,8 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph
 from onnx2trt_py.importer import dispatch, schemas, walk
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.error_context import place_error
-from onnx2trt_py.importer.patterns import nodes_to_import
 from onnx2trt_py.importer.registry import Converter
+from onnx2trt_py.importer.rewriting import nodes_to_import
 from onnx2trt_py.model.graph import Function, Graph, Node, Port
 from onnx2trt_py.model.limits import MAX_NESTING
 from onnx2trt_py.symbolic import dtypes

@@ -82,15 +82,7 @@ class Converter:
         return _Schema(self.function)
 
     def __call__(self, ctx: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        for item in inputs:
-            if item is None:
-                inputs = self._checked_inputs(inputs)
-                break
-        try:
-            return self.function(ctx, *inputs, **(attributes and self._checked_attributes(attributes)))
-        except TypeError:
-            self.check(inputs, attributes)  # Python has counted the arguments; this says it in ONNX's words.
-            raise
+        return self.function(ctx, *self._checked_inputs(inputs), **self._checked_attributes(attributes))
 
     def check(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> None:
         """Raises what a call would, short of running the function."""

@@ -9,19 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnx2trt_py.arrays.value import Composite, Producer, Value
+from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ModelError, invalid, unsupported
 from onnx2trt_py.importer import dispatch, recipes, schemas, user_converters
-from onnx2trt_py.importer.context import Context, Frame, NodeInfo
+from onnx2trt_py.importer.context import Context, Frame, NodeInfo, Origin
 from onnx2trt_py.importer.error_context import place_error
-from onnx2trt_py.importer.patterns import Fused, nodes_to_import
 from onnx2trt_py.importer.registry import Converter
+from onnx2trt_py.importer.rewriting import Fused, nodes_to_import
 from onnx2trt_py.model.graph import AttributeReference, Body, Function, Graph, Node
 from onnx2trt_py.model.limits import MAX_NESTING, too_deep
 from onnx2trt_py.symbolic import dtypes, folding
 
 _ON_SIZES = frozenset(["Shape", "Slice", "Concat"])
-_ITEMS, _SEVERAL = (Value, Composite), (tuple, list)  # A union would be built anew on each use.
 
 Item: TypeAlias = Value | Composite
 
@@ -29,7 +28,7 @@ Item: TypeAlias = Value | Composite
 def import_node(ctx: Context, node: Node) -> None:
     caller, frame = ctx.node, ctx.frame
     try:
-        opset = frame.opsets.get(node.domain) or dispatch.opset_of(frame.opsets, node.domain)
+        opset = dispatch.opset_of(frame.opsets, node.domain)
         ctx.node = NodeInfo(node.name, node.op_type, node.domain, opset, node.outputs)
         if ctx.log.is_verbose:
             ctx.log.verbose(f"Importing node: {node.name} [{node.op_type}]")
@@ -40,11 +39,15 @@ def import_node(ctx: Context, node: Node) -> None:
         for prepare in ctx.options.passes:
             with ctx.precision.owned_by(node, opens_products=True) if ctx.precision else nullcontext():
                 inputs = prepare(ctx, node, inputs, attributes)
+        route = None if isinstance(node, Fused) else dispatch.route(ctx, node, opset, attributes)
+        kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
+        convert = partial(_convert, ctx, node, route)
         if ctx.precision is None:
-            results = _convert(ctx, node, inputs, attributes)
+            results = convert(inputs, attributes)
         else:
-            convert, kind = partial(_convert, ctx, node), _kind(ctx, node, attributes)
             results = ctx.precision.convert_node(node, inputs, attributes, convert, kind=kind)
+        if kind and not node.domain and _is_new_tensor(ctx, results):
+            ctx.origins[results] = Origin(node.name, node.op_type, inputs, attributes, results)
         _define_outputs(ctx, node, results)
     except Exception as error:
         raise place_error(error, node, frame.opsets, frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.
@@ -52,12 +55,10 @@ def import_node(ctx: Context, node: Node) -> None:
         ctx.node = caller
 
 
-def _kind(ctx: Context, node: Node, attributes: dict[str, Any]) -> str | None:
-    """See `Policy.convert_node`."""
-    found = None if type(node) is Fused else dispatch.route(ctx, node, ctx.node.opset, attributes)
-    if not isinstance(found, Converter):
-        return None
-    return node.op_type if found.is_built_in else ""
+def _is_new_tensor(ctx: Context, result: Any) -> bool:
+    """A converter may hand back one of its inputs, or a tensor that an earlier node gave."""
+    is_tensor = isinstance(result, Value) and result.known is None and not result.is_weight
+    return is_tensor and result.emitted not in ctx.naming.spoken_for
 
 
 def _import_body(ctx: Context, title: str, body: Body) -> None:
@@ -159,7 +160,7 @@ def _nested(ctx: Context, frame: Frame) -> Iterator[None]:
 
 
 def _define_outputs(ctx: Context, node: Node, returned: Any) -> None:
-    results = returned if isinstance(returned, _SEVERAL) else (returned,)
+    results = returned if isinstance(returned, tuple | list) else (returned,)
     tensors = []
     for index, name in enumerate(node.outputs):
         if not name:
@@ -167,7 +168,7 @@ def _define_outputs(ctx: Context, node: Node, returned: Any) -> None:
         result = results[index] if index < len(results) else None
         if result is None:
             raise unsupported(f"the converter for {node.op_type} gives nothing for output {index} ('{name}')")
-        item = define(ctx, name, result if isinstance(result, _ITEMS) else ctx.value(result))
+        item = define(ctx, name, result if isinstance(result, Value | Composite) else ctx.value(result))
         if isinstance(item, Value) and item.known is None and not item.is_weight:
             tensors.append(item.emitted)
     ctx.node_outputs.setdefault(node.name, tensors)
@@ -183,29 +184,19 @@ def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> di
     }
 
 
-def _convert(ctx: Context, node: Node, inputs: list[Item | None], attributes: dict[str, Any]) -> Any:
-    if type(node) is Fused:
+def _convert(ctx: Context, node: Node, found: dispatch.Route, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+    if isinstance(node, Fused):
         return node.emit()
-    opset = ctx.node.opset
-    found = dispatch.route(ctx, node, opset, attributes)
-    if type(found) is not Converter or not found.is_built_in:
+    if not isinstance(found, Converter) or not found.is_built_in:
         return _convert_otherwise(ctx, found, inputs, attributes)
-    key = _fold_key(node, opset, inputs, attributes) if node.op_type in _ON_SIZES else ()
+    key = _fold_key(node, ctx.node.opset, inputs, attributes) if node.op_type in _ON_SIZES else ()
     if key in ctx.folds:
         return ctx.folds[key][0]
     returned = found(ctx, inputs, attributes)
-    if type(returned) is Value:
-        if returned.known is not None:
-            if key:
-                ctx.folds[key] = returned, inputs  # The inputs are kept, so that their ids stay theirs.
-            return returned
-        # A converter may hand back one of its inputs, or a tensor that an earlier node gave.
-        if not node.domain and returned.producer is None and returned.emitted not in ctx.naming.spoken_for:
-            returned.producer = Producer(node.op_type, opset, inputs, attributes)
-    for item in inputs:
-        if item is not None and not (type(item) is Value and (item.constant is not None or item.recipe)):
-            return returned
-    _leave_recipes(ctx.node, inputs, attributes, returned)
+    if key and isinstance(returned, Value) and returned.known is not None:
+        ctx.folds[key] = returned, inputs  # The inputs are kept, so that their ids stay theirs.
+    if all(x is None or (isinstance(x, Value) and (x.constant is not None or x.recipe)) for x in inputs):
+        _leave_recipes(ctx.node, inputs, attributes, returned)
     return returned
 
 
@@ -229,7 +220,7 @@ def _fold_key(node: Node, opset: int, inputs: list[Any], attributes: dict[str, A
 
 def _leave_recipes(node: NodeInfo, inputs: list[Any], attributes: dict[str, Any], returned: Any) -> None:
     """Marks results that came from constants alone and still were not folded."""
-    for index, result in enumerate(returned if isinstance(returned, _SEVERAL) else (returned,)):
+    for index, result in enumerate(returned if isinstance(returned, tuple | list) else (returned,)):
         if (
             isinstance(result, Value)
             and result.known is None

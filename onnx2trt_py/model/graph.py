@@ -80,13 +80,13 @@ class Node:
         self.proto = proto
         self.index = index  # In the file, before sorting.
         self.op_type = proto.op_type
-        self.domain = proto.domain and canonical_domain(proto.domain)
+        self.domain = canonical_domain(proto.domain)
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         self.name: str = proto.name or f"node_of_{next(filter(None, self.outputs), '')}"
         self._reader = reader
         self._attribute_protos = proto.attribute[:]
-        self._subgraphs: list[Graph] | None = None if self._attribute_protos else []
+        self._subgraphs: list[Graph] | None = None
 
     @property
     def function_key(self) -> tuple[str, str, str]:
@@ -94,12 +94,7 @@ class Node:
 
     def attributes(self) -> dict[str, Any]:
         """Numbers, strings, arrays and graphs, or lists of them, in a new dictionary."""
-        if not self._attribute_protos:
-            return {}
         return {attribute.name: _decode(attribute, self._reader) for attribute in self._attribute_protos}
-
-    def has_no_attribute_but(self, name: str | None) -> bool:
-        return not self._attribute_protos or [attribute.name for attribute in self._attribute_protos] == [name]
 
     def subgraphs(self) -> list[Graph]:
         if self._subgraphs is None:  # Kept, or sorting nested graphs would take exponential time.
@@ -113,8 +108,6 @@ class Node:
 
     def needs(self) -> list[str]:
         """Its inputs, and the outer values that its subgraphs use."""
-        if self._subgraphs == [] or not self.subgraphs():
-            return self.inputs
         return self.inputs + [name for graph in self.subgraphs() for name in graph.captures]
 
 
@@ -188,6 +181,15 @@ class Body:
     def nodes(self) -> list[Node]:
         """Each after those that it depends on."""
         return sort_nodes(self.unsorted_nodes, self.given)
+
+    @cached_property
+    def users(self) -> dict[str, list[Node]]:
+        """The nodes that need each name."""
+        users: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in node.needs():
+                users.setdefault(name, []).append(node)
+        return users
 
 
 class Graph(Body):

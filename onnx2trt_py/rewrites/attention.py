@@ -5,181 +5,150 @@ TensorRT fuses the plain form by itself, so this is only for PyTorch's, whose Na
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import replace
 
 import ml_dtypes
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.patterns import FINDERS, Emit, Match, Wiring
-from onnx2trt_py.model.graph import Node
+from onnx2trt_py.importer.patterns import Call, Pattern, Traced, either, op
+from onnx2trt_py.importer.rewriting import Emit, Match
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.nn.dot_product_attention import Attention
+from onnx2trt_py.ops.nn.dot_product_attention import Attention, gains_from_float32
 from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32
 from onnx2trt_py.symbolic.shapes import Shape
 
-_Step: TypeAlias = tuple[str, int] | tuple[str, int, str]  # An operator, its number of inputs, and its attribute.
-_RESHAPE: _Step = ("Reshape", 2, "allowzero")
-_TRANSPOSE: _Step = ("Transpose", 1, "perm")
-_SCALINGS: Sequence[Sequence[_Step]] = ([("Mul", 2)], [("Div", 2)])
-_TRANSPOSITIONS = ([_TRANSPOSE], [_RESHAPE, _TRANSPOSE, _RESHAPE])  # PyTorch merges batch and heads for it.
-_REPETITIONS = ([_RESHAPE, ("Expand", 2), ("Unsqueeze", 2)],)  # How grouped queries get their keys.
+
+def _scaled(x: Pattern, label: str) -> Pattern:
+    return either(op.Mul(x, f"{label} factor"), op.Div(x, f"{label} divisor"), x)
 
 
-@dataclass
-class _Trail:
-    """Follows first inputs back from a name."""
-
-    wiring: Wiring
-    name: str
-    taken: list[Node]
-
-    def follow(self, *choices: Sequence[_Step]) -> list[Node]:
-        """The first of these chains that leads here, last node first; or nothing."""
-        for steps in choices:
-            name, chain = self.name, []
-            for step in steps:
-                if (node := self.wiring.producer(name, *step)) is None:
-                    break
-                chain.append(node)
-                name = node.inputs[0]
-            else:
-                self.name = name
-                self.taken += chain
-                return chain
-        return []
+def _reshape(x: Pattern, sizes: str) -> Call:
+    return op.Reshape(x, sizes, may_have="allowzero")
 
 
-@dataclass
-class _SpelledOut:
-    """The names and nodes of one attention. The lists are empty for steps that it lacks."""
-
-    ctx: Context
-    query: str
-    key: str
-    value: str
-    zero: str
-    softmax: Node
-    masking: list[Node]
-    scalings: list[Node]
-    transposition: list[Node]
-    key_repetition: list[Node]
-    value_repetition: list[Node]
-
-    def plan(self) -> Emit | None:
-        query, key, value, zero = map(self._value, (self.query, self.key, self.value, self.zero))
-        if not query.rank == key.rank == value.rank == 4 or not query.dtype == key.dtype == value.dtype:
-            return None
-        axis = self.softmax.attributes().get("axis", -1 if self.ctx.frame.opsets[""] >= 13 else 1)
-        factors = [_scalar(self._value(node.inputs[1]), query) for node in self.scalings]
-        if axis not in (3, -1) or _scalar(zero, query) != 0 or not all(0 < abs(one) < math.inf for one in factors):
-            return None
-        scale = math.prod(
-            factor if node.op_type == "Mul" else 1 / factor for factor, node in zip(factors, self.scalings, strict=True)
-        )
-        keys, values = self._repeated(key, self.key_repetition), self._repeated(value, self.value_repetition)
-        order = None if keys is None else self._key_order(keys)
-        if keys is None or values is None or order is None or (self.key_repetition and order != [0, 1, 2, 3]):
-            return None
-        keys = tuple(keys[axis] for axis in order)
-        if not _fits(query, keys, values) or key.shape[order[1]] != value.shape[1]:
-            return None
-        if not self.masking:
-            return lambda: Attention(query, key.transpose(order), value, scale).output()
-        mask = self._value(self.masking[0].inputs[1])
-        if not _is_plain_mask(mask, query, (*query.shape[:3], keys[2])):
-            return None
-        return lambda: _masked(query, key.transpose(order), value, scale, mask).output()
-
-    def _value(self, name: str) -> Value:
-        item = self.ctx.scopes.lookup(name)
-        if not isinstance(item, Value):
-            raise invalid(f"'{name}' is no tensor")
-        return item
-
-    def _integers(self, node: Node) -> Array | None:
-        """The node's sizes or axes, if they are known."""
-        setting = self._value(node.inputs[1])
-        return setting.known if dtypes.is_integer(setting.dtype) else None
-
-    def _reshaped(self, source: Shape, node: Node) -> Shape | None:
-        sizes = self._integers(node)
-        return None if sizes is None else self.ctx.symbols[_plainly_reshaped, source, tuple(sizes.ravel().tolist())]
-
-    def _repeated(self, x: Value, repetition: list[Node]) -> Shape | None:
-        """The shape after these nodes, if they are `x[:, :, None].expand(...).reshape(...)`."""
-        if not repetition:
-            return x.shape
-        merge, expand, unsqueeze = repetition
-        axes, sizes = self._integers(unsqueeze), self._integers(expand)
-        if axes is None or sizes is None or axes.tolist() not in ([2], [-3]) or sizes.shape != (5,):
-            return None
-        batch, groups, tokens, size = x.shape
-        expanded = shapes.broadcast_shapes((batch, groups, 1, tokens, size), tuple(sizes.tolist()))
-        merged = (batch, groups * expanded[2], tokens, size)
-        return merged if expanded[:2] + expanded[3:] == x.shape and self._reshaped(expanded, merge) == merged else None
-
-    def _key_order(self, keys: Shape) -> list[int] | None:
-        """The transposition that leads to [batch, heads, tokens, size], undoing the exporter's."""
-        if not self.transposition:
-            return [0, 1, 3, 2]
-        if len(self.transposition) == 1:
-            order = self.transposition[0].attributes().get("perm")
-            is_valid = isinstance(order, list) and sorted(order) == [0, 1, 2, 3]
-            return [*order[:2], order[3], order[2]] if order and is_valid else None
-        split, swap, merge = self.transposition
-        batch, heads, tokens, size = keys
-        swaps_last_two = (
-            self._reshaped(keys, merge) == (batch * heads, tokens, size)
-            and swap.attributes().get("perm") == [0, 2, 1]
-            and self._reshaped((batch * heads, size, tokens), split) == (batch, heads, size, tokens)
-        )
-        return [0, 1, 2, 3] if swaps_last_two else None
+def _repeated(x: str) -> Pattern:
+    """How grouped queries get their keys and values."""
+    return either(_reshape(op.Expand(op.Unsqueeze(x, f"{x} axis"), f"{x} repeats"), f"{x} heads"), x)
 
 
-def find_attention(wiring: Wiring) -> Iterator[Match]:
-    if any(node.op_type == "IsNaN" for node in wiring.nodes):
-        for node in wiring.nodes:
-            if node.op_type == "MatMul" and (match := _match(wiring, node, with_operands=True)):
-                yield match
+def _transposed(x: Pattern) -> Pattern:
+    def swapped(x: Pattern) -> Call:
+        return op.Transpose(x, may_have="perm").named("swap")
+
+    # PyTorch merges batch and heads for it.
+    return either(swapped(x), _reshape(swapped(_reshape(x, "merged sizes")), "split sizes"), x)
 
 
-FINDERS.append(find_attention)
+def _attention(query: Pattern, key: Pattern, value: Pattern) -> Call:
+    scores = _scaled(op.MatMul(query, key), "scores")
+    mask = Traced("mask", op.Where("visible", "mask zero", "lowest"))
+    weights = op.Softmax(either(op.Add(scores, mask), scores), may_have="axis").named("softmax")
+    return op.MatMul(op.Where(op.IsNaN(weights), "zero", weights), value)
 
 
-def _match(wiring: Wiring, last: Node, *, with_operands: bool) -> Match | None:
-    """`p = Softmax(q @ k + mask); Where(IsNaN(p), 0, p) @ v`, with or without the nodes that prepare q, k and v."""
-    if not last.inputs or not (guard := wiring.producer(last.inputs[0], "Where", 3)) or not wiring.is_plain(last, 2):
+BARE = _attention("query", "key", "value")
+WITH_OPERANDS = _attention(_scaled("query", "query"), _scaled(_transposed(_repeated("key")), "key"), _repeated("value"))
+
+_SOFTMAX = op.Softmax("scores").named("softmax")
+WEIGHING = op.MatMul(Traced("weights", either(op.Where("hidden", "zero", _SOFTMAX), _SOFTMAX)), "value")
+
+
+def plan(match: Match) -> Emit | None:
+    query, key, value = match["query"], match["key"], match["value"]
+    if not query.rank == key.rank == value.rank == 4 or not query.dtype == key.dtype == value.dtype:
         return None
-    is_nan, zero, weights = guard.inputs
-    taken = [guard]
-    scores = _Trail(wiring, is_nan, taken)
-    if not (tested := scores.follow([("IsNaN", 1), ("Softmax", 1, "axis")])) or tested[0].inputs != [weights]:
+    scale = _scale(match)
+    if scale is None or _softmax_axis(match) not in (3, -1) or _scalar(match["zero"], query) != 0:
         return None
-    masking, scalings = scores.follow([("Add", 2)]), scores.follow(*_SCALINGS)
-    if not (product := scores.follow([("MatMul", 2)])):
+    keys, values = _repeated_shape(match, "key"), _repeated_shape(match, "value")
+    order = None if keys is None else _key_order(match, keys)
+    if keys is None or values is None or order is None or ("key repeats" in match and order != [0, 1, 2, 3]):
         return None
-    query, key, value = (_Trail(wiring, name, taken) for name in (*product[0].inputs, last.inputs[1]))
-    layout: list[list[Node]] = [[], [], []]
-    if with_operands:
-        scalings += query.follow(*_SCALINGS) + key.follow(*_SCALINGS)
-        layout = [key.follow(*_TRANSPOSITIONS), key.follow(*_REPETITIONS), value.follow(*_REPETITIONS)]
-    attention = _SpelledOut(wiring.ctx, query.name, key.name, value.name, zero, tested[1], masking, scalings, *layout)
-    settings = [name for node in itertools.chain(masking, scalings, *layout) for name in node.inputs[1:]]
-    operands = [query.name, key.name, value.name, zero, *settings]
-    return Match(
-        last,
-        taken,
-        operands,
-        attention.plan,
-        lambda: _match(wiring, last, with_operands=False) if with_operands else None,
+    keys = tuple(keys[axis] for axis in order)
+    if not _fits(query, keys, values) or key.shape[order[1]] != value.shape[1]:
+        return None
+    if "mask" in match and not _is_plain_mask(match, (*query.shape[:3], keys[2])):
+        return None
+    return lambda: _masked(match, Attention(query, key.transpose(order), value, scale))
+
+
+def plan_weighing(match: Match) -> Emit | None:
+    """The end of an attention that gains from float32, as `Attention` computes it."""
+    weights, value, scores = match["weights"], match["value"], match["scores"]
+    if weights.rank != 4 or value.rank != 4 or weights.dtype != value.dtype or not gains_from_float32(value):
+        return None
+    if scores.shape != weights.shape or match.ctx.frame.opsets[""] < 13:
+        return None
+    if "zero" in match and ((zero := match["zero"].constant) is None or zero.any()):
+        return None
+
+    def emit() -> Value:
+        wide = p.softmax(scores.astype(FLOAT32), _softmax_axis(match))
+        wide = p.where(match["hidden"], 0, wide) if "hidden" in match else wide
+        return p.matmul(wide, value.astype(FLOAT32)).astype(value.dtype)
+
+    return emit
+
+
+def _softmax_axis(match: Match) -> int:
+    axis: int = match.attribute("softmax", "axis", -1 if match.ctx.frame.opsets[""] >= 13 else 1)
+    return axis
+
+
+def _scale(match: Match) -> float | None:
+    scale = 1.0
+    for label in match.operands:
+        if label.endswith(("factor", "divisor")):
+            number = _scalar(match[label], match["query"])
+            if not 0 < abs(number) < math.inf:
+                return None
+            scale *= number if label.endswith("factor") else 1 / number
+    return scale
+
+
+def _integers(setting: Value) -> Array | None:
+    """Sizes or axes, if they are known."""
+    return setting.known if dtypes.is_integer(setting.dtype) else None
+
+
+def _reshaped(source: Shape, setting: Value) -> Shape | None:
+    sizes = _integers(setting)
+    return None if sizes is None else setting.emitter.symbols[_plainly_reshaped, source, tuple(sizes.ravel().tolist())]
+
+
+def _repeated_shape(match: Match, label: str) -> Shape | None:
+    """The shape after the repetition, if that is `x[:, :, None].expand(...).reshape(...)`."""
+    shape = match[label].shape
+    if f"{label} repeats" not in match:
+        return shape
+    axes, sizes = _integers(match[f"{label} axis"]), _integers(match[f"{label} repeats"])
+    if axes is None or sizes is None or axes.tolist() not in ([2], [-3]) or sizes.shape != (5,):
+        return None
+    batch, groups, tokens, size = shape
+    expanded = shapes.broadcast_shapes((batch, groups, 1, tokens, size), tuple(sizes.tolist()))
+    merged = (batch, groups * expanded[2], tokens, size)
+    is_plain = expanded[:2] + expanded[3:] == shape and _reshaped(expanded, match[f"{label} heads"]) == merged
+    return merged if is_plain else None
+
+
+def _key_order(match: Match, keys: Shape) -> list[int] | None:
+    """The transposition that leads to [batch, heads, tokens, size], undoing the exporter's."""
+    if "swap" not in match:
+        return [0, 1, 3, 2]
+    order = match.attribute("swap", "perm")
+    if "merged sizes" not in match:
+        is_valid = isinstance(order, list) and sorted(order) == [0, 1, 2, 3]
+        return [*order[:2], order[3], order[2]] if is_valid else None
+    batch, heads, tokens, size = keys
+    swaps_last_two = (
+        _reshaped(keys, match["merged sizes"]) == (batch * heads, tokens, size)
+        and order == [0, 2, 1]
+        and _reshaped((batch * heads, size, tokens), match["split sizes"]) == (batch, heads, size, tokens)
     )
+    return [0, 1, 2, 3] if swaps_last_two else None
 
 
 def _plainly_reshaped(source: Shape, sizes: Shape) -> Shape | None:
@@ -204,26 +173,34 @@ def _fits(query: Value, keys: Shape, values: Shape) -> bool:
     )
 
 
-def _is_plain_mask(mask: Value, query: Value, scores: Shape) -> bool:
+def _is_plain_mask(match: Match, scores: Shape) -> bool:
     """Whether it is `Where(visible, 0, lowest)`, and leaves the scores their shape."""
-    if not (inputs := mask.inputs_of("Where")) or mask.rank > 4:
-        return False
+    mask, query = match["mask"], match["query"]
     lowest = (-math.inf, float(ml_dtypes.finfo(query.dtype).min))
-    widens = any(own == 1 and other != 1 for own, other in zip(scores[::-1], mask.shape[::-1], strict=False))
-    return not widens and _scalar(inputs[1], query) == 0 and _scalar(inputs[2], query) in lowest
+    widens = mask.rank > 4 or any(a == 1 and b != 1 for a, b in zip(scores[::-1], mask.shape[::-1], strict=False))
+    return not widens and _scalar(match["mask zero"], query) == 0 and _scalar(match["lowest"], query) in lowest
 
 
-def _masked(query: Value, key: Value, value: Value, scale: float, mask: Value) -> Attention:
-    """With the same result for a query that sees no key."""
-    visible, _, lowest = mask.inputs_of("Where")
-    source = (visible.inputs_of("Expand") or [visible])[0]
-    if source.constant is not None and query.emitter.once(_is_all_true, source):
-        return Attention(query, key, value, scale)
-    if _scalar(lowest, query) == -math.inf:
-        return Attention(query, key, value, scale, [visible], zero_blind_rows=True)
-    # The lowest finite number swallows the scores, so that such a query weighs all keys alike.
-    sees, opened = query.emitter.once(_open_blind_rows, visible)
-    return Attention(query * p.where(sees, query.emitter.literal(scale, query.dtype), 0), key, value, 1.0, [opened])
+def _masked(match: Match, attention: Attention) -> Value:
+    """With the model's own result for a query that sees no key."""
+    if "mask" not in match:
+        return attention.output()
+    ctx, visible, query = match.ctx, match["visible"], attention.query
+    origin = ctx.origins.get(visible)
+    source = origin.inputs[0] if origin and origin.op_type == "Expand" else visible
+    if source.constant is not None and ctx.once(_is_all_true, source):
+        return attention.output()
+    if _scalar(match["lowest"], match["query"]) == -math.inf:
+        return replace(attention, masks=[visible], zero_blind_rows=True).output()
+    if match["mask"].dtype == FLOAT16:
+        # Beside -65504 a score still counts, so the mask is added. Where all sums overflow, the guard gives zeros.
+        output = replace(attention, masks=[match["mask"]]).stages().output
+        return p.where(p.unary("ISNAN", output), 0, output)
+    # The lowest number of a wider range swallows the scores, so that such a query weighs all keys alike.
+    sees, opened = ctx.once(_open_blind_rows, visible)
+    assert attention.scale is not None
+    query = query * p.where(sees, ctx.literal(attention.scale, query.dtype), 0)
+    return replace(attention, query=query, scale=1.0, masks=[opened]).output()
 
 
 def _is_all_true(flags: Value) -> bool:

@@ -68,6 +68,36 @@ def test_values_stay_also_for_rows_that_see_nothing(dtype, transpose, groups, ki
     )
 
 
+@pytest.mark.parametrize("size", [2, SIZE])
+@pytest.mark.parametrize(("scores", "expected"), [((20, 0), 10), ((0, 20), 0)])
+def test_in_float16_the_lowest_number_does_not_swallow_the_scores(size, scores, expected):
+    q, k, v = np.zeros((3, 1, 1, 2, size), np.float16)
+    q[..., 0], k[..., 0], v[..., 0, :] = 1, scores, 10
+    operands = ", ".join(f"float16[1,1,2,{size}] {name}" for name in "qkv")
+    model = model_from(
+        f"""g ({operands}, bool[1,1,2,2] visible) => (y) {{
+            kt = Transpose <perm = [0, 1, 3, 2]> (k)  product = MatMul(q, kt)  mask = Where(visible, zero, hidden)
+            scores = Add(product, mask)  p = Softmax(scores)  nan = IsNaN(p)  w = Where(nan, zero, p)  y = MatMul(w, v)
+        }}""",
+        zero=np.float16(0),
+        hidden=np.float16(-65504),
+    )
+    feeds = {"q": q, "k": k, "v": v, "visible": np.zeros((1, 1, 2, 2), bool)}
+    check(model, feeds, {"y": np.full_like(v, expected)}, dynamic=False, build=bool(expected))
+
+
+def test_a_mask_is_recognized_behind_nodes_that_change_nothing():
+    model = varied(first="made = Where(visible, zero, hidden)", mask="Cast <to = 1> (made)")
+    assert not [layer for layer in layers_of(imported(model)) if "node_of_nan" in layer.metadata]
+
+
+@pytest.mark.parametrize(("fuse", "softmax_types"), [(True, {"HALF", "FLOAT"}), (False, {"HALF"})])
+def test_only_a_rewrite_widens_the_weights_of_narrow_heads(fuse, softmax_types):
+    text = "g (float16[1,1,4,4] q, float16[1,1,4,4] v) => (y) { s = MatMul(q, q)  p = Softmax(s)  y = MatMul(p, v) }"
+    layers = layers_of(imported(text, fuse=fuse), "SOFTMAX")
+    assert {layer.get_output(0).dtype.name for layer in layers} == softmax_types
+
+
 @pytest.mark.parametrize(("hidden", "fuse", "count"), [(-np.inf, True, 1), (-np.inf, False, 0), (-2.0, True, 0)])
 def test_what_becomes_an_attention_layer(hidden, fuse, count):
     assert len(layers_of(imported(spelled_out(np.float16, hidden), fuse=fuse), "ATTENTION_OUTPUT")) == count

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from helpers import imported, model_from
 
 from onnx2trt_py.engine.builder.compile import build_plan
@@ -18,5 +19,6 @@ def test_values_stay_also_for_negative_indices():
     check(MODEL, {"ids": ids}, {"y": np.tanh(TABLE[ids]) @ TABLE.T}, atol=1e-4)
 
 
-def test_the_engine_holds_the_table_once():
-    assert build_plan(imported(MODEL)).nbytes < 1.5 * TABLE.nbytes
+@pytest.mark.parametrize(("precision", "share"), [(None, 1), ("fp16", 0.5)])
+def test_the_engine_holds_the_table_once(precision, share):
+    assert build_plan(imported(MODEL, precision=precision)).nbytes < 1.5 * share * TABLE.nbytes

@@ -20,7 +20,7 @@ from onnx2trt_py.symbolic.shapes import broadcast_shapes
 
 _UNARY = {
     "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP",
-    "Erf": "ERF", "Ceil": "CEIL", "Floor": "FLOOR", "Round": "ROUND", "Not": "NOT", "IsNaN": "ISNAN",
+    "Log": "LOG", "Erf": "ERF", "Ceil": "CEIL", "Floor": "FLOOR", "Round": "ROUND", "Not": "NOT", "IsNaN": "ISNAN",
     "Sin": "SIN", "Cos": "COS", "Tan": "TAN", "Asin": "ASIN", "Acos": "ACOS", "Atan": "ATAN",
     "Sinh": "SINH", "Cosh": "COSH", "Asinh": "ASINH", "Acosh": "ACOSH", "Atanh": "ATANH",
 }  # fmt: skip

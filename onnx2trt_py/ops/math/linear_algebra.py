@@ -9,8 +9,6 @@ from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType
-from onnx2trt_py.ops.nn.dot_product_attention import weigh_in_float32
-from onnx2trt_py.ops.tensor.tied_embeddings import project_tied
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
 from onnx2trt_py.symbolic.shapes import Dim, Size, broadcast_shapes, ceil_divide, is_static, spread
@@ -20,10 +18,7 @@ _FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
 
 @converter("MatMul")
 def matmul(ctx: Context, a: Value, b: Value) -> Value:
-    if (projected := project_tied(a, b)) is not None:
-        return projected
-    attended = weigh_in_float32(a, b)
-    return product(a, _right_factor(a, b)) if attended is None else attended
+    return product(a, _right_factor(a, b))
 
 
 def _right_factor(a: Value, b: Value) -> Value:

@@ -53,34 +53,13 @@ def _log_softmax(x: Value, axes: Sequence[int]) -> Value:
     """Not the logarithm of a softmax, whose small results underflow."""
     wide = x.astype(dtypes.FLOAT32)
     shifted = wide - p.reduce("MAX", wide, axes, keepdims=True)
-    return (shifted - _log_normalizer(shifted, axes)).astype(x.dtype)
+    return (shifted - log_normalizer(shifted, axes)).astype(x.dtype)
 
 
-def _log_normalizer(shifted: Value, axes: Sequence[int]) -> Value:
+def log_normalizer(shifted: Value, axes: Sequence[int]) -> Value:
     """`log(sum(exp(shifted)))` where the maximum is zero."""
     # The maximum's own term, 1, stays out of the sum, or it would round the log-probability of a sure class to zero.
     is_below = shifted < 0
     others = p.reduce("SUM", p.where(is_below, p.unary("EXP", shifted), 0), axes, keepdims=True)
     ties = p.reduce("SUM", p.where(is_below, 0, shifted + 1), axes, keepdims=True) - 1
     return _log_one_plus(others + ties)
-
-
-@converter("Log")
-def logarithm(ctx: Context, x: Value) -> Value:
-    if ctx.options.fuse and (shifted := _shifted_logits(x)) is not None:
-        axes = [axis for axis, dim in enumerate(x.shape) if dim == 1]
-        return _log_normalizer(shifted.astype(dtypes.FLOAT32), axes).astype(x.dtype)
-    return p.unary("LOG", x)
-
-
-def _shifted_logits(total: Value) -> Value | None:
-    """The `s` of `s = x - ReduceMax(x); ReduceSum(Exp(s))`, as in a log-softmax that is spelled out."""
-    if not (summed := total.inputs_of("ReduceSum")) or not (raised := summed[0].inputs_of("Exp")):
-        return None
-    shifted = raised[0]
-    if not (operands := shifted.inputs_of("Sub")) or not (reduced := operands[1].inputs_of("ReduceMax")):
-        return None
-    if reduced[0] is not operands[0] or operands[1].shape != total.shape or total.rank != shifted.rank:
-        return None
-    has_fixed_axes = all(dim in (1, whole) for dim, whole in zip(total.shape, shifted.shape, strict=True))
-    return shifted if has_fixed_axes else None

@@ -240,19 +240,3 @@ def member(enumeration: Any, name: str) -> Any:
     if name.lower() not in members:
         raise invalid(f"{name!r} is not one of {', '.join(members)}")
     return members[name.lower()]
-
-
-def weigh_in_float32(weights: Value, value: Value) -> Value | None:
-    """`weights @ value` for a spelled-out attention that gains from float32, as `Attention` computes it.
-
-    The weights must come from a softmax, perhaps with some of them set to zero.
-    """
-    if weights.rank != 4 or value.rank != 4 or weights.dtype != value.dtype or not gains_from_float32(value):
-        return None
-    node, hidden = weights.producer, None
-    if node and node.op_type == "Where" and node.inputs[1].constant is not None and not node.inputs[1].constant.any():
-        hidden, node = node.inputs[0], node.inputs[2].producer
-    if not node or node.op_type != "Softmax" or node.opset < 13 or node.inputs[0].shape != weights.shape:
-        return None
-    wide = p.softmax(node.inputs[0].astype(FLOAT32), node.attributes.get("axis", -1))
-    return p.matmul(wide if hidden is None else p.where(hidden, 0, wide), value.astype(FLOAT32)).astype(value.dtype)

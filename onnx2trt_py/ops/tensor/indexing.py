@@ -11,7 +11,6 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.ops.control import moving_slices
-from onnx2trt_py.ops.tensor.tied_embeddings import look_up_tied
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.shapes import Dim
 
@@ -46,8 +45,7 @@ def slice_(
 
 @converter("Gather")
 def gather(ctx: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    rows = look_up_tied(x, indices, axis)
-    return p.gather(x, indices, axis) if rows is None else rows
+    return p.gather(x, indices, axis)
 
 
 @converter("GatherElements")

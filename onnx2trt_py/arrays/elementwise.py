@@ -1,276 +1,181 @@
-"""Element-wise operations, with broadcasting."""
+"""Element-wise functions. They broadcast, and promote types as numpy does."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-
-from onnx2trt_py.arrays import integers
-from onnx2trt_py.arrays.casting import retype, wrap_around
-from onnx2trt_py.arrays.movement import can_fold, with_rank
-from onnx2trt_py.errors import invalid
-from onnx2trt_py.model.tensors import Array, DType
-from onnx2trt_py.symbolic import dtypes, folding, shapes
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64
-from onnx2trt_py.symbolic.shapes import Dim, Size
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives import bits, floats, series
+from onnx2trt_py.arrays.tracing import as_value, public
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32
 
 if TYPE_CHECKING:
-    from onnx2trt_py.arrays.value import Operand, Value
-    from onnx2trt_py.emit.emitter import Emitter
+    from onnx2trt_py.arrays.value import Value
 
 
-def _divide(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b if dtypes.is_integer(a.dtype) else a / b
+class _Unary(Protocol):
+    def __call__(self, x: Any, /) -> Value: ...
 
 
-def _floor_divide(a: Array, b: Array) -> Any:
-    return a // b if dtypes.is_integer(a.dtype) else np.floor(a / b)
+class _Binary(Protocol):
+    def __call__(self, x1: Any, x2: Any, /) -> Value: ...
 
 
-def _power(a: Array, b: Array) -> Any:
-    return None if dtypes.is_integer(a.dtype) else a**b
+def as_float(item: Any) -> Value:
+    x = as_value(item)
+    return x if dtypes.is_float(x.dtype) else p.weak_if(x.is_weak, x.astype(FLOAT32))
 
 
-def _divide_sizes(a: Dim, b: Dim) -> Dim | None:
-    return a // b if shapes.is_nonnegative(a) and shapes.is_nonnegative(b) else None
+def _promoted(*items: Any) -> list[Value]:
+    """Beside a Python float, even a whole one, integers become floats. The operators keep them."""
+    values = list(map(as_value, items))
+    has_floats = any(dtypes.is_float(value.dtype) for value in values)
+    if has_floats and not any(dtypes.is_float(value.dtype) and not value.is_weak for value in values):
+        return [value if value.number is not None else as_float(value) for value in values]
+    return values
 
 
-def _if_known(comparison: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    return lambda a, b: None if isinstance(result := comparison(a, b), Size) else result
+def _unary(name: str, compute: Callable[[Value], Value], read: Callable[[Any], Value] = as_value) -> _Unary:
+    def function(x: Any, /) -> Value:
+        x = read(x)
+        return p.weak_if(x.is_weak, compute(x))
+
+    function.__name__ = function.__qualname__ = name
+    return public(function)
 
 
-# By TensorRT's name: the fold for constants, and the fold for sizes, which gives None where it cannot tell.
-_BINARY: dict[str, tuple[Callable[..., Any], Callable[[Dim, Dim], Dim | None] | None]] = {
-    "SUM": (np.add, lambda a, b: a + b),
-    "SUB": (np.subtract, lambda a, b: a - b),
-    "PROD": (np.multiply, lambda a, b: a * b),
-    "DIV": (_divide, _divide_sizes),
-    "FLOOR_DIV": (_floor_divide, lambda a, b: a // b),
-    "POW": (_power, None),
-    "MAX": (np.maximum, shapes.maximum),
-    "MIN": (np.minimum, shapes.minimum),
-    "EQUAL": (np.equal, _if_known(shapes.equal)),
-    "LESS": (np.less, _if_known(shapes.less)),
-    "GREATER": (np.greater, _if_known(lambda a, b: shapes.less(b, a))),
-    "AND": (np.logical_and, None),
-    "OR": (np.logical_or, None),
-    "XOR": (np.logical_xor, None),
-}
-_UNARY: dict[str, Callable[..., Any]] = {
-    "EXP": np.exp, "LOG": np.log, "SQRT": np.sqrt, "RECIP": np.reciprocal, "ABS": np.abs, "NEG": np.negative,
-    "SIN": np.sin, "COS": np.cos, "TAN": np.tan, "SINH": np.sinh, "COSH": np.cosh,
-    "ASIN": np.arcsin, "ACOS": np.arccos, "ATAN": np.arctan, "ASINH": np.arcsinh, "ACOSH": np.arccosh,
-    "ATANH": np.arctanh, "CEIL": np.ceil, "FLOOR": np.floor, "ROUND": np.rint, "SIGN": np.sign,
-    "ERF": np.vectorize(math.erf, otypes=[float]), "NOT": np.logical_not, "ISINF": np.isinf, "ISNAN": np.isnan,
-}  # fmt: skip
-_COMPARISONS = frozenset(["EQUAL", "LESS", "GREATER"])
-_LOGICAL = frozenset(["AND", "OR", "XOR"])
-_CAN_OVERFLOW = frozenset(["SUM", "SUB", "PROD", "DIV", "FLOOR_DIV"])
-_NEUTRAL = {"SUM": 0, "SUB": 0, "PROD": 1, "DIV": 1, "POW": 1}
+def _binary(name: str, compute: Callable[[Value, Value], Value]) -> _Binary:
+    def function(x1: Any, x2: Any, /) -> Value:
+        a, b = _promoted(x1, x2)
+        return p.weak_if(a.is_weak and b.is_weak, compute(a, b))
+
+    function.__name__ = function.__qualname__ = name
+    return public(function)
 
 
-def _context(operands: tuple[Any, ...]) -> Emitter[Value]:
-    for operand in operands:
-        emitter: Emitter[Value] | None = getattr(operand, "emitter", None)
-        if emitter is not None:
-            return emitter
-    raise TypeError("at least one operand must be a value")
+def _layer(name: str, operation: str = "", read: Callable[[Any], Value] = as_float) -> _Unary:
+    return _unary(name, lambda x: p.unary(operation or name.upper(), x), read)
 
 
-def _are_alike(a: Any, b: Any) -> bool:
-    """Whether they are values of one type, and stand for no Python numbers, as a node's inputs mostly do."""
-    return getattr(a, "number", 0) is getattr(b, "number", 0) is None and bool(a.dtype == b.dtype)
+def in_float32(compute: Callable[..., Value]) -> Callable[..., Value]:
+    """For a formula whose steps need more range or digits than its result."""
+
+    def widened(*operands: Value) -> Value:
+        values = p.of_one_type(*operands)
+        dtype = values[0].dtype if dtypes.is_float(values[0].dtype) else FLOAT32
+        return compute(*(value.astype(FLOAT32) for value in values)).astype(dtype)
+
+    return widened
 
 
-def _of_one_rank(a: Any, b: Any) -> list[Value]:
-    return [with_rank(a, b.rank), b] if a.rank < b.rank else [a, with_rank(b, a.rank)]
+def _as_bool(item: Any) -> Value:
+    return as_value(item).astype(BOOL)
 
 
-def unify(*operands: Any) -> list[Value]:
-    """Values of one type and rank. Python numbers and sizes take the type of the others, which must agree."""
-    if len(operands) == 2:  # The two usual cases, which need none of the rest.
-        a, b = operands
-        if _are_alike(a, b):
-            return _of_one_rank(a, b)
-        if type(b) in (int, float) and _are_alike(a, a):
-            return [a, _literal(a.emitter, b, a.dtype, a.rank)]
-    emitter = _context(operands)
-    values = [emitter.value(operand) for operand in operands]
-    typed = [
-        value
-        for value, operand in zip(values, operands, strict=True)
-        if value.number is None and not isinstance(operand, Size)
-    ]
-    dtype = typed[0].dtype if typed else max((value.dtype for value in values), key=dtypes.is_float)
-    for value in typed:
-        if value.dtype != dtype:
-            raise invalid(f"the operands must have one type, and are {typed[0]!r} and {value!r}")
-    rank = max(len(value.shape) for value in values)
-    return [
-        with_rank(value.astype(dtype), rank) if value.number is None else _literal(emitter, value.number, dtype, rank)
-        for value in values
-    ]
+def _divide(a: Value, b: Value) -> Value:
+    return a / b if dtypes.is_float(a.dtype) or dtypes.is_float(b.dtype) else as_float(a) / as_float(b)
 
 
-def _literal(emitter: Emitter[Value], number: float, dtype: DType, rank: int) -> Value:
-    if not dtypes.is_float(dtype):
-        low, high = dtypes.limits(dtype)
-        if not low <= number <= high or number != int(number):
-            raise invalid(f"{number} is no {dtype}; cast the other operand first")
-    return emitter.literal(number, dtype, rank)
+def _copy_sign(a: Value, b: Value) -> Value:
+    return p.where(floats.has_sign_bit(b), -abs(a), abs(a))
 
 
-def _too_narrow(left: Any, right: Any) -> Value | None:
-    """The float16 operand, if the other is a number or size that this type's range may not hold."""
-    for value, other in ((left, right), (right, left)):
-        if hasattr(value, "emitter") and value.dtype == FLOAT16:
-            number = getattr(other, "number", other)
-            if isinstance(other, Size) or (type(number) in (int, float) and _is_beyond_float16(abs(number))):
-                half: Value = value
-                return half
-    return None
+def _angle(y: Value, x: Value) -> Value:
+    low, high = p.minimum(abs(x), abs(y)), p.maximum(abs(x), abs(y))
+    angle = p.unary("ATAN", p.where(low == high, (high > 0).astype(FLOAT32), low / high))
+    angle = p.where(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    angle = _copy_sign(p.where(floats.has_sign_bit(x), math.pi - angle, angle), y)
+    return p.where(isnan(x) | isnan(y), math.nan, angle)
 
 
-def _is_beyond_float16(magnitude: float) -> bool:
-    return 0 < magnitude < 2**-14 or 65504 < magnitude < math.inf
+def _hypotenuse(a: Value, b: Value) -> Value:
+    low, high = (p.where(abs(a) < abs(b), *pair) for pair in ((abs(a), abs(b)), (abs(b), abs(a))))
+    ratio = p.where(low == 0, 0, low / high)
+    return p.where(isinf(a) | isinf(b), math.inf, high * sqrt(ratio * ratio + 1))
 
 
-def _with_number(operation: str, left: Operand, right: Operand) -> Value | None:
-    """The result, if one operand is a number that changes nothing or that needs a wider type."""
-    neutral = _NEUTRAL.get(operation)
-    if type(right) in (int, float) and right == neutral:
-        return _context((left,)).value(left)
-    if type(left) in (int, float) and left == neutral and operation in ("SUM", "PROD"):
-        return _context((right,)).value(right)
-    if (half := _too_narrow(left, right)) is None:
-        return None
-    wide = binary(operation, *(half.astype(FLOAT32) if one is half else one for one in (left, right)))
-    return wide if operation in _COMPARISONS else wide.astype(half.dtype)
+def _log_add_exp(a: Value, b: Value) -> Value:
+    return p.where(a == b, a + math.log(2), p.maximum(a, b) + series.log1p(exp(-abs(a - b))))
 
 
-def binary(operation: str, left: Any, right: Any) -> Value:
-    """`operation` is a name from `trt.ElementWiseOperation`."""
-    if _are_alike(left, right):
-        a, b = (left, right) if left.rank == right.rank else _of_one_rank(left, right)
-    elif (result := _with_number(operation, left, right)) is not None:
-        return result
-    else:
-        a, b = unify(left, right)
-    emitter, dtype = a.emitter, a.dtype
-    result_type = BOOL if operation in _COMPARISONS else dtype
-    result_shape = a.shape if a.shape == b.shape else emitter.symbols[shapes.broadcast_shapes, a.shape, b.shape]
-    if (dtype == BOOL) != (operation in _LOGICAL):
-        return _on_booleans(operation, a, b)
-    if a.known is not None and b.known is not None and can_fold(result_shape, a, b):
-        folded = _fold(operation, a.known, b.known)
-        if folded is not None:
-            return emitter.folded(folded, result_type)
-    if operation == "POW" and dtypes.is_integer(dtype):
-        return integers.power(a, b)
-    if dtype == UINT64 and operation not in ("SUM", "SUB", "PROD", "EQUAL"):
-        return _on_uint64(operation, a, b)
-    layer = emitter.network.add_elementwise(a, b, getattr(emitter.trt.ElementWiseOperation, operation))
-    if operation in _CAN_OVERFLOW and dtypes.carrier(dtype) != dtype:
-        return wrap_around(emitter.result(layer, None, result_shape), dtype)
-    return emitter.result(layer, result_type, result_shape, (operation, dtype, a.shape, b.shape))
+abs = _layer("abs", read=as_value)
+negative = _layer("negative", "NEG", as_value)
+sign = _layer("sign", read=as_value)
+ceil = _layer("ceil", read=as_value)
+floor = _layer("floor", read=as_value)
+round = _layer("round", read=as_value)
+reciprocal = _layer("reciprocal", "RECIP")
+sqrt = _layer("sqrt")
+exp = _layer("exp")
+log = _layer("log")
+erf = _layer("erf")
+sin = _layer("sin")
+cos = _layer("cos")
+tan = _layer("tan")
+asin = _layer("asin")
+acos = _layer("acos")
+atan = _layer("atan")
+sinh = _layer("sinh")
+cosh = _layer("cosh")
+asinh = _layer("asinh")
+acosh = _layer("acosh")
+atanh = _layer("atanh")
+isinf = _layer("isinf")
+isnan = _layer("isnan")
+logical_not = _layer("logical_not", "NOT", _as_bool)
+
+positive = _unary("positive", lambda x: x)
+square = _unary("square", lambda x: x * x)
+trunc = _unary("trunc", lambda x: p.where(x < 0, ceil(x), floor(x)))
+tanh = _unary("tanh", lambda x: p.activation("TANH", x), as_float)
+sigmoid = _unary("sigmoid", lambda x: p.activation("SIGMOID", x), as_float)
+expm1 = _unary("expm1", in_float32(series.expm1))
+log1p = _unary("log1p", in_float32(series.log1p))
+log2 = _unary("log2", in_float32(floats.log2))
+log10 = _unary("log10", in_float32(lambda x: log(x) * math.log10(math.e)))
+isfinite = _unary("isfinite", lambda x: ~(isinf(x) | isnan(x)))
+signbit = _unary("signbit", floats.has_sign_bit, as_float)
+bitwise_invert = _unary("bitwise_invert", bits.invert)
+
+add = _binary("add", lambda a, b: a + b)
+subtract = _binary("subtract", lambda a, b: a - b)
+multiply = _binary("multiply", lambda a, b: a * b)
+divide = _binary("divide", _divide)
+floor_divide = _binary("floor_divide", lambda a, b: a // b)
+remainder = _binary("remainder", lambda a, b: floats.modulo(a, b, truncates=False))
+fmod = _binary("fmod", lambda a, b: floats.modulo(a, b, truncates=True))
+pow = _binary("pow", lambda a, b: a**b)
+maximum = _binary("maximum", p.maximum)
+minimum = _binary("minimum", p.minimum)
+equal = _binary("equal", lambda a, b: a == b)
+not_equal = _binary("not_equal", lambda a, b: a != b)
+less = _binary("less", lambda a, b: a < b)
+less_equal = _binary("less_equal", lambda a, b: a <= b)
+greater = _binary("greater", lambda a, b: a > b)
+greater_equal = _binary("greater_equal", lambda a, b: a >= b)
+logical_and = _binary("logical_and", lambda a, b: _as_bool(a) & _as_bool(b))
+logical_or = _binary("logical_or", lambda a, b: _as_bool(a) | _as_bool(b))
+logical_xor = _binary("logical_xor", lambda a, b: _as_bool(a) ^ _as_bool(b))
+bitwise_and = _binary("bitwise_and", lambda a, b: a & b)
+bitwise_or = _binary("bitwise_or", lambda a, b: a | b)
+bitwise_xor = _binary("bitwise_xor", lambda a, b: a ^ b)
+bitwise_left_shift = _binary("bitwise_left_shift", lambda a, b: a << b)
+bitwise_right_shift = _binary("bitwise_right_shift", lambda a, b: a >> b)
+copysign = _binary("copysign", in_float32(_copy_sign))
+atan2 = _binary("atan2", in_float32(_angle))
+hypot = _binary("hypot", in_float32(_hypotenuse))
+logaddexp = _binary("logaddexp", in_float32(_log_add_exp))
 
 
-def _fold(operation: str, a: Array, b: Array) -> Array | None:
-    on_constants, on_sizes = _BINARY[operation]
-    if not a.dtype.hasobject and not b.dtype.hasobject:
-        result = on_constants(a, b)
-        return None if result is None else np.asarray(result)
-    if on_sizes is None:
-        return None
-    result = np.asarray(np.frompyfunc(on_sizes, 2, 1)(a, b), dtype=object)
-    return None if any(item is None for item in result.flat) else result
+@public
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Value:
+    raised = as_value(x) if min is None else maximum(x, min)
+    return raised if max is None else minimum(raised, max)
 
 
-def _on_booleans(operation: str, a: Value, b: Value) -> Value:
-    if a.dtype == BOOL and operation == "EQUAL":
-        return ~(a ^ b)
-    if a.dtype == BOOL and operation in ("MAX", "MIN"):
-        return a | b if operation == "MAX" else a & b
-    raise invalid(f"{operation.lower()} does not apply to {a.dtype}")
-
-
-def _on_uint64(operation: str, a: Value, b: Value) -> Value:
-    if operation in ("LESS", "GREATER"):
-        x, y = retype(a, INT64), retype(b, INT64)
-        return binary(operation, x, y) ^ (x < 0) ^ (y < 0)
-    if operation in ("MAX", "MIN"):
-        return where(binary("GREATER" if operation == "MAX" else "LESS", a, b), a, b)
-    return integers.divide_uint64(a, b)
-
-
-def maximum(a: Operand, b: Operand) -> Value:
-    return binary("MAX", a, b)
-
-
-def minimum(a: Operand, b: Operand) -> Value:
-    return binary("MIN", a, b)
-
-
-def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
-
-
-def less_or_equal(left: Operand, right: Operand) -> Value:
-    a, b = unify(left, right)
-    return (a < b) | (a == b) if dtypes.is_float(a.dtype) else ~(a > b)  # NaN is neither.
-
-
-def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    emitter = condition.emitter
-    if condition.dtype != BOOL:
-        raise invalid(f"a condition must be bool, and is {condition!r}")
-    a, b = unify(emitter.value(if_true) if type(if_true) in (bool, int, float) else if_true, if_false)
-    result_shape = shapes.broadcast_shapes(condition.shape, a.shape, b.shape)
-    if condition.constant is not None and a.known is not None and b.known is not None and can_fold(result_shape, a, b):
-        return emitter.folded(np.where(condition.constant, a.known, b.known), a.dtype)
-    operands = (with_rank(value, len(result_shape)) for value in (condition, a, b))
-    form = ("select", a.dtype, condition.shape, a.shape, b.shape)
-    return emitter.result(emitter.network.add_select(*operands), a.dtype, result_shape, form)
-
-
-def unary(operation: str, x: Value) -> Value:
-    """`operation` is a name from `trt.UnaryOperation`."""
-    emitter = x.emitter
-    if dtypes.is_integer(x.dtype) and operation != "NOT":
-        return _unary_on_integers(operation, x)
-    if (x.dtype == BOOL) != (operation == "NOT"):
-        raise invalid(f"{operation.lower()} does not apply to {x.dtype}")
-    dtype = BOOL if operation in ("ISINF", "ISNAN") else x.dtype
-    if x.constant is not None and folding.is_small(x.shape):
-        return emitter.folded(_UNARY[operation](x.constant), dtype)
-    layer = emitter.network.add_unary(x, getattr(emitter.trt.UnaryOperation, operation))
-    return emitter.result(layer, dtype, x.shape, (operation, x.dtype, x.shape))
-
-
-def _unary_on_integers(operation: str, x: Value) -> Value:
-    signed = dtypes.limits(x.dtype)[0] < 0
-    if operation == "NEG":
-        return 0 - x
-    if operation == "ABS":
-        return maximum(x, -x) if signed else x
-    if operation == "SIGN":
-        return clip(x, -1 if signed else None, 1)
-    if operation in ("CEIL", "FLOOR", "ROUND"):
-        return x
-    return unary(operation, x.astype(FLOAT32)).astype(BOOL if operation in ("ISINF", "ISNAN") else x.dtype)
-
-
-def activation(kind: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
-    """`kind` is a name from `trt.ActivationType`."""
-    if not dtypes.is_float(x.dtype):
-        raise invalid(f"{kind.lower()} needs floats, and got {x!r}")
-    layer = x.emitter.network.add_activation(x, getattr(x.emitter.trt.ActivationType, kind))
-    if alpha is not None:
-        layer.alpha = alpha
-    if beta is not None:
-        layer.beta = beta
-    return x.emitter.result(layer, x.dtype, x.shape, (kind, x.dtype, x.shape))
+@public
+def where(condition: Any, x1: Any, x2: Any, /) -> Value:
+    return p.where(_as_bool(condition), *_promoted(x1, x2))

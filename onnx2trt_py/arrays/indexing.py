@@ -1,179 +1,178 @@
-"""Slices and gathers."""
+"""numpy's indexing with arrays and masks, and JAX's `x.at[index]`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx2trt_py.arrays.elementwise import where
-from onnx2trt_py.arrays.movement import can_fold, check_rank, reshape, strided
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.creation import asarray
+from onnx2trt_py.arrays.manipulation import flat_unless
+from onnx2trt_py.arrays.primitives import scattering
+from onnx2trt_py.arrays.searching import nonzero
+from onnx2trt_py.arrays.tracing import as_dim, as_value, public
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import INT32_MAX
-from onnx2trt_py.symbolic.shapes import (
-    Dim,
-    Shape,
-    Size,
-    as_symbol,
-    ceil_divide,
-    clamp,
-    is_static,
-    less,
-    maximum,
-    minimum,
-    normalize_axis,
-)
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import BOOL, INT32
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
 
-
-def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
-    """One bound for each axis. Negative ones count from the end, and all are clamped, as in ONNX's Slice."""
-    return strided(x, *x.emitter.symbols[_plan_slice, x.shape, tuple(starts), tuple(ends), tuple(steps)])
+_WHOLE = slice(None)
 
 
-def _plan_slice(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> tuple[Shape, Shape, Shape]:
-    if 0 in steps:
-        raise invalid("a slice has step 0")
-    steps = tuple(clamp(step, -INT32_MAX, INT32_MAX) for step in steps)
-    firsts, counts = [], []
-    for dim, start, end, step in zip(shape, starts, ends, steps, strict=True):
-        backwards = less(step, 0)
-        first = _position(start, dim, 0, dim - backwards)
-        last = _position(end, dim, -backwards, dim - backwards)
-        count = _count(first, last, step)
-        firsts.append(0 if count == 0 else maximum(first, 0))
-        counts.append(count)
-    return tuple(firsts), tuple(counts), steps
+@public
+def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Value:
+    value, axis = flat_unless(x, axis)
+    return p.gather(value, as_value(indices), axis)
 
 
-def _position(bound: Dim, dim: Dim, low: Dim, high: Dim) -> Dim:
-    if not isinstance(bound, Size):
-        if abs(bound) >= INT32_MAX:  # How exporters say "to the end".
-            return high if bound > 0 else minimum(low, high)
-        return minimum(bound, high) if bound >= 0 else minimum(maximum(bound + dim, low), high)
-    symbol = as_symbol(bound)
-    if symbol and symbol.kind == "ELEMENT":  # It may be as large, and must not overflow.
-        bound = clamp(bound, -INT32_MAX, INT32_MAX)
-    return clamp(bound + dim * less(bound, 0), low, high)
+@public
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Value:
+    (value, axis), indices = flat_unless(x, axis), as_value(indices)
+    if indices.rank != value.rank:
+        raise invalid(f"the indices {indices!r} must have the rank of {value!r}")
+    common = shapes.broadcast_shapes(*(tuple(shapes.spread([axis], [1], one.shape)) for one in (value, indices)))
+    return p.gather_elements(p.expand(value, common), p.expand(indices, common), axis)
 
 
-def _count(first: Dim, last: Dim, step: Dim) -> Dim:
-    if not isinstance(step, Size) and step < 0:
-        first, last, step = last, first, -step
-    return maximum(ceil_divide(last - first, step), 0)
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, int | shapes.Size | np.integer) and not isinstance(item, bool)
+
+
+def _is_array(item: Any) -> bool:
+    return not (item is None or item is ... or isinstance(item, slice) or _is_integer(item))
+
+
+def _items(index: Any) -> list[Any]:
+    """Arrays become values, and the bounds of slices sizes."""
+
+    def read(item: Any) -> Any:
+        if isinstance(item, slice):
+            return slice(*(None if bound is None else as_dim(bound) for bound in (item.start, item.stop, item.step)))
+        return asarray(item) if _is_array(item) else item
+
+    return list(map(read, index if isinstance(index, tuple) else (index,)))
+
+
+def _is_mask(item: Any) -> bool:
+    return _is_array(item) and bool(item.dtype == BOOL)
+
+
+def _split(x: Value, items: list[Any]) -> tuple[Value, dict[int, Value]]:
+    """`x` after the index's slices and new axes, and the index array for each of its remaining axes."""
+    used = sum(item.rank if _is_mask(item) else item is not None and item is not ... for item in items)
+    basic: list[Any] = []
+    arrays: dict[int, Value] = {}
+    for item in items:
+        if item is ...:
+            basic += [_WHOLE] * (x.rank - used)
+        elif item is None or isinstance(item, slice):
+            basic.append(item)
+        else:
+            if _is_mask(item):
+                _check_mask(x, item, sum(one is not None for one in basic))
+            for array in nonzero(item) if _is_mask(item) else [asarray(item)]:
+                arrays[len(basic)] = array
+                basic.append(_WHOLE)
+    return p.subscript(x, tuple(basic)), arrays
+
+
+def _check_mask(x: Value, mask: Value, axis: int) -> None:
+    dims = x.shape[axis : axis + mask.rank]
+    pairs = zip(dims, mask.shape, strict=False)
+    if not 0 < mask.rank == len(dims) or any(shapes.is_static(pair) and pair[0] != pair[1] for pair in pairs):
+        raise invalid(f"the mask {mask!r} does not fit {x!r} at axis {axis}")
 
 
 def subscript(x: Value, index: Any) -> Value:
-    """numpy's basic indexing: integers, slices, `None` and `...`. Bounds may be run-time sizes."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    missing = x.rank - sum(item is not None and item is not ... for item in items)
-    if missing < 0:
-        raise invalid(f"too many indices for {x!r}")
-    at = next((position for position, item in enumerate(items) if item is ...), len(items))
-    items[at : at + 1] = [slice(None)] * missing
-    axes = [item for item in items if item is not None]
-    if axes:
-        x = slice_axes(x, *zip(*map(_bounds, axes, x.shape), strict=True))
-    dims = iter(dim for dim, item in zip(x.shape, axes, strict=True) if isinstance(item, slice))
-    return reshape(x, [1 if item is None else next(dims) for item in items if item is None or isinstance(item, slice)])
+    items = _items(index)
+    if not any(map(_is_array, items)):
+        return p.subscript(x, tuple(items))
+    x, arrays = _split(x, items)
+    first, *others = axes = list(arrays)
+    if not others:
+        return p.gather(x, arrays[first], first)
+    # As in numpy, the index arrays' axes come first if anything stands between the arrays.
+    places = [place for place, item in enumerate(items) if _is_array(item) or _is_integer(item)]
+    at = first if places[-1] - places[0] < len(places) else 0
+    rest = [axis for axis in range(x.rank) if axis not in arrays]
+    dims = [x.shape[axis] for axis in axes]
+    positions = scattering.flat_positions([p.from_front(arrays[axis], x.shape[axis]) for axis in axes], dims)
+    x = x.transpose(rest[:at] + axes + rest[at:])
+    return p.gather(x.reshape((*x.shape[:at], shapes.volume(dims), *x.shape[at + len(axes) :])), positions, at)
 
 
-def _bounds(item: Any, dim: Dim) -> tuple[Dim, Dim, Dim]:
-    if not isinstance(item, slice):
-        if not isinstance(item, int | Size | np.integer):
-            raise TypeError("index a value with integers and slices; for a tensor of indices, use Gather")
-        position = item if isinstance(item, Size) else int(item)
-        return position, position + 1 + dim * less(position, 0) if position != -1 else INT32_MAX, 1
-    step = 1 if item.step is None else item.step
-    first, last = (0, INT32_MAX) if step > 0 else (INT32_MAX, -INT32_MAX)
-    return first if item.start is None else item.start, last if item.stop is None else item.stop, step
+class At:
+    """`x.at[index].add(y)` gives a new value. Updates to one place combine, and those out of range are dropped."""
+
+    def __init__(self, x: Value, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._x, index)
+
+    def set(self, values: Any) -> Value:
+        """Of several updates to one place, any may win."""
+        return self._update(values, None)
+
+    def add(self, values: Any) -> Value:
+        return self._update(values, "add")
+
+    def multiply(self, values: Any) -> Value:
+        return self._update(values, "mul")
+
+    def min(self, values: Any) -> Value:
+        return self._update(values, "min")
+
+    def max(self, values: Any) -> Value:
+        return self._update(values, "max")
+
+    def _update(self, values: Any, reduction: str | None) -> Value:
+        x, items, updates = self._x, _items(self._index), asarray(values, dtype=self._x.dtype)
+        while items and (
+            items[-1] is ...
+            or (isinstance(items[-1], slice) and items[-1] == _WHOLE and not any(item is ... for item in items))
+        ):
+            items.pop()
+        if len(items) == 1 and _is_mask(mask := items[0]) and updates.rank <= x.rank - mask.rank:
+            _check_mask(x, mask, 0)  # Every place gets the same update, so none need be counted.
+            changed = updates if reduction is None else scattering.REDUCTIONS[reduction](x, updates)
+            return p.where(mask[(..., *[None] * (x.rank - mask.rank))], changed, x)
+        if items and all(_is_array(item) or _is_integer(item) for item in items):
+            arrays = _split(x, items)[1]
+            rows = x.reshape((shapes.volume(x.shape[: len(arrays)]), *x.shape[len(arrays) :]))
+            positions = _positions_or_end(x, list(arrays.values()))
+        else:
+            rows, positions = x.reshape((x.size,)), self._element_positions(items)
+        if reduction is not None and all(not _is_array(item) or _is_mask(item) for item in items):  # No place repeats.
+            updates, reduction = scattering.REDUCTIONS[reduction](subscript(x, tuple(items)), updates), None
+        return scattering.update_rows(rows, positions, updates, reduction).reshape(x.shape)
+
+    def _element_positions(self, items: list[Any]) -> Value:
+        """Each element's position in the flat array. A position out of range reads a border of `x.size`."""
+        x = self._x
+        positions = p.arange(x.emitter, x.size).reshape(x.shape)
+        axis, after = 0, [0] * x.rank
+        used = sum(item.rank if _is_mask(item) else item is not None and item is not ... for item in items)
+        for place, item in enumerate(items):
+            if _is_array(item) and not _is_mask(item) and item.constant is None:
+                dim, after[axis] = x.shape[axis], 1
+                items[place] = p.where(_is_within(item, dim), p.from_front(item, dim), dim)
+            axis += x.rank - used if item is ... else item.rank if _is_mask(item) else item is not None
+        return subscript(p.pad(positions, [0] * x.rank, after, fill=x.size), tuple(items))
 
 
-def _check_range(indices: Value, dim: Dim) -> None:
-    if not dtypes.is_integer(indices.dtype):
-        raise invalid(f"indices must be integers, and are {indices!r}")
-    if indices.constant is not None and indices.constant.size and not isinstance(dim, Size):
-        for index in (indices.constant.min(), indices.constant.max()):
-            if not -dim <= int(index) < dim:
-                raise invalid(f"index {index} is out of range for a dimension of {dim}")
+def _is_within(indices: Value, dim: shapes.Dim) -> Value:
+    wide = indices.astype(np.int64) if indices.dtype != INT32 else indices
+    return (wide >= -dim) & (wide < dim)
 
 
-def gather(x: Value, indices: Value, axis: int = 0) -> Value:
-    """Negative indices count from the end."""
-    emitter, axis = x.emitter, normalize_axis(axis, x.rank)
-    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    _check_range(indices, x.shape[axis])
-    if x.known is not None and indices.constant is not None and can_fold(shape, x):
-        return emitter.folded(x.known[(slice(None),) * axis + (indices.constant,)], x.dtype)
-    check_rank(len(shape))
-    return emitter.result(emitter.network.add_gather(x, emitter.indices(indices), axis), x.dtype, shape)
-
-
-def from_front(indices: Value, dim: Dim) -> Value:
-    """As INT32, with the negative ones counted from the end."""
-    _check_range(indices, dim)
-    indices = indices.astype(dtypes.INT32)
-    return where(indices < 0, indices + dim, indices)
-
-
-def gather_elements(x: Value, indices: Value, axis: int) -> Value:
-    emitter, axis = x.emitter, normalize_axis(axis, x.rank)
-    _check_range(indices, x.shape[axis])
-    if indices.rank != x.rank:
-        raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
-    if x.rank == 1:
-        return gather(x, indices)
-    layer = emitter.network.add_gather_v2(x, emitter.indices(indices), emitter.trt.GatherMode.ELEMENT)
-    layer.axis = axis
-    return emitter.result(layer, x.dtype, indices.shape)
-
-
-def index_depth(x: Value, indices: Value, batch_dims: int = 0) -> int:
-    """How many axes the index tuples of an ND gather or scatter address."""
-    if not 0 <= batch_dims < indices.rank or batch_dims + int(indices.shape[-1]) > x.rank:
-        raise invalid(f"{indices!r} holds no index tuples for {x!r} with {batch_dims} batch axes")
-    depth = int(indices.shape[-1])
-    if indices.constant is not None:
-        for position, dim in enumerate(x.shape[batch_dims : batch_dims + depth]):
-            _check_range(x.emitter.constant(indices.constant[..., position]), dim)
-    return depth
-
-
-def gather_nd(x: Value, indices: Value, batch_dims: int = 0) -> Value:
-    emitter = x.emitter
-    shape = indices.shape[:-1] + x.shape[batch_dims + index_depth(x, indices, batch_dims) :]
-    layer = emitter.network.add_gather_v2(x, emitter.indices(indices), emitter.trt.GatherMode.ND)
-    layer.num_elementwise_dims = batch_dims
-    return emitter.result(layer, x.dtype, shape)
-
-
-def check_updates(x: Value, updates: Value, shape: Shape) -> None:
-    differ = (is_static(pair) and pair[0] != pair[1] for pair in zip(updates.shape, shape, strict=True))
-    if updates.dtype != x.dtype or updates.rank != len(shape) or any(differ):
-        raise invalid(f"the updates must be {x.dtype}{list(shape)}, and are {updates!r}")
-
-
-def scatter_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value:
-    """Of several updates to one place, any may win."""
-    emitter, axis = x.emitter, normalize_axis(axis, x.rank)
-    _check_range(indices, x.shape[axis])
-    check_updates(x, updates, indices.shape)
-    if updates.size == 0:
-        return x
-    layer = emitter.network.add_scatter(x, emitter.indices(indices), updates, emitter.trt.ScatterMode.ELEMENT)
-    layer.axis = axis
-    return emitter.result(layer, x.dtype, x.shape)
-
-
-def scatter_nd(x: Value, indices: Value, updates: Value) -> Value:
-    """Of several updates to one place, any may win."""
-    emitter = x.emitter
-    check_updates(x, updates, indices.shape[:-1] + x.shape[index_depth(x, indices) :])
-    if updates.size == 0:
-        return x
-    layer = emitter.network.add_scatter(x, emitter.indices(indices), updates, emitter.trt.ScatterMode.ND)
-    return emitter.result(layer, x.dtype, x.shape)
+def _positions_or_end(x: Value, arrays: list[Value]) -> Value:
+    """Flat positions along the leading axes. One past the last stands for any that is out of range."""
+    dims = x.shape[: len(arrays)]
+    positions = scattering.flat_positions(list(map(p.from_front, arrays, dims)), dims)
+    for array, dim in zip(arrays, dims, strict=True):
+        positions = p.where(_is_within(array, dim), positions, shapes.volume(dims))
+    return positions

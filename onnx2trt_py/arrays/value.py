@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from onnx2trt_py.arrays import elementwise, indexing, manipulation, numpy_dispatch, products, searching, statistics
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives import bits
+from onnx2trt_py.arrays.tracing import Axes, as_dims
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.storage import Storage
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.model.tensors import Array, DType
 from onnx2trt_py.symbolic import dtypes, folding
-from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, volume
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, fixed, volume
 
 Operand: TypeAlias = "Value | float | Size | Array"
 
@@ -40,18 +45,34 @@ class Value(Storage):
     Operators broadcast and follow numpy, except that `/` keeps integers and truncates, as ONNX's Div does.
     """
 
-    __slots__ = ("producer",)
+    __slots__ = ("producer", "transpose_of")
     emitter: Emitter[Value]
-    __array_ufunc__ = None  # So that `array * value` comes here.
-    __iter__ = None
+    device = None
 
     def __init__(self, emitter: Emitter[Value], dtype: DType, shape: Shape, tensor: Tensor = None) -> None:
         super().__init__(emitter, dtype, shape, tensor)
         self.producer: Producer | None = None
+        self.transpose_of: Value | None = None  # Where this is its `.mT`.
 
     @property
     def size(self) -> Dim:
         return volume(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self.rank
+
+    @property
+    def T(self) -> Value:
+        return self.mT if self.rank == 2 else self.transpose()
+
+    @property
+    def mT(self) -> Value:
+        return products.matrix_transpose(self)
+
+    @property
+    def at(self) -> indexing.At:
+        return indexing.At(self)
 
     def view(self, shape: Any) -> Value:
         """This constant in another shape, as the same weight."""
@@ -105,30 +126,117 @@ class Value(Storage):
         return self.dims()[0]
 
     def astype(self, dtype: Any) -> Value:
-        return self if dtype is self.dtype else p.cast(self, np.dtype(dtype))
+        """Python's `float` is float32."""
+        return p.cast(self, dtypes.FLOAT32 if dtype is float else np.dtype(dtype))
 
-    def reshape(self, shape: Sequence[Dim]) -> Value:
-        return p.reshape(self, shape)
+    def as_float(self) -> Value:
+        return elementwise.as_float(self)
 
-    def transpose(self, permutation: Sequence[int]) -> Value:
-        return p.transpose(self, permutation)
+    def reshape(self, shape: Any, *more: Any) -> Value:
+        return p.reshape(self, as_dims((shape, *more) if more else shape))
+
+    def transpose(self, permutation: Any = None, *more: int) -> Value:
+        order = range(self.rank)[::-1] if permutation is None else (permutation, *more) if more else permutation
+        return p.transpose(self, fixed(as_dims(order)))
+
+    def ravel(self) -> Value:
+        return self.reshape((self.size,))
+
+    flatten = ravel
+    squeeze = numpy_dispatch.squeeze
+    swapaxes = manipulation.swapaxes
+    clip = elementwise.clip
+    cumsum = numpy_dispatch.cumsum
+    cumprod = numpy_dispatch.cumprod
+    nonzero = searching.nonzero
+
+    def sum(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+        return statistics.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    def prod(self, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+        return statistics.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return statistics.mean(self, axis=axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return statistics.max(self, axis=axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return statistics.min(self, axis=axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return statistics.all(self, axis=axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Value:
+        return statistics.any(self, axis=axis, keepdims=keepdims)
+
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
+        return statistics.var(self, axis=axis, correction=ddof, keepdims=keepdims)
+
+    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
+        return statistics.std(self, axis=axis, correction=ddof, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        return searching.argmax(self, axis=axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        return searching.argmin(self, axis=axis, keepdims=keepdims)
+
+    def argsort(self, axis: int = -1) -> Value:
+        return searching.argsort(self, axis=axis)
+
+    def repeat(self, repeats: Any, axis: int | None = None) -> Value:
+        return manipulation.repeat(self, repeats, axis=axis)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return sys.modules[__package__]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return numpy_dispatch.call_ufunc(ufunc, method, inputs, keywords, sys._getframe(1))
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        return numpy_dispatch.call_function(function, arguments, keywords)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a value cannot become a numpy array; use onnx2trt_py.arrays.asarray, or `value.constant`")
 
     def __getitem__(self, index: Any) -> Value:
-        return p.subscript(self, index)
+        return indexing.subscript(self, index)
+
+    def __setitem__(self, index: Any, item: Any) -> NoReturn:
+        raise TypeError("a value cannot be changed in place; write `x = x.at[index].set(y)`")
+
+    def __len__(self) -> int:
+        if not self.rank:
+            raise TypeError("a value with no axes has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Value]:
+        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> NoReturn:
-        raise TypeError("a value has no truth while the network is built; test `value is None` or `value.constant`")
+        raise unsupported(
+            "a value, or a size that is known only at run time, has no truth while the network is built; use `where` "
+            "or `cond` of onnx2trt_py.arrays, test `value is None`, or give that dimension a fixed size in the model",
+            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+        )
 
     __hash__ = object.__hash__
 
+    def __pos__(self) -> Value:
+        return self
+
     def __neg__(self) -> Value:
-        return p.unary("NEG", self)
+        return elementwise.negative(self)
 
     def __abs__(self) -> Value:
         return p.unary("ABS", self)
 
     def __invert__(self) -> Value:
-        return p.unary("NOT", self)
+        return bits.invert(self)
 
     def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
         return NotImplemented if other is None else p.binary("EQUAL", self, other)
@@ -144,6 +252,9 @@ class Value(Storage):
 
     def __mod__(self, other: Operand) -> Value:
         return self - self // other * other
+
+    def __rmod__(self, other: Operand) -> Value:
+        return other - other // self * self
 
     def __lt__(self, other: Operand) -> Value:  # type: ignore[misc]
         return p.binary("LESS", self, other)
@@ -187,11 +298,38 @@ class Value(Storage):
     def __rpow__(self, other: Operand) -> Value:
         return p.binary("POW", other, self)
 
+    def __matmul__(self, other: Operand) -> Value:
+        return products.matmul(self, other)
+
+    def __rmatmul__(self, other: Operand) -> Value:
+        return products.matmul(other, self)
+
     def __and__(self, other: Operand) -> Value:
-        return p.binary("AND", self, other)
+        return bits.combine("AND", self, other)
+
+    def __rand__(self, other: Operand) -> Value:
+        return bits.combine("AND", other, self)
 
     def __or__(self, other: Operand) -> Value:
-        return p.binary("OR", self, other)
+        return bits.combine("OR", self, other)
+
+    def __ror__(self, other: Operand) -> Value:
+        return bits.combine("OR", other, self)
 
     def __xor__(self, other: Operand) -> Value:
-        return p.binary("XOR", self, other)
+        return bits.combine("XOR", self, other)
+
+    def __rxor__(self, other: Operand) -> Value:
+        return bits.combine("XOR", other, self)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return bits.shift(self, other, left=True)
+
+    def __rlshift__(self, other: Operand) -> Value:
+        return bits.shift(other, self, left=True)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return bits.shift(self, other, left=False)
+
+    def __rrshift__(self, other: Operand) -> Value:
+        return bits.shift(other, self, left=False)

@@ -36,7 +36,7 @@ class Emitter(Generic[V]):
         self.trt, self.types = self.layers.trt, self.layers.types
         self.network, self.naming = self.layers.proxy, self.layers.naming
         self.weights = Weights(self.layers, log, self.owner_name)
-        self.symbols = SymbolTable()
+        self.symbols = SymbolTable(self.operand)
         self.shape_tensors = ShapeTensors(self.layers)
         self._value_type = value_type
         self._narrows_indices = narrows_indices
@@ -92,10 +92,20 @@ class Emitter(Generic[V]):
             return self.wrap(item)
         raise invalid(f"expected a tensor, and got {'nothing' if item is None else f'a {kind.__name__}'}")
 
+    def operand(self, item: Any) -> V:
+        """`value`, for arithmetic: a size is weak, and numpy's default float, float64, counts as ours, float32."""
+        if isinstance(item, self._value_type):
+            return item
+        if isinstance(item, np.ndarray) and item.dtype == dtypes.FLOAT64:
+            item = item.astype(np.float32)
+        value = self.value(float(item) if isinstance(item, float) else item)
+        value.is_weak |= isinstance(item, Size)
+        return value
+
     def _scalar(self, number: float) -> V:
         value = self._value_type(self, _SCALAR_TYPES[type(number)], ())
         value.constant = value.known = np.array(number).astype(value.dtype)
-        value.number, value.is_weight = number, True
+        value.number, value.is_weak, value.is_weight = number, True, True
         return value
 
     def constant(self, array: Array | Packed) -> V:
@@ -169,7 +179,7 @@ class Emitter(Generic[V]):
         if not dtypes.is_integer(value.dtype):
             raise invalid(f"indices must be integers, and are {value!r}")
         narrows = self._narrows_indices and value.constant is not None and dtypes.fits_int32(value.constant)
-        return value.tensor(dtypes.INT32 if narrows else None)
+        return value.tensor(dtypes.INT32 if narrows or dtypes.INT32 in value.tensors else None)
 
 
 def _reconcile(inferred: tuple[Dim, ...], expected: Sequence[Dim]) -> tuple[Dim, ...]:

@@ -28,6 +28,7 @@ class Storage:
         "emitted",
         "emitter",
         "is_initializer",
+        "is_weak",
         "is_weight",
         "known",
         "name",
@@ -53,7 +54,8 @@ class Storage:
         self.base: Storage | None = None  # The constant that this one is a reshaped view of.
         self.recipe: Callable[[], Array | None] | None = None  # Computes it on the host after all.
         self.is_initializer = False  # Of the main graph, and so the owner of its name.
-        self.number: float | None = None  # The Python number that it stands for, which takes the other operand's type.
+        self.is_weak = False  # Whether it takes the other operand's type, as a Python number or a size does.
+        self.number: float | None = None  # The Python number that it stands for.
         self.emitted: Tensor = tensor  # The first tensor that holds this value, if there is one yet.
         self.tensors: dict[DType, Tensor] = {} if tensor is None else {dtype: tensor}
 

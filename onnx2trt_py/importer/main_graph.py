@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.conversion import convert_tensor
@@ -42,7 +43,7 @@ def import_model(ctx: Context) -> None:
         ctx.precision = Policy(ctx, ctx.model, ctx.options.precision)
     diagnosis = Diagnosis(ctx)
     # Folding overflows and divides by zero as the engine would.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), emitting_into(ctx):
         _add_inputs(ctx, outputs, diagnosis)
         _add_initializers(ctx, diagnosis)
         diagnosis.import_nodes(graph)

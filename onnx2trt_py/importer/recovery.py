@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from onnx2trt_py.arrays.movement import check_rank
+from onnx2trt_py.arrays.primitives.movement import check_rank
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph
 from onnx2trt_py.importer import dispatch, schemas, walk

@@ -118,10 +118,10 @@ def define(ctx: Context, name: str, item: Item) -> Item:
     if isinstance(item, Value):
         if ctx.options.int64 == "narrow" and item.dtype == dtypes.INT64:
             item = _narrowed(ctx, name, item)
+        item.number, item.is_weak = None, False
         if item.is_weight:
             root = item.root()
             root.name = root.name or name
-            item.number = None
         elif item.known is None:
             ctx.naming.offer(item.emitted, name)
     ctx.scopes.define(name, item)

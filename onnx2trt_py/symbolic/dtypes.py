@@ -106,6 +106,24 @@ def limits(dtype: DType) -> tuple[float, float]:
     return int(info.min), int(info.max)
 
 
+def promote(a: DType, b: DType) -> DType:
+    """numpy's common type, except that float32 stands in for a float64 that neither operand has."""
+    if a == b:
+        return a
+    try:
+        common = np.promote_types(a, b)
+    except TypeError:  # numpy knows little of ml_dtypes.
+        common = FLOAT32 if is_float(a) or is_float(b) else INT64
+    return FLOAT32 if common == FLOAT64 and FLOAT64 not in (a, b) else common
+
+
+def promote_weakly(dtype: DType, weak: DType) -> DType:
+    """Beside a Python number, a type changes only if the number is of a higher kind."""
+    if is_float(weak):
+        return dtype if is_float(dtype) else FLOAT32
+    return INT64 if dtype == BOOL and weak != BOOL else dtype
+
+
 def fits_int32(array: Array) -> bool:
     return array.size == 0 or bool(array.min() >= INT32_MIN and array.max() <= INT32_MAX)
 

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 
 
 class Symbol:
@@ -33,6 +35,14 @@ class SymbolTable(dict[tuple[Any, ...], Any]):
     repeat the same few.
     """
 
+    def __init__(self, as_value: Callable[[Size], Any] | None = None) -> None:
+        self.as_value = as_value  # For arithmetic whose result is no size.
+        self.on_guess: Callable[[FrameType], None] | None = None  # Told of each `==` that could be true at run time.
+
+    def clear(self) -> None:
+        super().clear()
+        self.as_value = None
+
     def __missing__(self, key: tuple[Any, ...]) -> Any:
         result = self[key] = key[0](*key[1:])
         return result
@@ -52,7 +62,8 @@ Terms: TypeAlias = tuple[tuple[Factors, int], ...]
 class Size:
     """A dimension known only at run time, as a sum of products of symbols.
 
-    `==` tells whether two are known to be equal. Using one where Python needs a number refuses the node.
+    `==` tells whether two are known to be equal. Arithmetic with floats, `/`, `**` and comparisons give a value.
+    Using one where Python needs a number refuses the node.
     """
 
     __slots__ = ("table", "terms")
@@ -72,15 +83,31 @@ class Size:
     def __repr__(self) -> str:
         return "?"
 
-    def _with(self, operation: Callable[[Size, Dim], Dim], other: Dim) -> Dim:
-        result: Dim = self.table[operation, self, other] if isinstance(other, _DIM_TYPES) else NotImplemented
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Any:
+        if self.table.on_guess is not None and self is not other and isinstance(other, _DIM_TYPES):
+            self.table.on_guess(sys._getframe(1))
+        return self is other or NotImplemented
+
+    def _value(self) -> Any:
+        return (self.table.as_value or self._refuse)(self)
+
+    def _real(self) -> Any:
+        return self._value().as_float()
+
+    def _with(self, operation: Callable[[Size, Dim], Dim], other: Any, on_values: Callable[[Any, Any], Any]) -> Dim:
+        if isinstance(other, _DIM_TYPES):
+            result: Dim = self.table[operation, self, other]
+        else:
+            result = on_values(self._real(), other) if isinstance(other, float | np.floating) else NotImplemented
         return result
 
     def __add__(self, other: Dim) -> Dim:
-        return self._with(_add, other)
+        return self._with(_add, other, operator.add)
 
     def __mul__(self, other: Dim) -> Dim:
-        return self._with(_multiply, other)
+        return self._with(_multiply, other, operator.mul)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -89,33 +116,68 @@ class Size:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, _DIM_TYPES) else NotImplemented
+        return self._with(_subtract, other, operator.sub)
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return self._with(_floor_divide, other)
+        return self._with(_floor_divide, other, operator.floordiv)
 
     def __rfloordiv__(self, other: int) -> Dim:
-        return _floor_divide(other, self)
+        return _floor_divide(other, self) if isinstance(other, _DIM_TYPES) else other // self._real()
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - self // other * other if isinstance(other, _DIM_TYPES) else NotImplemented
+        return self - self // other * other if isinstance(other, (*_DIM_TYPES, float)) else NotImplemented
 
     def __rmod__(self, other: int) -> Dim:
         return other - other // self * self
 
-    def _refuse(self, *_: object) -> NoReturn:
-        raise unsupported(
-            "this operator needs a size that is known only at run time; give that dimension a fixed size in the model",
-            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
-        )
+    def __truediv__(self, other: Any) -> Any:
+        return self._real() / other if isinstance(other, (*_DIM_TYPES, float)) else NotImplemented
 
-    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / self._real()
+
+    def __pow__(self, other: Any) -> Any:
+        return volume([self] * other) if type(other) is int and other >= 0 else self._real() ** other
+
+    def __rpow__(self, other: Any) -> Any:
+        return other ** (self._value() if type(other) is int else self._real())
+
+    def __lt__(self, other: Any) -> Any:
+        return self._value() < other
+
+    def __le__(self, other: Any) -> Any:
+        return self._value() <= other
+
+    def __gt__(self, other: Any) -> Any:
+        return self._value() > other
+
+    def __ge__(self, other: Any) -> Any:
+        return self._value() >= other
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if ufunc in _ON_SIZES and all(isinstance(item, _DIM_TYPES) for item in inputs):
+            return ufunc(*(np.array(item, dtype=object) for item in inputs), **keywords)
+        values = [item._value() if isinstance(item, Size) else item for item in inputs]
+        return getattr(ufunc, method)(*values, **keywords)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise needs_fixed_size()
+
+    __bool__ = __index__ = __int__ = __float__ = _refuse
+
+
+def needs_fixed_size() -> ModelError:
+    return unsupported(
+        "this operator needs a size that is known only at run time; give that dimension a fixed size in the model",
+        ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+    )
 
 
 Dim: TypeAlias = int | Size
+_ON_SIZES = (np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.equal, np.not_equal)
 _MAX_TERMS = _MAX_FACTORS = 32  # A longer sum or product becomes a symbol of its own.
 _DIM_TYPES = (int, Size, np.integer)
 _serial: Callable[[Symbol], int] = operator.attrgetter("serial")
@@ -128,6 +190,10 @@ def _terms(dim: Dim) -> Terms:
 def _add(a: Size, b: Dim) -> Dim:
     total = _collect(a.terms + _terms(b))
     return _operation("SUM", a, b, is_nonnegative(total)) if len(_terms(total)) > _MAX_TERMS else total
+
+
+def _subtract(a: Size, b: Dim) -> Dim:
+    return a + -b
 
 
 def _multiply(a: Size, b: Dim) -> Dim:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import functools
 
-import numpy as np
-
-from onnx2trt_py.arrays import integers
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives import integers
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.ops.math import floats
-from onnx2trt_py.symbolic import dtypes, folding
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT64
-from onnx2trt_py.symbolic.shapes import broadcast_shapes
+from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT16, FLOAT32, INT32
 
 _UNARY = {
     "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP",
@@ -112,24 +109,7 @@ def power(ctx: Context, base: Value, exponent: Value) -> Value:
 def modulo(ctx: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
     if fmod not in (0, 1):
         raise invalid(f"fmod must be 0 or 1, and is {fmod}")
-    a, b = p.unify(a, b)
-    dtype = a.dtype
-    if dtypes.is_float(dtype):
-        return _float_modulo(a, b, truncates=bool(fmod))
-    if dtype != UINT64:  # A remainder cannot overflow, so nothing needs wrapping on the way.
-        a, b = (p.retype(value, dtypes.carrier(dtype)) for value in (a, b))
-    return p.retype(a - a / b * b if fmod else a % b, dtype)
-
-
-def _float_modulo(a: Value, b: Value, *, truncates: bool) -> Value:
-    dtype = a.dtype
-    if a.constant is not None and b.constant is not None and folding.is_small(broadcast_shapes(a.shape, b.shape)):
-        return a.emitter.folded((np.fmod if truncates else np.mod)(a.constant, b.constant), dtype)
-    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
-    rest = floats.remainder(abs(a), abs(b), dtype)
-    if not truncates:
-        rest = p.where(((a < 0) ^ (b < 0)) & (rest > 0), abs(b) - rest, rest)
-    return p.where(floats.has_sign_bit(a) if truncates else b < 0, -rest, rest).astype(dtype)
+    return xp.fmod(a, b) if fmod else xp.remainder(a, b)
 
 
 @converter("Where")

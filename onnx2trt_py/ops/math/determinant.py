@@ -49,4 +49,4 @@ def _by_elimination(ctx: Context, x: Value) -> Value:
         x = x - p.gather(x, k, 2) / p.where(pivot == 0, 1, pivot) * pivot_row
         return product * p.where(best == k, pivot, -pivot), x, k + 1
 
-    return p.iterate(size, eliminate, p.full(ctx, (count, 1, 1), 1, FLOAT32), x, ctx.literal(0, INT32, 1))
+    return p.fori_loop(size, eliminate, p.full(ctx, (count, 1, 1), 1, FLOAT32), x, ctx.literal(0, INT32, 1))[0]

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.model.tensors import DType
-from onnx2trt_py.symbolic import dtypes, folding
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
-from onnx2trt_py.symbolic.shapes import Dim, Size, broadcast_shapes, ceil_divide, is_static, spread
-
-_FLOAT32_EXACT = 2**24  # Every whole number up to here is a float32.
+from onnx2trt_py.symbolic import dtypes
 
 
 @converter("MatMul")
 def matmul(ctx: Context, a: Value, b: Value) -> Value:
-    return product(a, _right_factor(a, b))
-
-
-def _right_factor(a: Value, b: Value) -> Value:
-    is_tensor = a.emitted is not None and b.emitted is not None
-    if is_tensor and hazards.merges_quantized_weights(a.emitter.layers, a.emitted, b.emitted):
-        return b + a.emitter.literal(0, b.dtype, b.rank)
-    return b
+    return a @ b
 
 
 @converter("Gemm")
@@ -43,11 +31,7 @@ def gemm(
     """On integers, `alpha` and `beta` must be whole numbers."""
     if b.rank != 2 or (a.rank != 2 and ctx.node.opset < 29):
         raise invalid(f"Gemm multiplies matrices, and got {a!r} and {b!r}")
-    transA = transA and a.rank > 1
-    if dtypes.is_float(a.dtype):
-        y = p.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
-    else:
-        y = integer_matmul(p.move_axis(a, -1, -2) if transA else a, b.transpose((1, 0)) if transB else b)
+    y = (a.mT if transA and a.rank > 1 else a) @ (b.T if transB else b)
     if c is not None and c.rank > y.rank:
         raise invalid(f"the bias {c!r} does not broadcast to the product, {y!r}")
     if dtypes.is_integer(y.dtype) and (alpha != int(alpha) or beta != int(beta)):
@@ -55,70 +39,6 @@ def gemm(
     return y * alpha if c is None or beta == 0 else y * alpha + c * beta
 
 
-def product(a: Value, b: Value) -> Value:
-    """numpy's matmul, for any type."""
-    return p.matmul(a, b) if dtypes.is_float(a.dtype) else integer_matmul(a, b)
-
-
-def integer_matmul(a: Value, b: Value) -> Value:
-    """Exact, and wraps as the operands' type does."""
-    if a.dtype != b.dtype or not dtypes.is_integer(a.dtype) or not a.shape or not b.shape:
-        raise invalid(f"cannot multiply {a!r} by {b!r}")
-    if b.rank == 1:
-        return p.squeeze(integer_matmul(a, b[:, None]), [-1])
-    if a.rank == 1:
-        return p.squeeze(integer_matmul(a[None], b), [-2])
-    if is_static((a.shape[-1], b.shape[-2])) and a.shape[-1] != b.shape[-2]:
-        raise invalid(f"cannot multiply {a!r} by {b!r}: the inner dimensions differ")
-    dtype, wide = a.dtype, dtypes.carrier(a.dtype)
-    a, b = p.retype(a, wide), p.retype(b, wide)
-    terms = broadcast_shapes((*a.shape, 1), (*b.shape[:-2], 1, *b.shape[-2:]))
-    if folding.is_small(terms):
-        return p.wrap_around(p.reduce("SUM", a[..., None] * b[..., None, :, :], [-2]), dtype)
-    # Long multiplication in base 256. The pairs of digits that share a place make one product.
-    left, right = (_bytes(value, dtype.itemsize) for value in (a, b))
-    total = None
-    for count in range(dtype.itemsize, 0, -1):
-        place = bounded_matmul(p.concat(left[:count], -1), p.concat(right[:count][::-1], -2), 255 * 255, wide)
-        total = place if total is None else total * 256 + place
-    assert total is not None
-    return p.wrap_around(total, dtype)
-
-
-def _bytes(x: Value, count: int) -> list[Value]:
-    """The lowest first."""
-    digits = []
-    for _ in range(count - 1):
-        higher = x // 256
-        digits.append(x - higher * 256)
-        x = higher
-    return [digit.astype(FLOAT32) for digit in (*digits, x)]
-
-
-def bounded_matmul(a: Value, b: Value, bound: int, dtype: DType = INT32) -> Value:
-    """The exact product of whole numbers, of any type, as int32 or int64.
-
-    No element may exceed 2,048 in magnitude, which TF32 still holds, and no product of two may exceed `bound`.
-    """
-    if not a.shape or not b.shape:
-        raise invalid(f"cannot multiply {a!r} by {b!r}")
-    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
-    if b.rank == 1:
-        return p.squeeze(bounded_matmul(a, b[:, None], bound, dtype), [-1])
-    if a.rank == 1:
-        return p.squeeze(bounded_matmul(a[None], b, bound, dtype), [-2])
-    inner = min(a.shape[-1], b.shape[-2], key=lambda dim: isinstance(dim, Size))
-    longest = _FLOAT32_EXACT // bound
-    if isinstance(inner, int) and inner <= longest:
-        return p.matmul(a, _right_factor(a, b)).astype(dtype)
-    # Longer sums would round, so they are split into runs that are added as integers.
-    runs = ceil_divide(inner, longest)
-    length = ceil_divide(inner, runs) if isinstance(inner, int) else longest
-    a, b = (_in_runs(value, axis, runs, length, inner) for value, axis in ((a, a.rank - 1), (b, b.rank - 2)))
-    return p.reduce("SUM", p.matmul(p.move_axis(a, -2, -3), b).astype(dtype), [-3])
-
-
-def _in_runs(x: Value, axis: int, runs: Dim, length: Dim, inner: Dim) -> Value:
-    zeros = [0] * x.rank
-    padded = p.pad(x, zeros, spread([axis], [runs * length - inner], zeros))
-    return padded.reshape((*x.shape[:axis], runs, length, *x.shape[axis + 1 :]))
+@converter("Einsum")
+def einsum(ctx: Context, first: Value, *others: Value, equation: str) -> Value:
+    return xp.einsum(equation, first, *others)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
@@ -16,27 +15,12 @@ from onnx2trt_py.symbolic.shapes import normalize_axis
 
 @converter("Log1p")
 def log_one_plus(ctx: Context, x: Value) -> Value:
-    return _log_one_plus(x.astype(dtypes.FLOAT32)).astype(x.dtype)
-
-
-def _log_one_plus(x: Value) -> Value:
-    """Near zero, where adding 1 would round most of `x` away, by the series of `2 * atanh(x / (2 + x))`."""
-    ratio = x / (x + 2)
-    series = ratio * _polynomial(ratio * ratio, [2 / (2 * power + 1) for power in range(7)])
-    return p.where(abs(x) < 0.5, series, p.unary("LOG", x + 1))
+    return xp.log1p(x)
 
 
 @converter("Expm1")
 def exp_minus_one(ctx: Context, x: Value) -> Value:
-    wide = x.astype(dtypes.FLOAT32)
-    series = wide * _polynomial(wide, [1 / math.factorial(power) for power in range(1, 9)])
-    return p.where(abs(wide) < 0.5, series, p.unary("EXP", wide) - 1).astype(x.dtype)
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant one comes first."""
-    *lower, highest = coefficients
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, lower[::-1], x.emitter.value(highest))
+    return xp.expm1(x)
 
 
 @converter("LogSoftmax")
@@ -62,4 +46,4 @@ def log_normalizer(shifted: Value, axes: Sequence[int]) -> Value:
     is_below = shifted < 0
     others = p.reduce("SUM", p.where(is_below, p.unary("EXP", shifted), 0), axes, keepdims=True)
     ties = p.reduce("SUM", p.where(is_below, 0, shifted + 1), axes, keepdims=True) - 1
-    return _log_one_plus(others + ties)
+    return xp.log1p(others + ties)

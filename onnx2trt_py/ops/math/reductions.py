@@ -95,5 +95,5 @@ def cumulative_product(ctx: Context, x: Value, axis: Value, *, exclusive: int = 
         return x
     view = p.flip(view, 1) if reverse else view
     view = p.pad(view, (0, 1, 0), (0, -1, 0), fill=1) if exclusive else view
-    products = p.scan(operator.mul, view, 1)
+    products = p.running(operator.mul, view, 1)
     return (p.flip(products, 1) if reverse else products).reshape(x.shape)

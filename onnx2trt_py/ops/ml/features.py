@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives.search import index_in
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.tensor.search import index_in
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 

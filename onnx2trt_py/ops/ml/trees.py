@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives.search import index_in
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.tensor.search import index_in
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 
 _TESTS = (operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne)
@@ -81,7 +81,7 @@ def tree_ensemble(
         return [p.gather(branches, at * 2 + passes.astype(INT32))]
 
     start = p.expand(ctx.constant(roots), (x.shape[0], 1))
-    leaf = (p.iterate(_depth(roots, if_true, if_false, nodes), descend, start) - nodes)[..., None]
+    leaf = (p.fori_loop(_depth(roots, if_true, if_false, nodes), descend, start)[0] - nodes)[..., None]
     counts = p.gather(ctx.constant(np.array(leaf_targetids, INT32)), leaf) == p.arange(ctx, n_targets)
     scores = _aggregate(p.gather(ctx.constant(leaf_weights.astype(FLOAT32)), leaf), counts, aggregate_function)
     return _transformed(scores, post_transform).astype(x.dtype)

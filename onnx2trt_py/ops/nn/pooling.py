@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx2trt_py.arrays import primitives
+from onnx2trt_py.arrays.primitives.scattering import write_elements
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.nn.windows import Combine, Window, slide
-from onnx2trt_py.ops.tensor.scatter import write_elements
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, volume

@@ -8,11 +8,11 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives.integer_products import bounded_matmul
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.ops.math.linear_algebra import bounded_matmul
 from onnx2trt_py.ops.quantization.linear import centered, is_everywhere, saturating, single
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT8, INT32, UINT8

@@ -112,7 +112,7 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
         return [_any_left(remaining), remaining, chosen, total]
 
     empty = [p.full(ctx, (batch, classes, length), 0, INT32) for length in (room + block, 1)]
-    _, chosen, total = p.iterate_while(step, _any_left(scores), scores, *empty)
+    _, chosen, total = p.while_loop(step, _any_left(scores), scores, *empty)
     return p.strided(chosen, [0, 0, block], [batch, classes, room], [1] * 3), total
 
 

@@ -186,7 +186,7 @@ def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Va
         found = sample(p.minimum(i, heights - 1), p.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
         return [number + 1 < total, number + 1, p.maximum(best, found)]
 
-    _, best = p.iterate_while(step, total > 0, ctx.literal(0, INT32), p.full(ctx, shape, -np.inf, FLOAT32))
+    _, best = p.while_loop(step, total > 0, ctx.literal(0, INT32), p.full(ctx, shape, -np.inf, FLOAT32))
     return p.where((heights > 0)[..., None] & (widths > 0)[:, None], best, 0)
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnx2trt_py import converter
-from onnx2trt_py.ops.math.linear_algebra import bounded_matmul
+from onnx2trt_py.arrays.primitives.integer_products import bounded_matmul
 from onnx2trt_py.testing import check, check_node
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.small_floats import round_to
+from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
+from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.small_floats import round_to
 from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.model.tensors import Array, DType, bit_width
 from onnx2trt_py.symbolic import dtypes, folding
@@ -30,17 +31,19 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
     wide = dtypes.carrier(dtype)
     if bit_width(dtype) < 8 and dtypes.is_float(x.dtype) and _overflow_gives_zero():
         (low, high), real = dtypes.limits(dtype), cast(x, FLOAT32)
-        return retype(cast(p.where((real > low - 1) & (real < high + 1), real, 0), INT32), dtype)
+        return retype(cast(where((real > low - 1) & (real < high + 1), real, 0), INT32), dtype)
     if x.constant is not None and folding.is_small(x.shape):
         return emitter.folded(_fold(x.constant, dtype), dtype)
     are_sizes = x.known is not None and x.constant is None
     if are_sizes and (dtype == INT64 or (dtype == INT32 and all(map(is_modest, x.dims())))):
         return emitter.folded(x.known, dtype)
+    if x.dtype == INT64 and dtype == INT32 and INT32 in x.tensors:  # It was widened from that.
+        return emitter.wrap(x.tensors[INT32], dtype, x.shape)
     if x.dtype == UINT64 and dtypes.is_float(dtype):
         return cast(_float_from_uint64(x), dtype)
     if dtype == UINT64 and dtypes.is_float(x.dtype):
         real = cast(x, FLOAT32)
-        return retype(cast(p.where(real < 2.0**63, real, real - 2.0**64), INT64), UINT64)
+        return retype(cast(where(real < 2.0**63, real, real - 2.0**64), INT64), UINT64)
     if wide == FLOAT32 and dtypes.storage(x.dtype, x.shape):  # Directly, without the stop at the carrier.
         return emitter.wrap(x.tensor(FLOAT32), dtype, x.shape)
     result = emitter.wrap(convert_tensor(emitter.layers, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
@@ -69,25 +72,10 @@ def _fold(array: Array, dtype: DType) -> Array:
 def _float_from_uint64(x: Value) -> Value:
     """Large values are halved to fit int64. The lowest bit keeps what was lost, so that the rounding is the same."""
     bits = retype(x, INT64)
-    half = (bits // 4 + 2**62) * 2 + p.minimum(bits % 4, 1)
-    return p.where(bits < 0, cast(half, FLOAT32) * 2, cast(bits, FLOAT32))
+    half = (bits // 4 + 2**62) * 2 + (bits % 4 > 0).astype(INT64)
+    return where(bits < 0, cast(half, FLOAT32) * 2, cast(bits, FLOAT32))
 
 
 def _holds(dtype: DType, source: DType) -> bool:
     (low, high), (source_low, source_high) = dtypes.limits(dtype), dtypes.limits(source)
     return dtype == BOOL or (low <= source_low and source_high <= high)
-
-
-def retype(x: Value, dtype: DType) -> Value:
-    """Declares that a value in `dtype`'s carrier holds values of `dtype`, or the reverse."""
-    if dtype == x.dtype:
-        return x
-    return x.emitter.folded(x.known, dtype) if x.known is not None else x.emitter.wrap(x.tensor(), dtype, x.shape)
-
-
-def wrap_around(x: Value, dtype: DType) -> Value:
-    """The result of arithmetic in `dtype`'s carrier, as the narrower integer type would have it."""
-    if dtypes.is_integer(dtype) and dtype.itemsize < x.dtype.itemsize:
-        low, high = dtypes.limits(dtype)
-        x = (x - low) % (high - low + 1) + low
-    return retype(x, dtype)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import ml_dtypes
 import numpy as np
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives.elementwise import maximum, minimum, unary
+from onnx2trt_py.arrays.primitives.indexing import gather
+from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic.dtypes import E8M0, INT32
@@ -25,15 +27,15 @@ def round_to(x: Value, dtype: DType, *, saturate: bool, round_mode: str) -> Valu
     # Next to a power of two the exponent may be off by one. Either spacing then rounds to that power.
     position = _exponent(abs(x), info.minexp, info.maxexp) - info.minexp
     spacing = _powers(position, x.dtype, info.minexp - info.nmant, info.maxexp - info.nmant)
-    y = p.unary("ROUND", x / spacing) * spacing
+    y = unary("ROUND", x / spacing) * spacing
 
     with np.errstate(invalid="ignore"):
         beyond = largest if saturate or not has_nan else float(np.float32(np.inf).astype(dtype))
     # Comparisons let NaN through, which a minimum or maximum need not.
-    y = p.where(y > largest, beyond, p.where(y < -largest, -beyond, y))
+    y = where(y > largest, beyond, where(y < -largest, -beyond, y))
     if not has_nan:
-        return p.where(p.unary("ISNAN", x), 0.0, y)
-    return p.where(y == 0, 0.0, y) if dtype.name.endswith("uz") else y
+        return where(unary("ISNAN", x), 0.0, y)
+    return where(y == 0, 0.0, y) if dtype.name.endswith("uz") else y
 
 
 def _power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:
@@ -42,24 +44,24 @@ def _power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:
     low, high = -127, 127
     # The estimate errs upwards only, so that one comparison makes it exact.
     position = _exponent(x, low, high, margin=0.5) - low
-    position = p.maximum(position - (x < _powers(position, x.dtype, low, high)).astype(INT32), 0)
+    position = maximum(position - (x < _powers(position, x.dtype, low, high)).astype(INT32), 0)
     if round_mode != "down":
         below = _powers(position, x.dtype, low, high)
         rises = x > below if round_mode == "up" else x >= below * 1.5
-        position = p.minimum(position + rises.astype(INT32), high - low)
-    lost = p.unary("ISNAN", x)
+        position = minimum(position + rises.astype(INT32), high - low)
+    lost = unary("ISNAN", x)
     if not saturate:
         lost = lost | (x < 2.0**low) | (x > 2.0**high)
-    return p.where(lost, np.nan, _powers(position, x.dtype, low, high))
+    return where(lost, np.nan, _powers(position, x.dtype, low, high))
 
 
 def _exponent(magnitude: Value, low: int, high: int, margin: float = 0) -> Value:
     """Roughly the binary exponent, and always within the bounds, also for zero, infinity and NaN."""
-    estimate = p.unary("LOG", magnitude) * float(1 / np.log(2)) + margin
-    estimate = p.where(estimate > low, p.where(estimate < high, estimate, high), low)
-    return p.unary("FLOOR", estimate).astype(INT32)
+    estimate = unary("LOG", magnitude) * float(1 / np.log(2)) + margin
+    estimate = where(estimate > low, where(estimate < high, estimate, high), low)
+    return unary("FLOOR", estimate).astype(INT32)
 
 
 def _powers(position: Value, dtype: DType, low: int, high: int) -> Value:
     """Two to the power of `low + position`. From a table, since a GPU's own powers are approximate."""
-    return p.gather(position.emitter.literal(tuple(2.0**n for n in range(low, high + 1)), dtype), position)
+    return gather(position.emitter.literal(tuple(2.0**n for n in range(low, high + 1)), dtype), position)

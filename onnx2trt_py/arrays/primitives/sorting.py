@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.elementwise import unary, where
-from onnx2trt_py.arrays.generation import arange, full
-from onnx2trt_py.arrays.indexing import gather, gather_elements, scatter_elements
-from onnx2trt_py.arrays.movement import cut_to, expand, move_axis, with_rank
-from onnx2trt_py.arrays.reduction import as_signed, cumsum, reduce
-from onnx2trt_py.arrays.scanning import POWERS_OF_TWO, doublings, repeat
+from onnx2trt_py.arrays.primitives.elementwise import unary, where
+from onnx2trt_py.arrays.primitives.generation import arange, full
+from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements, scatter_elements
+from onnx2trt_py.arrays.primitives.movement import cut_to, expand, move_axis, with_rank
+from onnx2trt_py.arrays.primitives.reduction import as_signed, cumsum, reduce
+from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, doublings, repeat
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.dtypes import INT32
@@ -42,7 +42,8 @@ def _sort_by(
     length = shape[-1]
     positions = arange(emitter, length)
 
-    def exchange(order: Value, half: Value | int, mirrored: Value | int) -> Value:
+    def exchange(state: Sequence[Value], half: Value | int, mirrored: Value | int) -> list[Value]:
+        (order,) = state
         offset = positions % (2 * half)
         shifted = (offset + half) % (2 * half)
         partner = positions - offset + shifted + (2 * half - 1 - offset - shifted) * mirrored
@@ -50,11 +51,11 @@ def _sort_by(
         other = gather(order, partner, -1)
         before, after = compare(order, other)
         goes_first = before | (~after & (order < other))
-        return where(goes_first ^ (positions < partner), other, order)
+        return [where(goes_first ^ (positions < partner), other, order)]
 
     schedule = [(half, int(half == top)) for top in POWERS_OF_TWO for half in POWERS_OF_TWO[::-1] if half <= top]
     levels = doublings(emitter, length)
-    return repeat(exchange, expand(positions, shape), schedule, levels * (levels + 1) // 2)
+    return repeat(exchange, [expand(positions, shape)], schedule, levels * (levels + 1) // 2)[0]
 
 
 def argsort(x: Value, *, descending: bool = False) -> Value:
@@ -74,16 +75,17 @@ def argsort_below(keys: Value, bound: Dim) -> Value:
         return argsort(keys)
     positions, digits = arange(emitter, length), arange(emitter, _RADIX).reshape((_RADIX, 1))
 
-    def by_digit(order: Value, unit: Value | int) -> Value:
+    def by_digit(state: Sequence[Value], unit: Value | int) -> list[Value]:
+        (order,) = state
         digit = gather(keys, order) // unit % _RADIX
         hits = (digit == digits).astype(INT32)
         with_lower_digit = cumsum(reduce("SUM", hits, [1]), 0, exclusive=True)
         earlier_with_same = gather_elements(cumsum(hits, 1, exclusive=True), with_rank(digit, 2), 0)
         places = gather(with_lower_digit, digit) + earlier_with_same.reshape((length,))
-        return scatter_elements(positions, places, order, 0)
+        return [scatter_elements(positions, places, order, 0)]
 
     units = [(unit,) for unit in POWERS_OF_TWO[::_DIGIT_BITS]]
-    return repeat(by_digit, positions, units, ceil_divide(doublings(emitter, bound), _DIGIT_BITS))
+    return repeat(by_digit, [positions], units, ceil_divide(doublings(emitter, bound), _DIGIT_BITS))[0]
 
 
 def argsort_rows(rows: Value) -> Value:

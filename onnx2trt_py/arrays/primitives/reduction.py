@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from onnx2trt_py.emit import hazards
+
 import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx2trt_py.arrays.casting import retype, wrap_around
-from onnx2trt_py.arrays.elementwise import clip, where
-from onnx2trt_py.arrays.generation import full
-from onnx2trt_py.arrays.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
+from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
+from onnx2trt_py.arrays.primitives.elementwise import clip, where
+from onnx2trt_py.arrays.primitives.generation import full
+from onnx2trt_py.arrays.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32, INT64, UINT64
@@ -139,6 +141,9 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     shape = (*emitter.symbols[broadcast_shapes, a.shape[:-2], b.shape[:-2]], rows, columns)
     if inner == 0:
         return full(emitter, shape, 0, a.dtype)
+    is_tensor = a.emitted is not None and b.emitted is not None
+    if is_tensor and hazards.merges_quantized_weights(emitter.layers, a.emitted, b.emitted):
+        b = b + emitter.literal(0, b.dtype, b.rank)
     modes = (emitter.trt.MatrixOperation.NONE, emitter.trt.MatrixOperation.TRANSPOSE)
     layer = emitter.network.add_matrix_multiply(
         with_rank(a, len(shape)), modes[transpose_a], with_rank(b, len(shape)), modes[transpose_b]

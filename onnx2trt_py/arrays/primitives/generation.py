@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays.movement import expand
+from onnx2trt_py.arrays.primitives.movement import expand
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.shapes import Dim, Size

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays.elementwise import where
-from onnx2trt_py.arrays.generation import arange
-from onnx2trt_py.arrays.indexing import scatter_elements
-from onnx2trt_py.arrays.movement import cut_to
-from onnx2trt_py.arrays.reduction import cumsum, reduce
+from onnx2trt_py.arrays.primitives.generation import arange
+from onnx2trt_py.arrays.primitives.indexing import scatter_elements
+from onnx2trt_py.arrays.primitives.movement import cut_to
+from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.reduction import cumsum, reduce
 from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import maximum, note_bound

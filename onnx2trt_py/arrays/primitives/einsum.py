@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.arrays.primitives.integer_products import product
+from onnx2trt_py.arrays.primitives.movement import expand, strided
+from onnx2trt_py.arrays.primitives.reduction import reduce
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.ops.math.linear_algebra import product
 from onnx2trt_py.symbolic.shapes import Dim, broadcast_dims, is_static, volume
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Value
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _ELLIPSIS_LABELS = "01234567"
@@ -29,9 +30,8 @@ class _Term(NamedTuple):
         return self.value.transpose([self.labels.index(label) for label in labels])
 
 
-@converter("Einsum")
-def einsum(ctx: Context, first: Value, *others: Value, equation: str) -> Value:
-    terms, output = _parse(equation, (first, *others))
+def contract(equation: str, operands: Sequence[Value]) -> Value:
+    terms, output = _parse(equation, operands)
     result, *rest = map(_diagonal, terms)
     while rest:
         # Operands that share axes go first, so that no outer product is made needlessly.
@@ -40,7 +40,7 @@ def einsum(ctx: Context, first: Value, *others: Value, equation: str) -> Value:
     return _summed(result, output).ordered(output)
 
 
-def _parse(equation: str, values: tuple[Value, ...]) -> tuple[list[_Term], str]:
+def _parse(equation: str, values: Sequence[Value]) -> tuple[list[_Term], str]:
     """An ellipsis becomes digits, aligned at the right."""
     left, arrow, output = equation.replace(" ", "").partition("->")
     texts = left.split(",")
@@ -82,13 +82,13 @@ def _diagonal(term: _Term) -> _Term:
     if is_static((rows, columns)) and rows != columns:
         raise invalid(f"the axes named {label!r} of {x!r} differ in length")
     flat = x.transpose(kept + pair).reshape((*dims, rows * columns))
-    diagonal = p.strided(flat, [0] * flat.rank, [*dims, rows], [*[1] * len(dims), rows + 1])
+    diagonal = strided(flat, [0] * flat.rank, [*dims, rows], [*[1] * len(dims), rows + 1])
     return _diagonal(_Term(diagonal, "".join(labels[axis] for axis in kept) + label))
 
 
 def _summed(term: _Term, needed: str) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
-    return _Term(p.reduce("SUM", term.value, axes), _only(term.labels, needed))
+    return _Term(reduce("SUM", term.value, axes), _only(term.labels, needed))
 
 
 def _contract(a: _Term, b: _Term, needed: str) -> _Term:
@@ -97,8 +97,8 @@ def _contract(a: _Term, b: _Term, needed: str) -> _Term:
     batch, inner = _only("".join(dict.fromkeys(needed)), shared), _without(shared, needed)
     rows, columns = _without(a.labels, shared), _without(b.labels, shared)
     inner_dims = list(map(broadcast_dims, a.dims(inner), b.dims(inner)))
-    left = p.expand(a.ordered(batch + rows + inner), inner_dims)
-    right = p.expand(b.ordered(batch + inner + columns), [*inner_dims, *b.dims(columns)])
+    left = expand(a.ordered(batch + rows + inner), inner_dims)
+    right = expand(b.ordered(batch + inner + columns), [*inner_dims, *b.dims(columns)])
     left = left.reshape((*a.dims(batch), volume(a.dims(rows)), volume(inner_dims)))
     right = right.reshape((*b.dims(batch), volume(inner_dims), volume(b.dims(columns))))
     result = product(left, right) if inner else left * right

@@ -1,11 +1,12 @@
-"""Array operations on values, from which converters are composed.
+"""The operations behind the public functions, each close to one of TensorRT's layers. Positions are INT32.
 
 Each folds constants and run-time sizes on the host, keeps dynamic dimensions recognizable, and serves every type.
 """
 
-from onnx2trt_py.arrays.casting import cast, retype, wrap_around
-from onnx2trt_py.arrays.compaction import head, partition, true_positions
-from onnx2trt_py.arrays.elementwise import (
+from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
+from onnx2trt_py.arrays.primitives.casting import cast
+from onnx2trt_py.arrays.primitives.compaction import head, partition, true_positions
+from onnx2trt_py.arrays.primitives.elementwise import (
     activation,
     binary,
     clip,
@@ -13,11 +14,9 @@ from onnx2trt_py.arrays.elementwise import (
     maximum,
     minimum,
     unary,
-    unify,
-    where,
 )
-from onnx2trt_py.arrays.generation import arange, full
-from onnx2trt_py.arrays.indexing import (
+from onnx2trt_py.arrays.primitives.generation import arange, full
+from onnx2trt_py.arrays.primitives.indexing import (
     check_updates,
     from_front,
     gather,
@@ -29,8 +28,8 @@ from onnx2trt_py.arrays.indexing import (
     slice_axes,
     subscript,
 )
-from onnx2trt_py.arrays.iteration import in_memory, iterate, iterate_while, snapshot
-from onnx2trt_py.arrays.movement import (
+from onnx2trt_py.arrays.primitives.iteration import fori_loop, in_memory, snapshot, while_loop
+from onnx2trt_py.arrays.primitives.movement import (
     around_axis,
     concat,
     cut_to,
@@ -48,9 +47,10 @@ from onnx2trt_py.arrays.movement import (
     unsqueeze,
     with_rank,
 )
-from onnx2trt_py.arrays.reduction import as_signed, cumsum, matmul, reduce, softmax
-from onnx2trt_py.arrays.scanning import scan
-from onnx2trt_py.arrays.sorting import argsort, argsort_below, argsort_rows, precedes, top_k
+from onnx2trt_py.arrays.primitives.promotion import of_one_type, unify, weak_if, where
+from onnx2trt_py.arrays.primitives.reduction import as_signed, cumsum, matmul, reduce, softmax
+from onnx2trt_py.arrays.primitives.scanning import associative_scan, running
+from onnx2trt_py.arrays.primitives.sorting import argsort, argsort_below, argsort_rows, precedes, top_k
 
 __all__ = [
     "activation",
@@ -60,6 +60,7 @@ __all__ = [
     "argsort_rows",
     "around_axis",
     "as_signed",
+    "associative_scan",
     "binary",
     "cast",
     "check_updates",
@@ -69,6 +70,7 @@ __all__ = [
     "cut_to",
     "expand",
     "flip",
+    "fori_loop",
     "from_front",
     "full",
     "gather",
@@ -77,13 +79,12 @@ __all__ = [
     "head",
     "in_memory",
     "index_depth",
-    "iterate",
-    "iterate_while",
     "less_or_equal",
     "matmul",
     "maximum",
     "minimum",
     "move_axis",
+    "of_one_type",
     "pad",
     "pad_to",
     "partition",
@@ -92,7 +93,7 @@ __all__ = [
     "reduce",
     "reshape",
     "retype",
-    "scan",
+    "running",
     "scatter_elements",
     "scatter_nd",
     "slice_axes",
@@ -108,7 +109,9 @@ __all__ = [
     "unary",
     "unify",
     "unsqueeze",
+    "weak_if",
     "where",
+    "while_loop",
     "with_rank",
     "wrap_around",
 ]

@@ -1,0 +1,85 @@
+"""Brings operands to one type and rank, and selects between them."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
+from onnx2trt_py.emit.emitter import Emitter
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.dtypes import BOOL
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Operand, Value
+
+
+def as_values(operands: Sequence[Any]) -> list[Value]:
+    """One of them must be a value."""
+    first: Value = next(operand for operand in operands if hasattr(operand, "emitter"))
+    return list(map(first.emitter.operand, operands))
+
+
+def weak_if(is_weak: bool, x: Value) -> Value:
+    """A result of nothing but Python numbers and sizes, which takes the other operand's type as they do."""
+    if not is_weak or x.dtype == BOOL or x.is_weak:
+        return x
+    weak = copy.copy(x)  # `x` may be shared.
+    weak.is_weak = True
+    return weak
+
+
+def _common_type(values: Sequence[Value]) -> DType:
+    dtype = functools.reduce(
+        dtypes.promote, [value.dtype for value in values if not value.is_weak] or [values[0].dtype]
+    )
+    for value in values:
+        is_whole = value.number is not None and dtypes.is_integer(dtype) and float(value.number).is_integer()
+        if value.is_weak and not (is_whole and not all(one.is_weak for one in values)):
+            dtype = dtypes.promote_weakly(dtype, value.dtype)
+    return dtype
+
+
+def of_one_type(*operands: Any, rank: int = 0) -> list[Value]:
+    """Python numbers and sizes take the type of the others, unless a fraction meets integers."""
+    values = as_values(operands)
+    dtype = _common_type(values)
+    return [
+        with_rank(value.astype(dtype), rank)
+        if value.number is None
+        else _literal(value.emitter, value.number, dtype, rank)
+        for value in values
+    ]
+
+
+def unify(*operands: Any) -> list[Value]:
+    """Values of one type and rank."""
+    values = as_values(operands)
+    return of_one_type(*values, rank=max(value.rank for value in values))
+
+
+def _literal(emitter: Emitter[Value], number: float, dtype: DType, rank: int) -> Value:
+    if not dtypes.is_float(dtype):
+        low, high = dtypes.limits(dtype)
+        if not low <= number <= high or number != int(number):
+            raise invalid(f"{number} is no {dtype}; cast the other operand first")
+    return emitter.literal(number, dtype, rank)
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    emitter = condition.emitter
+    if condition.dtype != BOOL:
+        raise invalid(f"a condition must be bool, and is {condition!r}")
+    a, b = unify(emitter.operand(if_true), if_false)
+    result_shape = shapes.broadcast_shapes(condition.shape, a.shape, b.shape)
+    if condition.constant is not None and a.known is not None and b.known is not None and can_fold(result_shape, a, b):
+        return emitter.folded(np.where(condition.constant, a.known, b.known), a.dtype)
+    operands = (with_rank(value, len(result_shape)) for value in (condition, a, b))
+    form = ("select", a.dtype, condition.shape, a.shape, b.shape)
+    return emitter.result(emitter.network.add_select(*operands), a.dtype, result_shape, form)

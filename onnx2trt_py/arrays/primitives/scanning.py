@@ -1,0 +1,78 @@
+"""Algorithms that take a number of passes that is logarithmic in a length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from onnx2trt_py.arrays.primitives.elementwise import maximum, where
+from onnx2trt_py.arrays.primitives.generation import arange
+from onnx2trt_py.arrays.primitives.indexing import gather
+from onnx2trt_py.arrays.primitives.iteration import fori_loop, in_memory
+from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.symbolic.dtypes import INT32, INT64
+from onnx2trt_py.symbolic.shapes import Dim, Size, spread
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Value
+    from onnx2trt_py.emit.emitter import Emitter
+
+POWERS_OF_TWO = tuple(2**exponent for exponent in range(30))
+_MAX_UNROLLED = 4  # TensorRT-RTX inlines chains of gathers, at a cost that doubles with each step.
+
+
+def doublings(emitter: Emitter[Value], length: Dim) -> Dim:
+    """How often 1 must double to reach `length`."""
+    if isinstance(length, Size):
+        return reduce("SUM", (emitter.literal(POWERS_OF_TWO, INT64) < length).astype(INT64)).dim()
+    return max(length - 1, 0).bit_length()
+
+
+def repeat(
+    step: Callable[..., Sequence[Value]], state: Sequence[Value], schedule: Sequence[tuple[int, ...]], count: Dim
+) -> Sequence[Value]:
+    """`state = step(state, *row)` for the first `count` rows of the schedule. The state keeps its shapes."""
+    emitter = state[0].emitter
+    if not isinstance(count, Size):
+        schedule = schedule[:count]
+        if count <= _MAX_UNROLLED:
+            for row in schedule:
+                state = step(state, *row)
+            return state
+
+    def advance(trip: Value, *state: Value) -> tuple[Value, ...]:
+        # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
+        settings = [gather(emitter.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
+        # It unrolls a dozen trips of a loop by itself, and would inline their gathers just the same.
+        return trip + 1, *step(list(map(in_memory, state)), *settings)
+
+    return fori_loop(count, advance, emitter.literal(0, INT32), *state)[1:]
+
+
+def associative_scan(
+    combine: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
+    arrays: Sequence[Value],
+    axis: int,
+    groups: Value | None = None,
+) -> Sequence[Value]:
+    """The running results of an associative function. They start anew wherever the sorted vector `groups` changes."""
+    emitter, length = arrays[0].emitter, arrays[0].shape[axis]
+    positions = arange(emitter, length)
+
+    def reach_back(partials: Sequence[Value], distance: Value | int) -> list[Value]:
+        earlier = maximum(positions - distance, 0)
+        joins = positions >= distance
+        if groups is not None:
+            joins &= gather(groups, earlier) == groups
+        joined = combine([gather(partial, earlier, axis) for partial in partials], partials)
+        return [
+            where(joins.reshape(spread([axis], [length], [1] * old.rank)), new, old)
+            for new, old in zip(joined, partials, strict=True)
+        ]
+
+    return repeat(reach_back, arrays, [(distance,) for distance in POWERS_OF_TWO], doublings(emitter, length))
+
+
+def running(combine: Callable[[Value, Value], Value], x: Value, axis: int, groups: Value | None = None) -> Value:
+    """`associative_scan` of one array."""
+    return associative_scan(lambda earlier, later: [combine(*earlier, *later)], [x], axis, groups)[0]

@@ -1,0 +1,124 @@
+"""Writing at given positions.
+
+TensorRT's layer cannot combine updates to one place. So they are sorted by place and combined first.
+"""
+
+from __future__ import annotations
+
+from onnx2trt_py.backend.quirks import Quirk
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from onnx2trt_py.arrays.primitives.elementwise import maximum, minimum
+from onnx2trt_py.arrays.primitives.generation import full
+from onnx2trt_py.arrays.primitives.indexing import (
+    check_updates,
+    from_front,
+    gather,
+    index_depth,
+    scatter_elements,
+    scatter_nd,
+)
+from onnx2trt_py.arrays.primitives.movement import concat, cut_to, expand, pad_to, unsqueeze
+from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.scanning import running
+from onnx2trt_py.arrays.primitives.sorting import argsort_below
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float
+from onnx2trt_py.symbolic.shapes import Dim, ceil_divide, is_at_most, spread, volume
+
+if TYPE_CHECKING:
+    from onnx2trt_py.arrays.value import Value
+
+
+REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
+    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
+    "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "max": maximum,
+    "min": minimum,
+}
+
+
+def write_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """`scatter_elements`, also for more updates than the axis has places, which TensorRT's layer does not take."""
+    if is_at_most(indices.shape[axis], x.shape[axis]):
+        return scatter_elements(x, indices, updates, axis)
+    roomy = _lengthened(x, axis, shapes.maximum(x.shape[axis], indices.shape[axis]))
+    return cut_to(scatter_elements(roomy, from_front(indices, x.shape[axis]), updates, axis), x.shape)
+
+
+def write_slices(x: Value, indices: Value, updates: Value) -> Value:
+    depth, count = index_depth(x, indices), volume(indices.shape[:-1])
+    if not depth or _has_room(x, volume(x.shape[:depth]), count):
+        return scatter_nd(x, indices, updates)
+    roomy = _lengthened(
+        x, 0, shapes.maximum(x.shape[0], ceil_divide(count, shapes.maximum(volume(x.shape[1:depth]), 1)))
+    )
+    indices = where(indices < 0, indices + x.emitter.value(x.shape[:depth]).astype(indices.dtype), indices)
+    return cut_to(scatter_nd(roomy, indices, updates), x.shape)
+
+
+def _has_room(x: Value, places: Dim, count: Dim) -> bool:
+    return isinstance(count, int) or is_at_most(count, places) or not Quirk.SCATTER_DROPS_UPDATES.affects(x.emitter.trt)
+
+
+def _lengthened(x: Value, axis: int, length: Dim) -> Value:
+    return pad_to(x, spread([axis], [length], x.shape))
+
+
+def combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
+    """There is one tensor of coordinates for each of the leading axes, and together they broadcast to the updates."""
+    if reduction == "mean":
+        return _mean_at(x, coordinates, updates)
+    if reduction not in REDUCTIONS:
+        raise invalid(f"reduction must be none, mean or one of {', '.join(REDUCTIONS)}, and is {reduction!r}")
+    if updates.size == 0:
+        return x
+    emitter, combine, depth = x.emitter, REDUCTIONS[reduction], len(coordinates)
+    places, width = volume(x.shape[:depth]), volume(x.shape[depth:])
+    grid = updates.shape[: updates.rank - (x.rank - depth)]
+    targets = flat_positions(coordinates, x.shape[:depth]) if depth else emitter.literal(0, INT32)
+    count = volume(grid)
+    targets = expand(targets, grid).reshape((count,))
+
+    order = argsort_below(targets, places)
+    targets = gather(targets, order)
+    combined = running(combine, gather(updates.reshape((count, width)), order), 0, groups=targets)
+    rows = x.reshape((places, width))
+    # The last update to each place holds the result. The others go to a spare row.
+    following = concat([targets, emitter.literal((-1,), INT32)], 0)[1:]
+    destinations = unsqueeze(where(following == targets, places, targets), [1])
+    roomy = _lengthened(rows, 0, places + 1 if _has_room(x, places + 1, count) else shapes.maximum(places + 1, count))
+    written = scatter_nd(roomy, destinations, combine(gather(rows, targets), combined))
+    return cut_to(written, rows.shape).reshape(x.shape)
+
+
+def _mean_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
+    """The old element counts as one of the values. Integers round down."""
+    wide = FLOAT32 if is_float(x.dtype) else UINT64 if x.dtype == UINT64 else INT64
+    total = combine_at(x.astype(wide), coordinates, updates.astype(wide), "add")
+    old, new = (full(x.emitter, value.shape, 1, INT32) for value in (x, updates))
+    count = combine_at(old, coordinates, new, "add").astype(wide)
+    return (total / count if wide == FLOAT32 else total // count).astype(x.dtype)
+
+
+def flat_positions(coordinates: Sequence[Value], dims: Sequence[Dim]) -> Value:
+    positions = coordinates[0]
+    for coordinate, dim in zip(coordinates[1:], dims[1:], strict=True):
+        positions = positions * dim + coordinate
+    return positions
+
+
+def update_rows(rows: Value, positions: Value, updates: Value, reduction: str | None) -> Value:
+    """The updates broadcast. Those whose INT32 position is one past the last row are dropped."""
+    shape = positions.shape + rows.shape[1:]
+    spread_out, roomy = expand(updates, shape), _lengthened(rows, 0, rows.shape[0] + 1)
+    check_updates(rows, spread_out, shape)
+    if reduction is not None:
+        return cut_to(combine_at(roomy, [positions], spread_out, reduction), rows.shape)
+    count = positions.size
+    return cut_to(
+        write_slices(roomy, positions.reshape((count, 1)), spread_out.reshape((count, *rows.shape[1:]))), rows.shape
+    )

@@ -69,7 +69,9 @@ def _call(name: str, title: str, arguments: tuple[Any, ...], keywords: dict[str,
     if function is None:
         if (function := PUBLIC.get(_OUR_NAMES.get(name, name))) is None:
             raise _lacking(title)
-        keywords = {_OUR_KEYWORDS.get(key, key): item for key, item in keywords.items()}
+        keywords = {
+            _OUR_KEYWORDS.get(key, key): item for key, item in keywords.items() if key != "order" or item != "C"
+        }
         # The standard's first keyword-only parameter is numpy's next positional one.
         position, keyword = _first_keyword(function)
         if keyword and len(arguments) == position + 1:

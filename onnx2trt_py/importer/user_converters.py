@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from onnx2trt_py.arrays.value import Composite
@@ -125,6 +126,7 @@ def _mentions_group(path: str) -> bool:
 def call(ctx: Context, converter: Converter, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
     """Whatever goes wrong in here is reported with the user's file and line."""
     ctx.naming.apply()  # It may look at its inputs' names.
+    outer, ctx.symbols.on_guess = ctx.symbols.on_guess, functools.partial(_warn_of_guess, ctx, converter)
     try:
         returned = converter(ctx, inputs, attributes)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -141,7 +143,18 @@ def call(ctx: Context, converter: Converter, inputs: Sequence[Any], attributes: 
         wrapped = invalid(f"{type(error).__name__}: {error}")
         _blame(converter, wrapped, error)
         raise wrapped from error
+    finally:
+        ctx.symbols.on_guess = outer
     return results
+
+
+def _warn_of_guess(ctx: Context, converter: Converter, frame: FrameType) -> None:
+    """Libraries, ours among them, compare sizes only to find a shorter way."""
+    if frame.f_globals.get("__name__") == converter.function.__module__:
+        ctx.log.warning(
+            f"{frame.f_code.co_filename}:{frame.f_lineno} compares a size that is known only at run time, which counts "
+            "as unequal. To decide at run time, use `equal` with `where` or `cond` of onnx2trt_py.arrays."
+        )
 
 
 def _blame(converter: Converter, error: ModelError, raised: Exception) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
 
+from onnx2trt_py.arrays.eager import with_at
 from onnx2trt_py.engine.bindings import Bindings, is_float
 from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.errors import Onnx2TrtError
@@ -108,7 +109,7 @@ class References:
 
 
 def _call(converter: Converter, ctx: Any, inputs: list[Any], attributes: dict[str, Any]) -> Any:
-    reference = converter.reference
+    reference, inputs = converter.reference, list(map(with_at, inputs))
     if not callable(reference):
         return converter(ctx, inputs, attributes)
     while inputs and inputs[-1] is None:

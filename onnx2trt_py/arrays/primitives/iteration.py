@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from onnx2trt_py.arrays.primitives.elementwise import binary
 from onnx2trt_py.arrays.primitives.generation import arange
-from onnx2trt_py.arrays.primitives.indexing import scatter_elements
+from onnx2trt_py.arrays.primitives.indexing import gather, scatter_elements
+from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import cumsum
+from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.emitter import Emitter
-from onnx2trt_py.symbolic.dtypes import BOOL, INT32
+from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.emit.loop_body import checked_body, predates, size_symbols, symbols
+from onnx2trt_py.symbolic.dtypes import BOOL, INT32, INT64
 from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, minimum
 
 if TYPE_CHECKING:
@@ -39,25 +45,59 @@ class Loop:
 
     def last(self) -> list[Value]:
         kind = self._emitter.trt.LoopOutput.LAST_VALUE
-        return [
-            self._emitter.result(self._loop.add_loop_output(x.tensor(), kind), x.dtype, x.shape) for x in self.state
-        ]
+        return [self._output(self._loop.add_loop_output(x.tensor(), kind), x, x.shape) for x in self.state]
 
     def stack(self, row: Value, count: Dim) -> Value:
         layer = self._loop.add_loop_output(row.tensor(), self._emitter.trt.LoopOutput.CONCATENATE, 0)
         layer.set_input(1, self._emitter.tensor(count))
-        return self._emitter.result(layer, row.dtype, (count, *row.shape))
+        return self._output(layer, row, (count, *row.shape))
+
+    def _output(self, layer: Layer, like: Value, shape: Sequence[Dim]) -> Value:
+        return self._emitter.result(layer, like.dtype, shape)
 
 
 class CheckedLoop(Loop):
-    """For a body that knows nothing of TensorRT's faults."""
+    """For a body that knows nothing of TensorRT's faults. The first value of the state is a scalar."""
+
+    def __init__(self, emitter: Emitter[Value], initial: Sequence[Value]) -> None:
+        self._first_layer = emitter.network.num_layers
+        super().__init__(emitter, initial)
 
     def read(self) -> list[Value]:
-        return list(map(snapshot, self.state))
+        return list(map(snapshot, self.state)) if Quirk.STATE_IN_PLACE.affects(self._emitter.trt) else self.state
 
     def close(self, following: Sequence[Value], rows: Sequence[Value]) -> list[Value]:
-        self.hand_on(following)
-        return list(rows)
+        """Hands the state on, and gives the rows as they are to be stacked."""
+        results = [*following, *rows]
+        for value in results:  # So that their layers are there to be checked.
+            value.tensor()
+        body = checked_body(self._emitter, self._first_layer, (x.tensor() for x in self.state))
+        flag = witness(body, self._first_layer, self.state, lambda: snapshot(self.state[0]).astype(INT32))
+        results = [value if flag is None else where(flag, value, 0) for value in results]
+        self.hand_on(results[: len(following)])
+        return results[len(following) :]
+
+    def _output(self, layer: Layer, like: Value, shape: Sequence[Dim]) -> Value:
+        if Quirk.CHAINED_CONTROL_FLOW.affects(self._emitter.trt):
+            layer = self._emitter.network.add_identity(layer.get_output(0))
+        return super()._output(layer, like, shape)
+
+
+def witness(
+    body: Iterable[Step], first_layer: int, state: Sequence[Value], counter: Callable[[], Value]
+) -> Value | None:
+    """The builder crashes on a dimension that a loop's body uses as a size, unless some tensor brings it along.
+
+    Gives a flag that is always true, and is read from such a tensor. `counter` reads a state that is not negative.
+    """
+    emitter = state[0].emitter
+    used = size_symbols(emitter, body) - symbols(dim for value in state for dim in value.shape)
+    foreign = sorted((one for one in used if one.kind == "DIMENSION"), key=lambda one: one.serial)
+    sizes = [emitter.symbols.size(one.kind, *one.operands) for one in foreign]
+    total = sum(size for size in sizes if predates(emitter, size, first_layer))
+    if total == 0 or not Quirk.FOREIGN_SIZE_IN_LOOP.affects(emitter.trt):
+        return None
+    return gather(arange(emitter, total + 1, INT64), binary("MIN", counter(), 0)) < 1
 
 
 def fori_loop(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value) -> list[Value]:

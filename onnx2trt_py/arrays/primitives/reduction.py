@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from onnx2trt_py.emit import hazards
-
 import functools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -14,6 +12,7 @@ from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.elementwise import clip, where
 from onnx2trt_py.arrays.primitives.generation import full
 from onnx2trt_py.arrays.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32, INT64, UINT64

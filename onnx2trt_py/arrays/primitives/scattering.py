@@ -5,8 +5,6 @@ TensorRT's layer cannot combine updates to one place. So they are sorted by plac
 
 from __future__ import annotations
 
-from onnx2trt_py.backend.quirks import Quirk
-
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -24,6 +22,7 @@ from onnx2trt_py.arrays.primitives.movement import concat, cut_to, expand, pad_t
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.scanning import running
 from onnx2trt_py.arrays.primitives.sorting import argsort_below
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float

@@ -7,24 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives.iteration import witness
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
-from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
+from onnx2trt_py.emit.loop_body import checked_body, obstacle_to_loop, predates
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
-from onnx2trt_py.ops.control.dependencies import predates, size_symbols, symbols, wrap_boundary
+from onnx2trt_py.ops.control.dependencies import wrap_boundary
 from onnx2trt_py.ops.control.loop_spec import OpenLoop, Repetition, Results, activity_of, is_known
 from onnx2trt_py.symbolic.dtypes import BOOL, INT64
-from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol
+from onnx2trt_py.symbolic.shapes import Dim, Size
 
 _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
-
-
-def obstacle_to_loop(what: str) -> ModelError:
-    return unsupported(f"{what}, which a TensorRT loop does not allow", ErrorCode.UNSUPPORTED_NODE_DYNAMIC)
 
 
 class _Carried:
@@ -77,7 +74,8 @@ class NativeLoop:
         open_loops.append(OpenLoop(job, trip_number, self._loop))
         try:
             trip = job.body(number, [bundle.inside for bundle in bundles])
-            self._witness = self._bring_along(size_symbols(ctx, self._checked_body()))
+            carried = [one.value for one in self._carried]
+            self._witness = witness(self._checked_body(), self._first_layer, carried, self._counter.read)
             appended = [self._close(bundle, state) for bundle, state in zip(bundles, trip.states, strict=True)]
         finally:
             open_loops.pop()
@@ -184,48 +182,11 @@ class NativeLoop:
             return before.shape == after.shape
         return all(map(seem_equal, before.shape, after.shape))
 
-    def _bring_along(self, used: set[Symbol]) -> Value | None:
-        """The builder crashes on a dimension that the body uses as a size, unless some tensor brings it along.
-
-        Gives a flag that is always true, and is read from such a tensor.
-        """
-        ctx, brought = self._ctx, symbols(dim for carried in self._carried for dim in carried.value.shape)
-        foreign = sorted((one for one in used - brought if one.kind == "DIMENSION"), key=lambda one: one.serial)
-        sizes = [ctx.symbols.size(one.kind, *one.operands) for one in foreign]
-        total = sum(size for size in sizes if predates(ctx, size, self._first_layer))
-        if total == 0 or not Quirk.FOREIGN_SIZE_IN_LOOP.affects(ctx.trt):
-            return None
-        return p.gather(p.arange(ctx, total + 1, INT64), p.minimum(self._counter.read(), 0)) < 1
-
     def _witnessed(self, value: Value) -> Value:
         return value if self._witness is None else p.where(self._witness, value, 0)
 
-    def _describe(self, step: Step) -> str:
-        self._ctx.naming.apply()
-        return f"layer '{step.layer.name}'"
-
     def _checked_body(self) -> list[Step]:
-        """The layers inside the loop. The builder fails or crashes on a size there that does not follow from shapes."""
-        body = []
-        inside: set[Any] = {carried.value.tensor() for carried in self._carried}
-        changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
-        for step in self._index.steps_since(self._first_layer):
-            inputs = step.inputs
-            if step.kind == "ITERATOR":
-                inside.update(step.outputs)
-                changing.update(step.outputs)
-            if inside.isdisjoint(inputs):
-                continue
-            sizes = inputs if step.kind == "ASSERTION" else step.size_inputs
-            if not changing.isdisjoint(sizes):
-                raise obstacle_to_loop(f"a size in {self._describe(step)} changes from trip to trip")
-            if not all(map(self._index.is_from_shapes, sizes)):
-                raise obstacle_to_loop(f"a size in {self._describe(step)} depends on a tensor's values")
-            body.append(step)
-            inside.update(step.outputs)
-            if step.kind != "SHAPE" and not changing.isdisjoint(inputs):
-                changing.update(step.outputs)
-        return body
+        return checked_body(self._ctx, self._first_layer, (carried.value.tensor() for carried in self._carried))
 
 
 class _Bundle(NamedTuple):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.loop_body import obstacle_to_loop
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.walk import Item
@@ -15,7 +16,7 @@ from onnx2trt_py.ops.control.choice import pick
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, merge
 from onnx2trt_py.ops.control.dependencies import as_size
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
-from onnx2trt_py.ops.control.native_loop import NativeLoop, obstacle_to_loop
+from onnx2trt_py.ops.control.native_loop import NativeLoop
 from onnx2trt_py.symbolic.dtypes import INT64, is_float
 from onnx2trt_py.symbolic.shapes import Dim
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter

@@ -5,7 +5,6 @@ from __future__ import annotations
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.scattering import combine_at, write_elements, write_slices
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter

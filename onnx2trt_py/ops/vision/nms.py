@@ -6,7 +6,7 @@ overlap. So memory is linear in the boxes, and one pass keeps many.
 
 from __future__ import annotations
 
-from onnx2trt_py.arrays import compaction
+from onnx2trt_py.arrays.primitives import compaction
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid

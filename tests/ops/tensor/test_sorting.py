@@ -3,7 +3,7 @@ import pytest
 from drawing import NUMBERS, draws
 from hypothesis import given
 
-from onnx2trt_py.arrays import compaction
+from onnx2trt_py.arrays.primitives import compaction
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.testing import check, check_node, evaluate
 from onnx2trt_py.testing.models import node_model

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx2trt_py.arrays import compaction
+from onnx2trt_py.arrays.primitives import compaction
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.testing import check, check_node
 from onnx2trt_py.testing.execution import run_on_cpu

@@ -99,7 +99,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     state = rebuilt(initial, loop.read()[1:])
     following = _next_state(state, body_fun(state))
     # A condition that the host computes comes out wrong with dynamic shapes. The barrier keeps it on the GPU.
-    loop.close([p.snapshot(_as_condition(cond_fun(rebuilt(initial, following)))), *following], [])
+    loop.close([p.optimization_barrier(_as_condition(cond_fun(rebuilt(initial, following)))), *following], [])
     loop.limit_while(loop.state[0])
     return rebuilt(initial, loop.last()[1:])
 
@@ -144,4 +144,4 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
 @public
 def optimization_barrier(operand: Any, /) -> Any:
     """The same values, which TensorRT fuses nothing across."""
-    return tree_map(lambda item: p.snapshot(as_value(item)), operand)
+    return tree_map(lambda item: p.optimization_barrier(as_value(item)), operand)

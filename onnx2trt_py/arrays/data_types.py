@@ -52,7 +52,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if not isinstance(kind, str):
         return bool(dtype == kind)
     is_integer = dtypes.is_integer(dtype)
-    return {
+    kinds: dict[str, bool] = {
         "bool": dtype == dtypes.BOOL,
         "signed integer": is_integer and dtypes.limits(dtype)[0] < 0,
         "unsigned integer": is_integer and dtypes.limits(dtype)[0] == 0,
@@ -60,4 +60,5 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         "real floating": dtypes.is_float(dtype),
         "complex floating": False,
         "numeric": dtype != dtypes.BOOL,
-    }[kind]
+    }
+    return kinds[kind]

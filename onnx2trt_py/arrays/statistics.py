@@ -72,7 +72,7 @@ def count_nonzero(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Va
 def _variance(x: Value, axis: Axes, correction: float, keepdims: bool) -> Value:
     centred = x - mean(x, axis=axis, keepdims=True)
     count = shapes.volume(x.shape[one] for one in shapes.normalize_axes(as_axes(axis, x.rank), x.rank))
-    return sum(centred * centred, axis=axis, keepdims=keepdims) / p.maximum(as_value(count - correction), 0)
+    return sum(centred * centred, axis=axis, keepdims=keepdims) / p.maximum(as_float(count) - correction, 0)
 
 
 @public

@@ -13,7 +13,7 @@ import numpy as np
 from onnx2trt_py.arrays import elementwise, indexing, manipulation, numpy_dispatch, products, searching, statistics
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import bits
-from onnx2trt_py.arrays.tracing import Axes, as_dims
+from onnx2trt_py.arrays.tracing import Axes, as_dims, as_value
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.storage import Storage
@@ -253,8 +253,8 @@ class Value(Storage):
     def __mod__(self, other: Operand) -> Value:
         return self - self // other * other
 
-    def __rmod__(self, other: Operand) -> Value:
-        return other - other // self * self
+    def __rmod__(self, other: Any) -> Value:
+        return as_value(other) % self
 
     def __lt__(self, other: Operand) -> Value:  # type: ignore[misc]
         return p.binary("LESS", self, other)
@@ -265,19 +265,19 @@ class Value(Storage):
     def __add__(self, other: Operand) -> Value:
         return p.binary("SUM", self, other)
 
-    def __radd__(self, other: Operand) -> Value:
+    def __radd__(self, other: Any) -> Value:
         return p.binary("SUM", other, self)
 
     def __sub__(self, other: Operand) -> Value:
         return p.binary("SUB", self, other)
 
-    def __rsub__(self, other: Operand) -> Value:
+    def __rsub__(self, other: Any) -> Value:
         return p.binary("SUB", other, self)
 
     def __mul__(self, other: Operand) -> Value:
         return p.binary("PROD", self, other)
 
-    def __rmul__(self, other: Operand) -> Value:
+    def __rmul__(self, other: Any) -> Value:
         return p.binary("PROD", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
@@ -289,7 +289,7 @@ class Value(Storage):
     def __floordiv__(self, other: Operand) -> Value:
         return p.binary("FLOOR_DIV", self, other)
 
-    def __rfloordiv__(self, other: Operand) -> Value:
+    def __rfloordiv__(self, other: Any) -> Value:
         return p.binary("FLOOR_DIV", other, self)
 
     def __pow__(self, other: Operand) -> Value:

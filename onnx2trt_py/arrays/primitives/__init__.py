@@ -28,7 +28,7 @@ from onnx2trt_py.arrays.primitives.indexing import (
     slice_axes,
     subscript,
 )
-from onnx2trt_py.arrays.primitives.iteration import fori_loop, in_memory, snapshot, while_loop
+from onnx2trt_py.arrays.primitives.iteration import fori_loop, optimization_barrier, scatter_barrier, while_loop
 from onnx2trt_py.arrays.primitives.movement import (
     around_axis,
     concat,
@@ -77,7 +77,6 @@ __all__ = [
     "gather_elements",
     "gather_nd",
     "head",
-    "in_memory",
     "index_depth",
     "less_or_equal",
     "matmul",
@@ -85,6 +84,7 @@ __all__ = [
     "minimum",
     "move_axis",
     "of_one_type",
+    "optimization_barrier",
     "pad",
     "pad_to",
     "partition",
@@ -94,10 +94,10 @@ __all__ = [
     "reshape",
     "retype",
     "running",
+    "scatter_barrier",
     "scatter_elements",
     "scatter_nd",
     "slice_axes",
-    "snapshot",
     "softmax",
     "squeeze",
     "stack",

@@ -64,7 +64,11 @@ class CheckedLoop(Loop):
         super().__init__(emitter, initial)
 
     def read(self) -> list[Value]:
-        return list(map(snapshot, self.state)) if Quirk.STATE_IN_PLACE.affects(self._emitter.trt) else self.state
+        return (
+            list(map(optimization_barrier, self.state))
+            if Quirk.STATE_IN_PLACE.affects(self._emitter.trt)
+            else self.state
+        )
 
     def close(self, following: Sequence[Value], rows: Sequence[Value]) -> list[Value]:
         """Hands the state on, and gives the rows as they are to be stacked."""
@@ -72,7 +76,7 @@ class CheckedLoop(Loop):
         for value in results:  # So that their layers are there to be checked.
             value.tensor()
         body = checked_body(self._emitter, self._first_layer, (x.tensor() for x in self.state))
-        flag = witness(body, self._first_layer, self.state, lambda: snapshot(self.state[0]).astype(INT32))
+        flag = witness(body, self._first_layer, self.state, lambda: optimization_barrier(self.state[0]).astype(INT32))
         results = [value if flag is None else where(flag, value, 0) for value in results]
         self.hand_on(results[: len(following)])
         return results[len(following) :]
@@ -109,7 +113,9 @@ def fori_loop(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value)
         return list(initial)
     loop = Loop(initial[0].emitter, initial)
     loop.limit(count)
-    loop.hand_on(step(*(snapshot(x) if x.size == 1 else x for x in loop.state)))  # Every thread reads a counter.
+    loop.hand_on(
+        step(*(optimization_barrier(x) if x.size == 1 else x for x in loop.state))
+    )  # Every thread reads a counter.
     return loop.last()
 
 
@@ -121,22 +127,22 @@ def while_loop(step: Callable[..., Sequence[Value]], goes_on: Value, *initial: V
     return loop.last()[1:]
 
 
-def snapshot(x: Value) -> Value:
+def optimization_barrier(x: Value) -> Value:
     """A copy that TensorRT fuses nothing across, as it comes out of a cumulative layer.
 
     A step must read through one any part of the state that it broadcasts: TensorRT updates the state in place,
     even within a fused kernel whose other threads have yet to read it.
     """
     if x.dtype == BOOL:
-        return snapshot(x.astype(INT32)).astype(BOOL)
+        return optimization_barrier(x.astype(INT32)).astype(BOOL)
     return cumsum(x[..., None] if x.rank < MAX_RANK else x.reshape((x.size, 1)), -1).reshape(x.shape)
 
 
-def in_memory(x: Value) -> Value:
+def scatter_barrier(x: Value) -> Value:
     """Keeps the layers that give `x` from being inlined into each gather that reads it, which grows exponentially.
 
     TensorRT stops at a scatter, and this one writes the first element onto itself. It suits large tensors better than
-    a `snapshot`, which starts a block of threads for each element.
+    a `optimization_barrier`, which starts a block of threads for each element.
     """
     flat, count = x.reshape((x.size,)), minimum(x.size, 1)
     return scatter_elements(flat, arange(x.emitter, count), flat[:count], 0).reshape(x.shape)

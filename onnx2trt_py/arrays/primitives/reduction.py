@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
-from onnx2trt_py.arrays.primitives.elementwise import clip, where
+from onnx2trt_py.arrays.primitives.elementwise import clip
 from onnx2trt_py.arrays.primitives.generation import full
 from onnx2trt_py.arrays.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
+from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.symbolic import dtypes, folding

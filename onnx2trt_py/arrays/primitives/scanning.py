@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.elementwise import maximum, where
+from onnx2trt_py.arrays.primitives.elementwise import maximum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
-from onnx2trt_py.arrays.primitives.iteration import fori_loop, in_memory
+from onnx2trt_py.arrays.primitives.iteration import fori_loop, scatter_barrier
+from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
 from onnx2trt_py.symbolic.dtypes import INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size, spread
@@ -44,7 +45,7 @@ def repeat(
         # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
         settings = [gather(emitter.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
         # It unrolls a dozen trips of a loop by itself, and would inline their gathers just the same.
-        return trip + 1, *step(list(map(in_memory, state)), *settings)
+        return trip + 1, *step(list(map(scatter_barrier, state)), *settings)
 
     return fori_loop(count, advance, emitter.literal(0, INT32), *state)[1:]
 

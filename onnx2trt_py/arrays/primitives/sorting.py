@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.elementwise import unary, where
+from onnx2trt_py.arrays.primitives.elementwise import unary
 from onnx2trt_py.arrays.primitives.generation import arange, full
 from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements, scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to, expand, move_axis, with_rank
+from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import as_signed, cumsum, reduce
 from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, doublings, repeat
 from onnx2trt_py.errors import invalid

@@ -54,7 +54,7 @@ def _log_sum_exp(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
 
 def apart_from_earlier_reductions(x: Value) -> Value:
     fuses = x.emitted is not None and hazards.fuses_with_earlier_reduction(x.emitter.layers, x.emitted)
-    return p.snapshot(x) if fuses else x
+    return p.optimization_barrier(x) if fuses else x
 
 
 def _declare(op_type: str, reduction: Callable[..., Value], axes_as_input_since: int = 18) -> None:

@@ -224,7 +224,7 @@ def _slide_all(values: list[Value], combine: Combine, window: Window) -> list[Va
     taps = 1
     for axis, (size, count, stride, dilation) in reversed(list(enumerate(geometry, start=2))):
         if taps > 1 and taps * size > _FUSED_TAPS and Quirk.INLINED_SLICES.affects(values[0].emitter.trt):
-            values, taps = list(map(primitives.snapshot, values)), 1
+            values, taps = list(map(primitives.optimization_barrier, values)), 1
         taps *= size
         values = slide(values, combine, axis=axis, size=size, count=count, stride=stride, dilation=dilation)
     return values

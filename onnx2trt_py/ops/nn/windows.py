@@ -133,5 +133,5 @@ def slide(
             length = values[0].shape[axis] - width * dilation
             values = combine(cut(values, 0, length, 1), cut(values, width, length, 1))
             if bit % _FUSED_DOUBLINGS == _FUSED_DOUBLINGS - 1 and Quirk.INLINED_SLICES.affects(values[0].emitter.trt):
-                values = list(map(p.snapshot, values))
+                values = list(map(p.optimization_barrier, values))
     return result

@@ -6,8 +6,8 @@ overlap. So memory is linear in the boxes, and one pass keeps many.
 
 from __future__ import annotations
 
-from onnx2trt_py.arrays.primitives import compaction
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives import compaction
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -95,7 +95,7 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
     order = p.arange(ctx, block)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
-        total = p.snapshot(total)
+        total = p.optimization_barrier(total)
         best, indices = p.top_k(remaining, block)
         own = [p.gather(side, indices + starts) for side in sides]
         leaders = [side[..., None] for side in own]

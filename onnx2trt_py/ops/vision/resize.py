@@ -186,7 +186,7 @@ def _resize(x: Value, axes: list[_Axis], settings: _Filter, roi: Value | None = 
     for done, axis in enumerate([axis for axis in axes if not _fits_layer(x, axis, settings)]):
         is_long_chain = done and done % _FUSED_AXES == 0 and settings.mode != "nearest"
         if is_long_chain and Quirk.INLINED_GATHERS.affects(x.emitter.trt):
-            x = p.in_memory(x)
+            x = p.scatter_barrier(x)
         x = _resample(x, axis, settings, crops[axis.position], outside)
     if native:
         x = _resize_layer(x, native, settings)

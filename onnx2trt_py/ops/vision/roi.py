@@ -181,7 +181,7 @@ def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Va
     total = most_rows * most_columns
 
     def step(number: Value, best: Value) -> list[Value]:
-        number = p.snapshot(number)
+        number = p.optimization_barrier(number)
         i, j = (index.astype(FLOAT32) for index in (number / most_columns, number % most_columns))
         found = sample(p.minimum(i, heights - 1), p.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
         return [number + 1 < total, number + 1, p.maximum(best, found)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NoReturn, TypeAlias
 
@@ -29,29 +28,18 @@ class Composite:
     """What a name in a graph can stand for besides a tensor, such as a sequence."""
 
 
-@dataclass(slots=True, eq=False)
-class Producer:
-    """The standard node that a built-in converter made a tensor from, for converters that look back."""
-
-    op_type: str
-    opset: int
-    inputs: list[Any]
-    attributes: dict[str, Any]
-
-
 class Value(Storage):
     """A constant, a small array of run-time sizes, or a tensor. The first two become layers only when used in one.
 
     Operators broadcast and follow numpy, except that `/` keeps integers and truncates, as ONNX's Div does.
     """
 
-    __slots__ = ("producer", "transpose_of")
+    __slots__ = ("transpose_of",)
     emitter: Emitter[Value]
     device = None
 
     def __init__(self, emitter: Emitter[Value], dtype: DType, shape: Shape, tensor: Tensor = None) -> None:
         super().__init__(emitter, dtype, shape, tensor)
-        self.producer: Producer | None = None
         self.transpose_of: Value | None = None  # Where this is its `.mT`.
 
     @property
@@ -81,10 +69,6 @@ class Value(Storage):
         view.constant = view.known = self.constant.reshape(shape)
         view.base, view.is_weight = self.root(), True
         return view
-
-    def inputs_of(self, op_type: str) -> list[Value]:
-        """The inputs of the node that gave this tensor, if it is of that type."""
-        return self.producer.inputs if self.producer and self.producer.op_type == op_type else []
 
     def try_constant(self) -> Array | None:
         """Like `.constant`, but also computes what depends on constants alone and was not worth folding."""

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import logging
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -70,6 +71,25 @@ def captured_errors() -> Iterator[list[str]]:
             del _captures[thread]
         else:
             _captures[thread] = outer
+
+
+@contextlib.contextmanager
+def warnings_counted() -> Iterator[None]:
+    """Holds warnings back to the end of the block, to give each once: the builder repeats them for every layer."""
+    counts: Counter[str] = Counter()
+
+    def hold(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING:
+            counts[record.getMessage()] += 1
+        return record.levelno != logging.WARNING
+
+    log.addFilter(hold)
+    try:
+        yield
+    finally:
+        log.removeFilter(hold)
+        for message, count in counts.items():
+            log.warning("%s%s", message, f" ({count} times)" if count > 1 else "")
 
 
 def reasons(errors: list[str]) -> str:

@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
+from onnx2trt_py.engine.bindings import quoted
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.testing.verification import Verification, verify_with
 
@@ -77,6 +78,12 @@ def _print(result: Verification) -> None:
         outcome = "; ".join(filter(None, [error, output.problem]))
         rows.append(("WRONG" if output.problem else "output", output.name, shape_text(output.shape), outcome))
     print_table(rows)
+    for is_shared, sentence in (
+        (True, "No two generators draw alike, so the oracle took the engine's random numbers for {}."),
+        (False, "Random nodes cannot match, nor can what depends on them: {}."),
+    ):
+        if names := [name for name, shared in result.random_nodes.items() if shared == is_shared]:
+            say(sentence.format(quoted(names)))
     say(f"The outputs {'match' if result else 'do not match'} {result.oracle}.")
     if first := result.divergence:
         say(f"The first node to differ is {first.node!r} ({first.operator}), in {first.output.name!r}:")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
+from google.protobuf.message import EncodeError
 from numpy.typing import NDArray
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
@@ -19,6 +20,7 @@ from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.files import ModelFiles
 from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.model.tensors import TensorReader, dtype_to_onnx, to_proto
+from onnx2trt_py.testing import onnxruntime_process
 from onnx2trt_py.testing.references import ReferenceFailed, References, nested_nodes
 
 _NUMPY_OWN = {dtype_to_onnx(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
@@ -27,6 +29,10 @@ _SAFE_IR_VERSION = 10
 
 class OracleError(Onnx2TrtError):
     """No expected values are to be had."""
+
+
+class InputsRejected(OracleError):
+    """The oracle takes the model, but not these inputs."""
 
 
 class _Unable(Exception):
@@ -134,30 +140,26 @@ def _run_onnxruntime(model: onnx.ModelProto, feeds: Mapping[str, NDArray[Any]], 
     for info in (*model.graph.input, *model.graph.output):
         if (code := info.type.tensor_type.elem_type) and code not in _NUMPY_OWN:
             raise _Unable(f"its Python interface does not pass {onnx.TensorProto.DataType.Name(code)}")
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
+    # onnxruntime 1.23 takes no external data from memory.
+    takes_files = hasattr(onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory")
     # Of a field given twice, protobuf keeps the last. The onnx package writes newer versions than onnxruntime reads.
     version = onnx.ModelProto(ir_version=min(model.ir_version, _SAFE_IR_VERSION))
-    content = _inlined(model, files, but_initializers=True).SerializeToString() + version.SerializeToString()
-    weights = [ExternalDataInfo(tensor) for tensor in model.graph.initializer if uses_external_data(tensor)]
+    try:
+        content = _inlined(model, files, but_initializers=takes_files).SerializeToString() + version.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise _Unable(f"the model is too large to hand to onnxruntime {onnxruntime.__version__}") from error
+    weights = [ExternalDataInfo(one) for one in model.graph.initializer if takes_files and uses_external_data(one)]
     buffers = {info.location: np.frombuffer(files.external(info.location), np.uint8) for info in weights}
-    if buffers:
-        sizes = [buffer.size for buffer in buffers.values()]
-        options.add_external_initializers_from_files_in_memory(list(buffers), list(buffers.values()), sizes)
-    elif len(content) < 1 << 20:
-        options.intra_op_num_threads = 1  # Starting threads takes longer than a tiny model does.
+    arrays = {name: item if isinstance(item, list) else np.asarray(item, order="C") for name, item in feeds.items()}
     try:
-        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # Its exceptions share no base class.
-        raise _Unable(str(error).strip()) from error
-    try:
-        arrays = {name: item if isinstance(item, list) else np.asarray(item, order="C") for name, item in feeds.items()}
-        return list(session.run(None, arrays))
-    except Exception as error:
-        if any(text in str(error).lower() for text in ("not_implemented", "not implemented", "support", "numpy")):
-            raise _Unable(str(error).strip()) from error
-        raise OracleError(f"onnxruntime rejects these inputs: {str(error).strip()}") from error
+        return onnxruntime_process.run(content, arrays, buffers)
+    except onnxruntime_process.Failure as failure:
+        lacks = any(
+            text in failure.reason.lower() for text in ("not_implemented", "not implemented", "support", "numpy")
+        )
+        if failure.stage != "run" or lacks:
+            raise _Unable(failure.reason) from None
+        raise InputsRejected(f"onnxruntime rejects these inputs: {failure.reason}") from None
 
 
 def _run_reference(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,9 @@ from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.testing.divergence import Comparison, Divergence, Judge
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
 from onnx2trt_py.testing.models import as_model, fed_inputs, in_declared_types, is_text, with_outputs
-from onnx2trt_py.testing.oracle import OracleError, run_oracle
+from onnx2trt_py.testing.onnxruntime_process import isolated
+from onnx2trt_py.testing.oracle import InputsRejected, OracleError, run_oracle
+from onnx2trt_py.testing.random_nodes import drawn_tensors, random_nodes, with_draws
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Verification:
     outputs: list[Comparison]
     divergence: Divergence | None
     """On a mismatch, the first node that is wrong although its inputs are right."""
+    random_nodes: dict[str, bool] = field(default_factory=dict)
+    """By name: whether the oracle was given the engine's numbers. If not, what depends on the node cannot match."""
 
     def __bool__(self) -> bool:
         return not any(output.problem for output in self.outputs)
@@ -77,6 +81,7 @@ def verify(
 
 
 @without_tf32()
+@isolated()
 def verify_with(
     model: Any,
     options: ImportOptions,
@@ -101,8 +106,12 @@ def verify_with(
         given |= read_feeds(feed_files, bindings.inputs, sample_shapes(network, shapes, given))
     arrays = in_declared_types(fed_inputs(proto), complete_feeds(network, given, shapes, seed))
     bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
+    drawn = []
     if expected is None and not expected_files:
-        oracle, wanted = _ask_oracle(proto, arrays, path, options)
+        guessed = [] if shapes.inputs or shapes.dimensions else [port for port in bindings.inputs if -1 in port.shape]
+        oracle, wanted = _ask_oracle(proto, arrays, path, options, [p for p in guessed if p.onnx_name not in given])
+        if drawn := drawn_tensors(proto):
+            network = import_model(with_outputs(proto, list(dict.fromkeys([*wanted, *drawn]))), options, path)
     elif missing := [name for name in arrays if name not in given]:
         raise Onnx2TrtError(f"expected outputs need the inputs that gave them: {quoted(missing)} would be random")
     else:
@@ -118,6 +127,8 @@ def verify_with(
         if why_not_gpu:
             build_for(network, arrays, progress)
         results = execute(network)
+    if drawn:
+        oracle, wanted = _ask_oracle(with_draws(proto, results), arrays, path, options)
     judge = Judge(load_model(proto, path, allow_folders=options.allow_folders), network, tolerance)
     outputs = [judge.compare(name, results[name], array) for name, array in wanted.items()]
     is_wrong = any(output.problem for output in outputs)
@@ -130,12 +141,20 @@ def verify_with(
         input_shapes={name: array.shape for name, array in arrays.items()},
         outputs=outputs,
         divergence=divergence,
+        random_nodes=random_nodes(proto, drawn),
     )
 
 
-def _ask_oracle(model: onnx.ModelProto, feeds: Arrays, path: Path | None, options: ImportOptions) -> tuple[str, Arrays]:
+def _ask_oracle(
+    model: onnx.ModelProto, feeds: Arrays, path: Path | None, options: ImportOptions, guessed: Sequence[Port] = ()
+) -> tuple[str, Arrays]:
+    """`guessed` are the inputs whose sizes nobody gave."""
     try:
         return run_oracle(model, feeds, path, options)
+    except InputsRejected as error:
+        sizes = ",".join(f"{port.onnx_name}:{'x'.join(map(str, feeds[port.onnx_name].shape))}" for port in guessed)
+        advice = f"The sizes {sizes} are a guess: give ones that the model takes with --shapes"
+        raise InputsRejected(f"{error}\n{advice if guessed else 'Try other --shapes or --inputs'}.") from None
     except OracleError as error:
         advice = "Give a custom operator's converter a reference=, or pass saved outputs with --expected."
         raise OracleError(f"{error}\n{advice}") from None
@@ -169,6 +188,10 @@ def _every_tensor(
     try:
         _, values = run_oracle(with_outputs(model, names), feeds, path, options)
         expected = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        return feeds | execute(import_model(with_outputs(model, list(expected)), options, path)), expected
+        exposed = with_outputs(model, list(expected))
+        results = execute(import_model(exposed, options, path))
+        if drawn_tensors(model):
+            _, expected = run_oracle(with_draws(exposed, results), feeds, path, options)
+        return feeds | results, expected
     except Onnx2TrtError:
         return {}, {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
-from onnx2trt_py.backend.log import captured_errors, log, reasons
+from onnx2trt_py.backend.log import captured_errors, log, reasons, warnings_counted
 from onnx2trt_py.engine.bindings import Bindings
 from onnx2trt_py.engine.builder.blame import nodes_named_in
 from onnx2trt_py.engine.builder.config import BuildOptions, make_config
@@ -46,7 +46,7 @@ def build_plan(
             add_profile(network, config, profile)
         cache = None if options.timing_cache is None else attach_timing_cache(trt, config, options.timing_cache)
         require_unchanged_files(network)
-        with _bindings_noted(network), monitoring(trt, config, progress):
+        with _bindings_noted(network), monitoring(trt, config, progress), warnings_counted():
             plan: Any = network.builder.build_serialized_network(network, config)
     require_unchanged_files(network)
     if plan is None:

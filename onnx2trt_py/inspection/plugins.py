@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Layer, Network, module_of
+from onnx2trt_py.backend.api import Layer, Network, major_version, module_of
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.errors import ModelError
 from onnx2trt_py.importer import dispatch, schemas
@@ -23,8 +23,9 @@ from onnx2trt_py.importer.registry import BUILT_IN, Converter
 from onnx2trt_py.model.graph import Function, Node, Port
 from onnx2trt_py.model.limits import MAX_NESTING
 from onnx2trt_py.model.reader import load_model
-from onnx2trt_py.plugins import creators
+from onnx2trt_py.plugins import creators, libraries
 from onnx2trt_py.plugins.creators import PluginId
+from onnx2trt_py.plugins.search import Dependency, LibrarySearch, Skipped
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,22 @@ class Requirement:
     missing: bool
     reason: str | None
     nodes: list[NodeName] = field(default_factory=list)
+    read_from_file: bool = False
+    """The library only seems to provide it: its code has not run, so the version and namespace are unchecked."""
+    candidates: list[str] = field(default_factory=list)
+    """All the searched libraries that seem to provide it."""
+    dependencies: list[Dependency] = field(default_factory=list)
+
+
+@dataclass
+class Converted:
+    """An operator outside ONNX's own, whose nodes need no library."""
+
+    operator: str
+    domain: str
+    built_in: bool
+    nodes: list[NodeName]
+    candidates: list[str]
 
 
 @dataclass
@@ -54,32 +71,67 @@ class Survey:
     """Nodes whose converters did not get to say what they need."""
     obstacle: str | None
     """Why not."""
+    converted: list[Converted]
+    skipped: list[Skipped]
 
     @property
     def ok(self) -> bool:
-        return not self.unchecked and not any(requirement.missing for requirement in self.plugins)
+        needed = [one for plugin in self.plugins for one in plugin.dependencies if one.source != "driver"]
+        return not self.unchecked and not any(one.missing for one in (*self.plugins, *needed))
 
 
-def survey_plugins(network: Network, logger: Any, source: Any, allow_folders: Sequence[Path] = ()) -> Survey:
+def survey_plugins(
+    network: Network, logger: Any, source: Any, allow_folders: Sequence[Path] = (), search: LibrarySearch | None = None
+) -> Survey:
     """Reading the nodes finds the plugins that they name. Users' converters have to run, into `network`."""
     model = load_model(source, allow_folders=allow_folders)
     ctx = Context(network, Log(module_of(network), logger), model, Options())
     try:
         reader = _Reader(ctx)
         reader.read(model.graph.nodes, model.opsets, {}, ())
-        ctx.plugins = _StandIns(ctx)
+        ctx.plugins = _StandIns(ctx, search)
         unchecked, obstacle = [], None
-        if reader.converted:
+        if by_users := [node for node, converter in reader.converted.items() if not converter.is_built_in]:
             try:
                 import_model(ctx)
             except ModelError as error:
-                unchecked = [node for node in reader.converted if node.name not in ctx.node_outputs]
+                unchecked = [node for node in by_users if node.name not in ctx.node_outputs]
                 obstacle = "; ".join(
                     f"node '{one.place.name}': {one}" if one.place else str(one) for one in (error, *error.further)
                 )
-        return Survey(_group([*reader.needs, *ctx.plugins.needs]), unchecked, obstacle if unchecked else None)
+        plugins = _group([*reader.needs, *ctx.plugins.needs])
+        if search:
+            loaded = {registered.path for registered in ctx.plugins.creators.values()}
+            for requirement in plugins:
+                _look_in_files(requirement, search, loaded)
+        needy = {*unchecked, *(node for requirement in plugins for node in requirement.nodes)}
+        converted = _converted({node: one for node, one in reader.converted.items() if node not in needy}, search)
+        return Survey(plugins, unchecked, obstacle if unchecked else None, converted, search.skipped if search else [])
     finally:
         ctx.close()
+
+
+def _look_in_files(requirement: Requirement, search: LibrarySearch, loaded: set[str | None]) -> None:
+    """What a loaded library provides is known, and needs no guess."""
+    if requirement.plugin and requirement.version:
+        requirement.candidates = [path for path in search.providers(requirement.plugin) if path not in loaded]
+    if requirement.missing and requirement.candidates:
+        requirement.path = requirement.candidates[0]
+        requirement.library = os.path.basename(requirement.path)
+        requirement.missing, requirement.reason = False, None
+    if requirement.path:
+        requirement.read_from_file = requirement.path not in loaded
+        requirement.dependencies = search.dependencies(requirement.path)
+
+
+def _converted(converters: Mapping[NodeName, Converter], search: LibrarySearch | None) -> list[Converted]:
+    groups: dict[Converter, list[NodeName]] = {}
+    for node, converter in converters.items():
+        groups.setdefault(converter, []).append(node)
+    return [
+        Converted(one.op_type, one.domain, one.is_built_in, nodes, search.providers(one.op_type) if search else [])
+        for one, nodes in groups.items()
+    ]
 
 
 def _group(needs: Sequence[Need]) -> list[Requirement]:
@@ -99,7 +151,7 @@ class _Reader:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self.needs: list[Need] = []
-        self.converted: dict[NodeName, None] = {}
+        self.converted: dict[NodeName, Converter] = {}
         self._calls: set[tuple[Any, ...]] = set()
 
     def read(
@@ -118,8 +170,8 @@ class _Reader:
         opset = dispatch.opset_of(opsets, node.domain)
         found = dispatch.route(ctx, node, opset, attributes)
         if isinstance(found, Converter):
-            if not found.is_built_in:
-                self.converted[NodeName(node.name, functions)] = None
+            if not found.is_built_in or not onnx.defs.has(node.op_type, node.domain):
+                self.converted[NodeName(node.name, functions)] = found
         elif isinstance(found, Function):
             call = (found, *sorted(attributes.items()))
             if call not in self._calls and len(functions) < MAX_NESTING:  # Each kind of call once.
@@ -161,8 +213,9 @@ def _need(plugins: PluginLayers, node: str, functions: tuple[str, ...], wanted: 
 class _StandIns(PluginLayers):
     """Notes each need, and gives a new network input for each output of a plugin, so that the import can go on."""
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, search: LibrarySearch | None) -> None:
         super().__init__(ctx)
+        self._search = search
         graph = ctx.model.graph.proto
         self._declared = {port.name: Port(port.name, port.type) for port in (*graph.value_info, *graph.output)}
 
@@ -183,12 +236,20 @@ class _StandIns(PluginLayers):
         return super().add_raw(method, *arguments, **keywords)
 
     def require_library(self, library: str | os.PathLike[str], plugin: str | None, major: int | None) -> str:
-        try:
-            return super().require_library(library, plugin, major)
-        except ModelError as error:
-            ctx, named = self.ctx, PluginId(plugin, "") if plugin else None
-            self.needs.append(Need(ctx.node.name, ctx.frame.functions, named, os.fspath(library), None, str(error)))
-            return os.fspath(library)
+        ctx, named = self.ctx, PluginId(plugin, "") if plugin else None
+        name = libraries.file_name(library, major_version(ctx.trt) if major is None else major)
+        path, problem = None, f"{name} is neither in the searched folders nor installed"
+        if self._search is None:
+            try:
+                return super().require_library(library, plugin, major)
+            except ModelError as error:
+                problem = str(error)
+        elif file := self._search.locate(name):
+            path = str(file.path)
+        self.needs.append(
+            Need(ctx.node.name, ctx.frame.functions, named, os.fspath(library), path, None if path else problem)
+        )
+        return path or os.fspath(library)
 
     def add(
         self, wanted: PluginId, inputs: Sequence[Any], shape_inputs: Sequence[Any], attributes: Mapping[str, Any]

@@ -149,7 +149,9 @@ def _kind(ctx: Context, node: Node, opsets: dict[str, int], layers: Sequence[str
     if isinstance(found, Converter):
         is_single = sum(kind not in _PLUMBING for kind in layers) <= len(node.outputs)
         return "custom" if not found.is_built_in else "native" if is_single else "composed"
-    return "composed" if isinstance(found, Function) else "plugin"
+    if isinstance(found, Function):
+        return "composed"
+    return "plugin" if ctx.plugins.can_add() else "unsupported"
 
 
 def _layers_by_node(network: Network) -> dict[str, list[str]]:

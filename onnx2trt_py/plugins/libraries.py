@@ -58,6 +58,10 @@ def _candidates(name: str) -> Iterator[str]:
         yield os.path.abspath(name)
         return
     yield name
+    yield from wheel_files(name)
+
+
+def wheel_files(name: str) -> Iterator[str]:
     for root in filter(os.path.isabs, sys.path):
         for pattern in _WHEEL_FOLDERS:
             yield from (str(folder / name) for folder in sorted(Path(root).glob(pattern)) if (folder / name).is_file())

@@ -43,7 +43,13 @@ def load_plugin_library(library: str | os.PathLike[str], logger: Any) -> str:
     with _lock:
         registry = trt.get_plugin_registry()
         before = by_id(registry.all_creators)
-        opened = libraries.open_library(name)  # One kind of library registers its creators now.
+        try:
+            opened = libraries.open_library(name)  # One kind of library registers its creators now.
+        except libraries.LibraryError:
+            if not os.path.isdir(library):
+                raise
+            advice = "name a library in it; `onnx2trt-py plugins MODEL --search FOLDER` tells which"
+            raise libraries.LibraryError(f"{os.fspath(library)} is a folder: {advice}") from None
         path = libraries.path_of(opened)
         if path not in _loaded.setdefault(trt, {}):
             entry = _Library(by_id(registry.all_creators).keys() - before.keys())

@@ -69,9 +69,11 @@ def compile_library(tmp_path):
     if sys.platform != "linux" or not shutil.which("c++"):
         pytest.skip("needs Linux and a C++ compiler")
 
-    def build(file, name="Acme", source=None):
+    def build(file, name="Acme", source=None, flags=()):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
         source = Path(__file__).with_name("library.cpp").read_text() if source is None else source
         command = ["c++", "-shared", "-fPIC", f'-DNAME="{name}"', "-o", tmp_path / file, "-xc++", "-"]
+        command += ["-xnone", "-Wl,--no-as-needed", *flags]
         subprocess.run(command, input=source, text=True, check=True)
         return (tmp_path / file).resolve()
 

@@ -21,6 +21,8 @@ from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32
 from onnx2trt_py.symbolic.shapes import Dim, Shape
 
 _FUSED_HEAD_SIZES = range(16, 257, 8)
+_LOWEST_MASK = -(2.0**15)  # Leaves float16 room for the score.
+_SWALLOWING = -(2.0**29)  # From here on, float32 has steps of 64.
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -104,7 +106,30 @@ class Attention:
             if mask.rank > 4 or any(shapes.is_static(pair) and pair[0] not in (1, pair[1]) for pair in pairs):
                 raise invalid(f"the mask {mask!r} does not broadcast to the scores, {list(self._scores_shape)}")
 
-    def output(self) -> Value:
+    def output(self, nodes: Sequence[str] = ()) -> Value:
+        """In 16 bits if the import asks for that, and keeps none of the `nodes` that this stands for in float32."""
+        policy = context_of(self.query).precision
+        if policy is None:
+            return self._output()
+        return policy.fused(self._on, self.query, self.key, self.value, nodes=nodes)
+
+    def _on(self, query: Value, key: Value, value: Value) -> Value:
+        """The same attention on narrower operands."""
+        narrow = replace(self, query=query, key=key, value=value)
+        if query.dtype == self.query.dtype:
+            return narrow._output()
+        if self.softmax_type == FLOAT32:  # TensorRT's softmax is that inside.
+            narrow = replace(narrow, softmax_type=None)
+        if all(mask.dtype == BOOL for mask in self.masks):
+            return narrow._output()
+        ctx, mask = context_of(query), self._mask()
+        assert mask is not None
+        shifted, counts = ctx.once(_within_16_bits, mask)
+        query = query * (counts * self._scale()).astype(query.dtype)
+        narrow = replace(narrow, query=query, scale=1.0, masks=[shifted], causal_offset=None, zero_blind_rows=False)
+        return self._guarded(narrow._output(), mask)
+
+    def _output(self) -> Value:
         """By TensorRT's own attention, wherever that expresses this one and may run as one kernel."""
         q, k, v = self.query, self.key, self.value
         if not self._fits_layer() or not (self._may_fuse() or self._needs_layer()):
@@ -199,6 +224,16 @@ class Attention:
             return rows
         best = p.reduce("MAX", mask, [3], keepdims=True)
         return p.where(best, rows, 0) if mask.dtype == BOOL else p.where(best == -math.inf, 0, rows)
+
+
+def _within_16_bits(mask: Value) -> tuple[Value, Value]:
+    """A mask with the same effect whose rows peak at 0, and for each row 1 if its scores count, else 0.
+
+    Where all keys are hidden, float32's lowest number swallows the scores, so that the query weighs them alike.
+    """
+    peak = p.reduce("MAX", mask, [3], keepdims=True)
+    shifted = p.maximum(mask - p.where(peak == -math.inf, 0, peak), _LOWEST_MASK)
+    return shifted, (peak > _SWALLOWING).astype(FLOAT32)
 
 
 def _apply(mask: Value, scores: Value) -> Value:

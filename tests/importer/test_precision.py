@@ -1,0 +1,209 @@
+import numpy as np
+import onnx
+import pytest
+from helpers import first_error, imported, layers_of, model_from, new_parser
+
+from onnx2trt_py import converter
+from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.testing.compare import relative_error
+from onnx2trt_py.testing.execution import run_on_cpu
+from onnx2trt_py.testing.oracle import run_oracle
+
+RANDOM = np.random.default_rng(0)
+LOWEST = np.finfo(np.float32).min
+
+
+def normal(*shape, gain=1.0):
+    return (gain * RANDOM.standard_normal(shape)).astype(np.float32)
+
+
+X, W = normal(8, 16), normal(16, 16, gain=0.25)
+
+
+def close(model, feeds, tolerance=2e-3, precision="fp16", **options):
+    """The 16-bit network, once it is seen to agree with onnxruntime in float32."""
+    network = imported(model, precision=precision, **options)
+    actual = run_on_cpu(network, feeds)
+    for name, expected in run_oracle(model, feeds)[1].items():
+        assert actual[name].dtype == expected.dtype
+        assert relative_error(actual[name], expected) <= tolerance, name
+    return network
+
+
+def types_of(network, kind):
+    return [layer.get_output(0).dtype.name for layer in layers_of(network, kind)]
+
+
+def between_products(body, **weights):
+    """`body` makes `b` of `a`."""
+    return model_from(
+        f"g (float[8,16] x) => (float[8,16] y) {{ a = MatMul(x, w) {body} y = MatMul(b, w) }}", w=W, **weights
+    )
+
+
+@pytest.mark.parametrize(("precision", "name", "tolerance"), [("fp16", "HALF", 2e-3), ("bf16", "BF16", 2e-2)])
+def test_a_network_gets_16_bit_weights_and_one_cast_at_each_end(precision, name, tolerance):
+    model = between_products("c = Add(a, bias)  d = Gelu(c)  b = LayerNormalization(d, bias)", bias=normal(16))
+    network = close(model, {"x": X}, tolerance, precision)
+    assert types_of(network, "CAST") == [name, "FLOAT"]
+    assert {array.itemsize for array in record_of(network).weights.values()} == {2}
+    assert {"w", "bias"} <= set(record_of(network).weights)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Mul(a, big)  e = Exp(s)  t = ReduceSum(e, last)  b = Div(e, t)",
+        "s = Mul(a, huge)  p = Mul(s, s)  m = ReduceMean(p, last)  r = Sqrt(m)  i = Reciprocal(r)  b = Mul(s, i)",
+        "s = Mul(a, beyond)  b = Div(s, beyond)",
+        "s = Mul(a, tiny)  b = Div(s, tiny)",
+        "z = Sub(a, a)  d = Add(z, tiny)  q = Div(z, d)  b = Add(a, q)",
+        "t = Tile(a, wide)  p = Abs(t)  s = Mul(p, huge)  u = ReduceSum(s, last)  l = Log(u)  b = Add(a, l)",
+        "s = Add(a, far)  f = Sub(s, far)  b = Sin(f)",
+    ],
+    ids=["exponential", "square", "large constant", "tiny constant", "epsilon", "long sum", "angle"],
+)
+def test_what_needs_float32_keeps_it_with_no_samples(body):
+    numbers = {"big": 8, "huge": 1000, "beyond": 1e7, "tiny": 1e-12, "far": 3000}
+    weights = {name: np.float32(number) for name, number in numbers.items()}
+    network = close(between_products(body, last=[-1], wide=[1, 64], **weights), {"x": X}, 5e-3)
+    assert types_of(network, "MATRIX_MULTIPLY")[0] == "HALF"
+
+
+def test_boxes_are_decoded_in_float32():
+    text = "g (float[8,16] x) => (float[8,16] y) { a = MatMul(x, w)  s = Sigmoid(a)  y = Add(s, grid) }"
+    close(model_from(text, w=W, grid=np.arange(16, dtype=np.float32) * 500), {"x": X}, 1e-6)
+
+
+def test_indices_stay_exact():
+    text = """g (float[8,16] x) => (int64[8,16] i, float[8,16] y) {
+        a = MatMul(x, w)  z = Mul(a, zero)  p = Add(z, far)  i = Cast<to=7>(p)  y = MatMul(p, w)
+    }"""
+    network = imported(model_from(text, w=W, zero=np.float32(0), far=np.float32(4099)), precision="fp16")
+    assert (run_on_cpu(network, {"x": X})["i"] == 4099).all()
+
+
+def test_positions_are_multiplied_in_float32():
+    text = "g (int64[3,1] n) => (float[3,16] y) { p = Cast<to=1>(n)  a = MatMul(p, rates)  y = Cos(a) }"
+    close(model_from(text, rates=abs(normal(1, 16))), {"n": np.array([[1], [4099], [70001]])}, 1e-6)
+
+
+def test_branches_loops_and_functions():
+    text = """g (float[8,16] x, bool c, int64 n) => (float[8,16] y) {
+        a = local.Layer(x, w)
+        b = If(c) <then_branch = t () => (float[8,16] p) { p = MatMul(a, w) },
+                   else_branch = e () => (float[8,16] q) { q = Identity(x) }>
+        [loop] y = Loop(n, , b) <body = l (int64 i, bool go, float[8,16] s) => (bool on, float[8,16] r) {
+            on = Identity(go)  r = local.Layer(s, w)
+        }>
+    }
+    <domain: "local", opset_import: ["": 20]>
+    Layer (x, w) => (y) { m = MatMul(x, w)  y = Tanh(m) }"""
+    model, feeds = model_from(text, w=W), {"x": X, "c": np.array(True), "n": np.array(3)}
+    assert set(types_of(close(model, feeds, 3e-3), "MATRIX_MULTIPLY")) == {"HALF"}
+    kept = types_of(close(model, feeds, 3e-3, keep_fp32=["loop"]), "MATRIX_MULTIPLY")
+    assert kept[:2] == ["HALF", "HALF"] and set(kept[2:]) == {"FLOAT"}
+
+
+def test_a_wide_value_stays_wide_in_a_branch():
+    text = """g (float[8,16] x, bool c) => (float[8,16] y) {
+        s = Mul(x, big)  e = Exp(s)
+        y = If(c) <then_branch = t () => (float[8,16] p) { p = MatMul(e, w) },
+                   else_branch = f () => (float[8,16] q) { q = Identity(x) }>
+    }"""
+    close(model_from(text, w=W, big=np.float32(10)), {"x": X, "c": np.array(True)})
+
+
+def test_nothing_stands_between_dequantize_and_its_product():
+    text = """g (float[8,16] x) => (float[8,16] y) {
+        q = QuantizeLinear(x, scale, zero)  d = DequantizeLinear(q, scale, zero)
+        w = DequantizeLinear(steps, scale, zero)  y = MatMul(d, w)
+    }"""
+    model = model_from(text, scale=np.float32(0.05), zero=np.int8(0), steps=(W * 100).astype(np.int8))
+    network = close(model, {"x": X})
+    assert types_of(network, "DEQUANTIZE") == ["HALF", "HALF"] and types_of(network, "CAST") == ["FLOAT"]
+
+
+@pytest.mark.parametrize("product", [lambda ctx, a, b: ctx.op.MatMul(a, b), lambda ctx, a, b: a @ b])
+def test_a_users_converter_gets_float32_and_its_products_take_16_bits(product):
+    @converter("Scores", domain="local", register=False)
+    def scores(ctx, x, w):
+        assert x.dtype == np.float32
+        return product(ctx, x, w) * 1e6
+
+    model = model_from("g (float[8,16] x) => (float[8,16] y) { y = local.Scores(x, w) }", w=W)
+    network = imported(model, precision="fp16", converters=[scores])
+    assert types_of(network, "MATRIX_MULTIPLY") == ["HALF"]
+    assert relative_error(run_on_cpu(network, {"x": X})["y"], X @ W * 1e6) < 1e-3
+
+
+SPELLED_OUT = "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  d = Div(s, four)  a = Add(d, mask)  p = Softmax(a)"
+
+
+@pytest.mark.parametrize("hidden", [LOWEST, -1e4])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention(q, k, v, mask)",
+        f"{SPELLED_OUT}  y = MatMul(p, v)",
+        f"{SPELLED_OUT}  n = IsNaN(p)  g = Where(n, zero, p)  y = MatMul(g, v)",
+    ],
+    ids=["operator", "plain", "guarded"],
+)
+def test_attention_is_one_layer_and_a_blind_row_keeps_its_meaning(body, hidden):
+    heads = "float[1,2,4,16]"
+    text = f"g ({heads} q, {heads} k, {heads} v, float[1,1,4,4] mask) => ({heads} y) {{ {body} }}"
+    q, k, v = normal(3, 1, 2, 4, 16)
+    mask = np.triu(np.full((1, 1, 4, 4), hidden, np.float32))
+    network = imported(model_from(text, 23, four=np.float32(4), zero=np.float32(0)), precision="fp16")
+    scores = q @ k.swapaxes(2, 3) / 4 + mask
+    weights = np.exp(scores - scores.max(3, keepdims=True))
+    actual = run_on_cpu(network, {"q": q, "k": k, "v": v, "mask": mask})["y"]
+    assert relative_error(actual, weights / weights.sum(3, keepdims=True) @ v) < 2e-3
+    assert types_of(network, "ATTENTION_OUTPUT") == ["HALF"]
+
+
+def test_samples_find_an_overflow_in_any_of_them():
+    model, large = between_products("b = Relu(a)"), {"x": X * 1e5}
+    assert not np.isfinite(run_on_cpu(imported(model, precision="fp16"), large)["y"]).all()
+    close(model, large, samples=[{"x": X}, large, {"x": X}])
+    assert set(types_of(imported(model, precision="fp16", samples={"x": X}), "MATRIX_MULTIPLY")) == {"HALF"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kept"),
+    [
+        ("MatMul", ["FLOAT"] * 2),
+        ("/head[0]/*", ["HALF", "FLOAT"]),
+        ("/?ody/*ul", ["FLOAT", "HALF"]),
+        ("Relu", ["HALF"] * 2),
+    ],
+)
+def test_keep_fp32(pattern, kept):
+    model = between_products("b = Relu(a)")
+    model.graph.node[0].name, model.graph.node[2].name = "/body/Mul", "/head[0]/Mul"
+    assert types_of(close(model, {"x": X}, keep_fp32=pattern), "MATRIX_MULTIPLY") == kept
+
+
+def test_bad_options():
+    error = first_error(between_products("b = Relu(a)"), precision="fp16", keep_fp32=["Matmul"])
+    assert "matches no node" in error.desc() and "'MatMul'" in error.desc()
+    assert "samples" in first_error(between_products("b = Relu(a)"), precision="fp16", samples=[{"x": X[0]}]).desc()
+    for options in ({"precision": "half"}, {"keep_fp32": ["Relu"]}, {"samples": [{"x": X}]}):
+        with pytest.raises(ValueError, match="precision"):
+            new_parser(**options)
+
+
+def test_a_16_bit_model_is_left_alone():
+    model = model_from("g (float16[8,16] x) => (float16[8,16] y) { y = MatMul(x, w) }", w=W.astype(np.float16))
+    assert [layer.type for layer in layers_of(imported(model, precision="bf16"))] == [
+        layer.type for layer in layers_of(imported(model))
+    ]
+
+
+def test_weights_from_a_mapped_file_are_intact(tmp_path):
+    table = normal(3000, 512)
+    model = model_from("g (float[1,3000] x) => (float[1,512] y) { y = MatMul(x, w) }", w=table)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    network = imported(tmp_path / "m.onnx", precision="fp16")
+    np.testing.assert_array_equal(record_of(network).weights["w"], table.astype(np.float16))

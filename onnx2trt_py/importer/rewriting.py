@@ -22,6 +22,7 @@ class Rewrite(NamedTuple):
     name: str
     pattern: Call
     plan: Callable[[Match], Emit | None]  # Adds no layer, and gives None if the values do not fit.
+    needs_precision: bool = False  # Only for an import in 16 bits.
 
 
 REWRITES: list[Rewrite] = []
@@ -79,12 +80,13 @@ class _Rewriter:
 
     def __init__(self, ctx: Context, body: Body, is_healthy: Callable[[], bool]) -> None:
         self._ctx, self._body, self._is_healthy = ctx, body, is_healthy
+        self._rewrites = [one for one in REWRITES if ctx.precision or not one.needs_precision]
         self._matches: dict[Node, list[tuple[Rewrite, Found]]] = {}
         self._waiting: dict[Node, list[Node]] = {}  # By the last node.
 
     def nodes(self) -> Iterator[Node]:
         postponed: set[Node] = set()
-        last_types = {rewrite.pattern.op_type for rewrite in REWRITES}
+        last_types = {rewrite.pattern.op_type for rewrite in self._rewrites}
         for node in reversed(self._body.nodes):  # Where matches overlap, the later one has the first choice.
             if node.op_type in last_types and len(node.outputs) == 1 and (matches := [*self._match(node)]):
                 self._matches[node] = matches
@@ -112,7 +114,7 @@ class _Rewriter:
         yield last
 
     def _match(self, last: Node) -> Iterator[tuple[Rewrite, Found]]:
-        for rewrite in REWRITES:
+        for rewrite in self._rewrites:
             if found := patterns.match(rewrite.pattern, last.outputs[0], self._node_behind, patterns.NOTHING):
                 yield rewrite, found
 

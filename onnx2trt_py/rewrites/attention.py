@@ -1,21 +1,25 @@
 """Recognizes attention that an exporter spelled out.
 
 TensorRT fuses the plain form by itself, so this is only for PyTorch's, whose NaN guard after the softmax prevents that.
+An import in 16 bits takes any form, since its float32 mask must be brought within range.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import ml_dtypes
+from onnx import TensorProto
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.patterns import Call, Pattern, Traced, either, op
 from onnx2trt_py.importer.rewriting import Emit, Match
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.nn.dot_product_attention import Attention, gains_from_float32
+from onnx2trt_py.ops.nn.dot_product_attention import SWALLOWING, Attention, gains_from_float32
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32
 from onnx2trt_py.symbolic.shapes import Shape
@@ -49,19 +53,73 @@ def _attention(query: Pattern, key: Pattern, value: Pattern) -> Call:
     return op.MatMul(op.Where(op.IsNaN(weights), "zero", weights), value)
 
 
-BARE = _attention("query", "key", "value")
-WITH_OPERANDS = _attention(_scaled("query", "query"), _scaled(_transposed(_repeated("key")), "key"), _repeated("value"))
+def _any_attention(query: Pattern, key: Pattern, value: Pattern) -> Call:
+    scores = _scaled(op.MatMul(query, key), "scores")
+    scores = either(op.Where("visible", scores, "fill"), op.Where("hidden", "fill", scores), scores)
+    softmax = op.Softmax(either(op.Add(scores, "mask"), scores), may_have="axis").named("softmax")
+    weights = either(op.Where(op.IsNaN(softmax), "zero", softmax), softmax)
+    for label in ("cast", "second cast"):  # To float32 and back, which in a float32 model is nothing.
+        weights = either(op.Cast(weights, may_have="to saturate").named(label), weights)
+    return op.MatMul(weights, value)
+
+
+_OPERANDS = _scaled("query", "query"), _scaled(_transposed(_repeated("key")), "key"), _repeated("value")
+BARE, WITH_OPERANDS = _attention("query", "key", "value"), _attention(*_OPERANDS)
+ANY, ANY_WITH_OPERANDS = _any_attention("query", "key", "value"), _any_attention(*_OPERANDS)
 
 _SOFTMAX = op.Softmax("scores").named("softmax")
 WEIGHING = op.MatMul(Traced("weights", either(op.Where("hidden", "zero", _SOFTMAX), _SOFTMAX)), "value")
 
 
 def plan(match: Match) -> Emit | None:
+    if (found := _recognized(match)) is None or ("mask" in match and not _is_plain_mask(match, found.scores)):
+        return None
+
+    def compute(query: Value, key: Value, value: Value) -> Value:
+        return _masked(match, Attention(query, key.transpose(found.key_order), value, found.scale))
+
+    return _in_precision(match, compute)
+
+
+def plan_any(match: Match) -> Emit | None:
+    query = match["query"]
+    if query.dtype != FLOAT32 or (found := _recognized(match)) is None:
+        return None
+    if any(match.attribute(label, "to") != TensorProto.FLOAT for label in ("cast", "second cast") if label in match):
+        return None
+    types = {"mask": FLOAT32, "visible": dtypes.BOOL, "hidden": dtypes.BOOL}
+    if any(one in match and (match[one].dtype != types[one] or _widens(match[one], found.scores)) for one in types):
+        return None
+    if "fill" in match and not _scalar(match["fill"], query) <= SWALLOWING:  # Only then is it as good as added.
+        return None
+
+    def compute(query: Value, key: Value, value: Value) -> Value:
+        masks = [match["mask"]] if "mask" in match else []
+        if "fill" in match:
+            masks.append(p.where(match["visible"] if "visible" in match else ~match["hidden"], 0, match["fill"]))
+        key = key.transpose(found.key_order)
+        return Attention(query, key, value, found.scale, masks, zero_blind_rows="zero" in match).output()
+
+    return _in_precision(match, compute)
+
+
+def _in_precision(match: Match, compute: Callable[[Value, Value, Value], Value]) -> Emit:
+    operands, policy = (match["query"], match["key"], match["value"]), match.ctx.precision
+    return lambda: policy.fused(compute, *operands, nodes=match.names) if policy else compute(*operands)
+
+
+class _Recognized(NamedTuple):
+    scale: float
+    key_order: list[int]
+    scores: Shape
+
+
+def _recognized(match: Match) -> _Recognized | None:
     query, key, value = match["query"], match["key"], match["value"]
     if not query.rank == key.rank == value.rank == 4 or not query.dtype == key.dtype == value.dtype:
         return None
     scale = _scale(match)
-    if scale is None or _softmax_axis(match) not in (3, -1) or _scalar(match["zero"], query) != 0:
+    if scale is None or _softmax_axis(match) not in (3, -1) or ("zero" in match and _scalar(match["zero"], query) != 0):
         return None
     keys, values = _repeated_shape(match, "key"), _repeated_shape(match, "value")
     order = None if keys is None else _key_order(match, keys)
@@ -70,9 +128,7 @@ def plan(match: Match) -> Emit | None:
     keys = tuple(keys[axis] for axis in order)
     if not _fits(query, keys, values) or key.shape[order[1]] != value.shape[1]:
         return None
-    if "mask" in match and not _is_plain_mask(match, (*query.shape[:3], keys[2])):
-        return None
-    return lambda: _masked(match, Attention(query, key.transpose(order), value, scale))
+    return _Recognized(scale, order, (*query.shape[:3], keys[2]))
 
 
 def plan_weighing(match: Match) -> Emit | None:
@@ -177,8 +233,12 @@ def _is_plain_mask(match: Match, scores: Shape) -> bool:
     """Whether it is `Where(visible, 0, lowest)`, and leaves the scores their shape."""
     mask, query = match["mask"], match["query"]
     lowest = (-math.inf, float(ml_dtypes.finfo(query.dtype).min))
-    widens = mask.rank > 4 or any(a == 1 and b != 1 for a, b in zip(scores[::-1], mask.shape[::-1], strict=False))
-    return not widens and _scalar(match["mask zero"], query) == 0 and _scalar(match["lowest"], query) in lowest
+    is_plain = _scalar(match["mask zero"], query) == 0 and _scalar(match["lowest"], query) in lowest
+    return is_plain and not _widens(mask, scores)
+
+
+def _widens(mask: Value, scores: Shape) -> bool:
+    return mask.rank > 4 or any(a == 1 and b != 1 for a, b in zip(scores[::-1], mask.shape[::-1], strict=False))
 
 
 def _masked(match: Match, attention: Attention) -> Value:

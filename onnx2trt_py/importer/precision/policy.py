@@ -36,7 +36,7 @@ _COORDINATES = 4  # A product over so few numbers transforms points, and gains n
 EXACT = "sizes, indices, coordinates or angles"
 DECODING = "decodes the outputs"
 FOLLOWS = "its inputs are float32"
-UNLISTED = "the operator has no safe 16-bit form"
+UNLISTED = "the operator needs float32"
 
 
 @dataclass
@@ -44,7 +44,7 @@ class _Owner:
     """The model's node that is being converted. What a converter or a schema's function does counts as its work."""
 
     name: str = ""
-    kept: str | None = None  # Why it, or a node around it, stays in float32 by choice.
+    kept: str | None = None  # Why all of its work stays in float32.
     opens_products: bool = False
     has_narrowed: bool = False
 
@@ -72,6 +72,8 @@ class Policy:
         """`kind` is the operator, if a built-in converter gets it; "" for a user's converter; otherwise None."""
         self._ranges.recall(node.inputs, inputs)
         with self.owned_by(node, opens_products=kind == "" or kind in kinds.COMPOSED):
+            if self.opens_products:  # The steps inside cannot see this. A mask comes after the first three inputs.
+                self._owner.kept = self._owner.kept or self._why_wide(inputs[:3] if kind else inputs)
             results = self.convert(kind or "", inputs, attributes, convert)
         self._ranges.remember(node, results if isinstance(results, tuple | list) else [results])
         return results
@@ -103,7 +105,7 @@ class Policy:
             new = [y for y in outputs if y.known is None and not any(y is x for x in inputs)]
             self._ranges.note(step, [y for y in new if not self._twins.is_carried(y)])
             if new and not self._owner.has_narrowed:
-                self.report.kept.setdefault(self._owner.name, reason)
+                self.report.kept.setdefault(self._owner.name, self._owner.kept or reason)
             return results
         if step.dequantizes_bytes:
             # It writes 16 bits itself: a cast would part it from the product that it must fuse with.
@@ -120,14 +122,16 @@ class Policy:
         return result
 
     def fused(self, compute: Callable[..., Value], *operands: Value, nodes: Sequence[str] = ()) -> Value:
-        """An attention or a normalization, which stands for `nodes` too, and is safe inside."""
-        reason = self._owner.kept or next(filter(None, map(self._chosen.get, nodes)), None)
-        if reason := reason or next(filter(None, map(self._ranges.why_wide, operands)), None):
-            self.report.kept.setdefault(self._owner.name, reason)
-        if reason or any(x.dtype != FLOAT32 for x in operands):
+        """An attention, which stands for `nodes` too, and is safe inside."""
+        owner = self._owner
+        owner.kept = owner.kept or next(filter(None, map(self._chosen.get, nodes)), None) or self._why_wide(operands)
+        if owner.kept or any(x.dtype != FLOAT32 for x in operands):
             return compute(*operands)
         result: Value = self._in_16_bits(compute, operands)
         return result
+
+    def _why_wide(self, inputs: Sequence[Any]) -> str | None:
+        return next(filter(None, (self._ranges.why_wide(x, is_bias=True) for x in _float32(inputs))), None)
 
     def _in_16_bits(self, compute: Callable[..., Any], operands: Sequence[Value]) -> Any:
         owner = self._owner
@@ -147,7 +151,7 @@ class Policy:
         if reason := self._ranges.objection(step):
             return reason
         if op_type not in _LISTED or not operands:
-            return UNLISTED if operands else EXACT
+            return UNLISTED if operands and name not in self._demands.exact else EXACT
         is_exact, is_decoding = name in self._demands.exact, name in self._demands.decoding
         carried = [self._twins.is_carried(x) for x in operands if x.constant is None]
         if op_type in kinds.PRODUCTS:

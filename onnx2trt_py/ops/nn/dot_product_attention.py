@@ -22,7 +22,7 @@ from onnx2trt_py.symbolic.shapes import Dim, Shape
 
 _FUSED_HEAD_SIZES = range(16, 257, 8)
 _LOWEST_MASK = -(2.0**15)  # Leaves float16 room for the score.
-_SWALLOWING = -(2.0**29)  # From here on, float32 has steps of 64.
+SWALLOWING = -(2.0**29)  # From here on, float32 has steps of 64.
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -106,26 +106,23 @@ class Attention:
             if mask.rank > 4 or any(shapes.is_static(pair) and pair[0] not in (1, pair[1]) for pair in pairs):
                 raise invalid(f"the mask {mask!r} does not broadcast to the scores, {list(self._scores_shape)}")
 
-    def output(self, nodes: Sequence[str] = ()) -> Value:
-        """In 16 bits if the import asks for that, and keeps none of the `nodes` that this stands for in float32."""
+    def output(self) -> Value:
+        """In 16 bits if the import asks for that."""
         policy = context_of(self.query).precision
         if policy is None:
             return self._output()
-        return policy.fused(self._on, self.query, self.key, self.value, nodes=nodes)
+        return policy.fused(self._narrowed_output, self.query, self.key, self.value)
 
-    def _on(self, query: Value, key: Value, value: Value) -> Value:
-        """The same attention on narrower operands."""
-        narrow = replace(self, query=query, key=key, value=value)
-        if query.dtype == self.query.dtype:
+    def _narrowed_output(self, query: Value, key: Value, value: Value) -> Value:
+        """The masks and the softmax's type are still the float32 model's."""
+        if query.dtype.itemsize != 2:
+            return self._output()
+        inside = None if self.softmax_type == FLOAT32 else self.softmax_type  # TensorRT's softmax is float32 inside.
+        narrow = replace(self, query=query, key=key, value=value, softmax_type=inside)
+        if not any(mask.dtype == FLOAT32 for mask in self.masks) or (mask := self._mask(FLOAT32)) is None:
             return narrow._output()
-        if self.softmax_type == FLOAT32:  # TensorRT's softmax is that inside.
-            narrow = replace(narrow, softmax_type=None)
-        if all(mask.dtype == BOOL for mask in self.masks):
-            return narrow._output()
-        ctx, mask = context_of(query), self._mask()
-        assert mask is not None
-        shifted, counts = ctx.once(_within_16_bits, mask)
-        query = query * (counts * self._scale()).astype(query.dtype)
+        shifted, counts = context_of(query).once(_within_16_bits, mask)
+        query = query * (counts.astype(query.dtype) * narrow._scale())
         narrow = replace(narrow, query=query, scale=1.0, masks=[shifted], causal_offset=None, zero_blind_rows=False)
         return self._guarded(narrow._output(), mask)
 
@@ -199,13 +196,14 @@ class Attention:
             return 1 / math.sqrt(max(size, 1))
         return (1 / p.unary("SQRT", context_of(self.query).value(size).astype(FLOAT32))).astype(self.query.dtype)
 
-    def _mask(self) -> Value | None:
-        """All masks as one of rank 4."""
+    def _mask(self, dtype: DType | None = None) -> Value | None:
+        """All masks as one of rank 4. Floats take the query's type by default."""
+        dtype = self.query.dtype if dtype is None else dtype
         masks = list(self.masks)
         if self.causal_offset is not None:
             masks += window_masks(token_positions(self.query, self.causal_offset), self.key, -1, 0)
         flags = [mask for mask in masks if mask.dtype == BOOL]
-        biases = [mask.astype(self.query.dtype) for mask in masks if mask.dtype != BOOL]
+        biases = [mask.astype(dtype) for mask in masks if mask.dtype != BOOL]
         visible = p.with_rank(functools.reduce(operator.and_, flags), 4) if flags else None
         if not biases:
             return visible
@@ -233,7 +231,7 @@ def _within_16_bits(mask: Value) -> tuple[Value, Value]:
     """
     peak = p.reduce("MAX", mask, [3], keepdims=True)
     shifted = p.maximum(mask - p.where(peak == -math.inf, 0, peak), _LOWEST_MASK)
-    return shifted, (peak > _SWALLOWING).astype(FLOAT32)
+    return shifted, (peak > SWALLOWING).astype(FLOAT32)
 
 
 def _apply(mask: Value, scores: Value) -> Value:

@@ -10,8 +10,10 @@ import typer
 
 from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, reporting, say
-from onnx2trt_py.engine.files import write_whole
+from onnx2trt_py.engine.files import require_destinations, write_whole
+from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.engine.usage import UsageError
+from onnx2trt_py.inspection.drawing import draw, require_format
 from onnx2trt_py.inspection.extraction import extract_node
 from onnx2trt_py.inspection.report import Inspection, PortReport, Problem, inspect_model
 
@@ -21,6 +23,9 @@ _NODES_SHOWN = 3
 def inspect(
     model: options.Model,
     layers: Annotated[bool, typer.Option("--layers", help="Show the TensorRT layers that each node became.")] = False,
+    graph: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the layers: .onnx for Netron, .dot or .svg.")
+    ] = None,
     extract: Annotated[
         str | None, typer.Option(metavar="NODE", help="Save this node, by name or index, as a model of its own.")
     ] = None,
@@ -41,6 +46,8 @@ def inspect(
     with reporting(as_json, verbose):
         if (extract is None) != (output is None):
             raise UsageError("--extract NODE and -o FILE go together")
+        suffix = None if graph is None else require_format(graph)
+        require_destinations(model, [graph])
         options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
         importing = precision.with_precision(importing, fp16, bf16, keep_fp32)
@@ -51,12 +58,16 @@ def inspect(
             print_json({"ok": True, "file": output}) if as_json else say(f"Wrote {output}")
             return
         report = inspect_model(model, importing)
+        if graph and suffix and not report.problems:
+            write_whole(graph, draw(import_model(model, importing), suffix))
     if as_json:
         shown = {key: content for key, content in fields_of(report).items() if layers or key != "layers"}
         shown |= precision.precision_fields(shown.pop("precision"))
         print_json({"ok": not report.problems} | shown)
     else:
         _print(report, layers)
+        if graph:
+            say("Nothing was drawn, since the model does not import." if report.problems else f"Wrote {graph}")
     raise typer.Exit(1 if report.problems else 0)
 
 

@@ -51,14 +51,15 @@ def plugins(
 
 
 def _load(libraries: Sequence[str], logger: Any) -> list[Path]:
-    """Returns the sound libraries that do not open here, as when they need the driver."""
+    """Returns the libraries that do not open here for lack of another, such as the driver's."""
     unopened = []
     for library in libraries:
         try:
             load_plugin_library(library, logger)
         except LibraryError as error:
-            file = LibrarySearch().locate(str(Path(library).absolute()) if Path(library).is_file() else library)
-            if file is None:
+            search = LibrarySearch()
+            file = search.locate(str(Path(library).absolute()) if Path(library).is_file() else library)
+            if file is None or not any(one.missing for one in search.dependencies(str(file.path))):
                 raise
             log.warning("%s. Its file is read instead", error)
             unopened.append(file.path)

@@ -119,6 +119,10 @@ def _look_in_files(requirement: Requirement, search: LibrarySearch, loaded: set[
         requirement.path = requirement.candidates[0]
         requirement.library = os.path.basename(requirement.path)
         requirement.missing, requirement.reason = False, None
+    elif requirement.missing and requirement.plugin and requirement.version:
+        paths = [path for path in search.providers(requirement.plugin, loosely=True) if path not in loaded]
+        if paths:
+            requirement.reason = f"{requirement.reason}; the name only ends a longer one in {', '.join(paths)}"
     if requirement.path:
         requirement.read_from_file = requirement.path not in loaded
         requirement.dependencies = search.dependencies(requirement.path)

@@ -20,8 +20,6 @@ from onnx2trt_py.plugins.libraries import LibraryError
 _PLUGIN_EXPORT = re.compile(r"getCreators|getPluginCreators|init\w*Plugins")
 _PLUGIN_IMPORTS = ("getPluginRegistry", "getBuilderPluginRegistry")
 _PARSER_EXPORT = "createNvOnnxParser_INTERNAL"  # The stock parser names the plugins that it uses.
-_TEXT_BEFORE = re.compile(rb"[ -~]*\Z")
-_MOST_TEXT_BEFORE = 64
 
 
 @dataclass(frozen=True)
@@ -50,19 +48,21 @@ class LibraryFile:
             soname = next(iter(texts("soname")), None)
             return cls(path.resolve(), _machine(elf), soname, tuple(texts("needed")), run_path)
 
-    def seems_to_provide(self, plugin: str) -> bool:
-        """Whether it holds that name and has TensorRT's plugin interface. Only its code knows the version."""
-        return self._holds(os.fsencode(plugin)) and self._has_plugin_interface
+    def seems_to_provide(self, plugin: str, *, loosely: bool = False) -> bool:
+        """Whether it holds that name and has TensorRT's plugin interface. Only its code knows the version.
 
-    def _holds(self, name: bytes) -> bool:
+        A linker stores a string as the end of a longer one where it can. That counts beside a C++ class of the same
+        name, or `loosely`.
+        """
+        name = os.fsencode(plugin)
+        classes = [b"%d%s" % (len(name + suffix), name + suffix) for suffix in (b"", b"Creator")]  # As mangled.
         with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            start = -1
-            while (start := data.find(name + b"\0", start + 1)) > 0:
-                before = _TEXT_BEFORE.findall(data[max(0, start - _MOST_TEXT_BEFORE) : start])[0]
-                # A compiler may put the name right after a sentence that has no terminator.
-                if not before or (b" " in before and not before.endswith(b" ")):
-                    return True
-        return False
+            start = data.find(name + b"\0")
+            holds = start > 0 and (loosely or any(data.find(symbol) > 0 for symbol in classes))
+            while start > 0 and not holds:
+                holds = not 0x20 <= data[start - 1] < 0x7F
+                start = data.find(name + b"\0", start + 1)
+        return holds and self._has_plugin_interface
 
     @cached_property
     def _has_plugin_interface(self) -> bool:

@@ -52,11 +52,11 @@ class LibrarySearch:
                     self.skipped.append(Skipped(str(file.path), f"it is for {file.machine}, not {host}"))
             self._found = [entry for entry in self._found if entry[1].machine == host]
 
-    def providers(self, plugin: str) -> list[str]:
+    def providers(self, plugin: str, *, loosely: bool = False) -> list[str]:
         paths = []
         for file in {file.path: file for _, file in self._found}.values():
             try:
-                if file.seems_to_provide(plugin):
+                if file.seems_to_provide(plugin, loosely=loosely):
                     paths.append(str(file.path))
             except LibraryError as error:
                 self.skipped.append(Skipped(str(file.path), str(error)))

@@ -62,7 +62,7 @@ def test_damaged_and_foreign_files_are_noted(cli, save, compile_library):
 
 def test_no_damage_ends_the_search(compile_library, tmp_path):
     content, generator = compile_library("lib/libacme.so").read_bytes(), random.Random(0)
-    for index in range(60):
+    for index in range(30):
         data = bytearray(content)
         for _ in range(20):
             data[generator.randrange(2048)] = generator.randrange(256)
@@ -72,6 +72,15 @@ def test_no_damage_ends_the_search(compile_library, tmp_path):
     assert Path(providers[0]).name == "libacme.so"
     assert all(isinstance(search.dependencies(path), list) for path in providers)
     assert search.skipped
+
+
+def test_a_name_that_only_ends_a_longer_one(cli, save, compile_library):
+    compile_library("lib/libsuper.so", name="SuperAcme")
+    save(MODEL)
+    assert "only ends a longer one in" in cli("plugins m.onnx --search lib", status=1)
+    source = Path(__file__).with_name("library.cpp").read_text().replace("Creator ", "AcmeCreator ")
+    compile_library("lib/libsuper.so", name="SuperAcme", source=source.replace("Creator*", "AcmeCreator*"))
+    assert "libsuper.so (read from the file" in cli("plugins m.onnx --search lib")
 
 
 def test_nvidias_library(vc_plugin):

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import InvalidModel
-from onnx2trt_py.importer.context import Context, context_of
+from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import stands_in_for
 from onnx2trt_py.ops.edge_llm import references
 from onnx2trt_py.ops.nn.dot_product_attention import Attention
@@ -22,7 +22,7 @@ def packed_attention(
 
     Padding each sequence instead would take the most sequences times the greatest length, which no profile can afford.
     """
-    if not query.rank == key.rank == value.rank == 3:
+    if not query.ndim == key.ndim == value.ndim == 3:
         raise InvalidModel(f"packed tokens are [total, heads, size], and these are {query!r}, {key!r} and {value!r}")
     if causal not in ("none", "upper_left", "lower_right"):
         raise InvalidModel(f"{causal!r} is not one of none, upper_left, lower_right")
@@ -30,18 +30,18 @@ def packed_attention(
     visible = row_sequences[:, None] == column_sequences
     if causal != "none":
         edge = row_sequences if causal == "lower_right" else row_sequences - 1  # Where queries and keys line up.
-        shift = p.gather(key_bounds.astype(np.int32), edge, 0) - p.gather(query_bounds.astype(np.int32), edge, 0)
-        visible = visible & (columns <= (rows + shift)[:, None])
+        shift = xp.take(key_bounds, edge) - xp.take(query_bounds, edge)
+        visible = visible & (columns <= (rows + shift.astype(xp.int32))[:, None])
     q, k, v = (x.transpose((1, 0, 2))[None] for x in (query, key, value))
     return Attention(q, k, v, scale, [visible]).output()[0].transpose((1, 0, 2))
 
 
 def _locate(tokens: Value, bounds: Value) -> tuple[Value, Value]:
     """Each token's position, and the number of its sequence from 1."""
-    if bounds.rank != 1 or bounds.dtype.kind not in "iu":
+    if bounds.ndim != 1 or bounds.dtype.kind not in "iu":
         raise InvalidModel(f"cumulative lengths are a vector of integers, and these are {bounds!r}")
-    positions = p.arange(context_of(tokens), tokens.shape[0])
-    return positions, p.reduce("SUM", (positions[:, None] >= bounds.astype(np.int32)).astype(np.int32), [1])
+    positions = xp.arange(tokens.shape[0], dtype=xp.int32)
+    return positions, xp.sum(positions[:, None] >= bounds.astype(xp.int32), axis=1, dtype=xp.int32)
 
 
 @stands_in_for("ViTAttentionPlugin", domain=("trt_edgellm", "trt"), reference=references.vit_attention)
@@ -62,7 +62,7 @@ def vit_attention(
     operands = [query, key, value]
     for x in operands:
         sizes = zip(x.shape[1:], (num_heads, head_size), strict=False)
-        if x.rank != 3 or any(isinstance(size, int) and size != wanted for size, wanted in sizes):
+        if x.ndim != 3 or any(isinstance(size, int) and size != wanted for size, wanted in sizes):
             raise InvalidModel(f"the tokens must be [total, {num_heads}, {head_size}], and are {x!r}")
     if query.dtype.itemsize == 1:
         if len(qkv_scales) != 3:

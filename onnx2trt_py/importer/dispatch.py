@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from onnx2trt_py.errors import ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.registry import BUILT_IN, Converter, operator_of
+from onnx2trt_py.importer.registry import BUILT_IN, Converter, find_converter, operator_of
 from onnx2trt_py.model.graph import Function, Node
 from onnx2trt_py.plugins.creators import PluginId, candidates
 
@@ -23,10 +23,14 @@ def opset_of(opsets: dict[str, int], domain: str) -> int:
 def route(ctx: Context, node: Node, opset: int, attributes: dict[str, Any]) -> Route:
     """None leaves only the function body in the operator's ONNX schema."""
     key = (node.domain, node.op_type, opset)
-    if key not in ctx.converters:
-        found = (registry.find(*key) for registry in (*ctx.user_registries, BUILT_IN))
-        ctx.converters[key] = next(filter(None, found), None)
-    converter = ctx.converters[key]
+    try:
+        converter = ctx.converters[key]
+    except KeyError:
+        converter = find_converter((*ctx.user_registries, BUILT_IN), *key, attributes)
+        if node.op_type != "ATen":  # There the attributes decide.
+            ctx.converters[key] = converter
+    if converter and converter.plugin_versions:
+        return _plugin_or_stand_in(ctx, node, converter, attributes)
     wants_plugin = ctx.plugins.overrides or "plugin_namespace" in attributes
     prefers_plugin = wants_plugin and (converter is None or converter.is_built_in)
     return (

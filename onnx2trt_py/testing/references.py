@@ -52,13 +52,16 @@ class References:
         self._registries = [*user_converters.registries(registry_of(options.converters), lambda _: None), BUILT_IN]
         imports = [*(entry for function in model.functions for entry in function.opset_import), *model.opset_import]
         self._opsets = opset_table(imports)
+        self._functions = {(canonical_domain(function.domain), function.name) for function in model.functions}
 
     def find(self, node: onnx.NodeProto) -> Converter | None:
         """The node's converter, if that has a reference."""
         domain = canonical_domain(node.domain)
         attributes = Node(node, 0, self._reader).attributes() if node.op_type == "ATen" else {}
         converter = find_converter(self._registries, domain, node.op_type, self._opsets.get(domain, 1), attributes)
-        return converter if converter and converter.reference else None
+        if converter is None or (converter.plugin_versions and (domain, node.op_type) in self._functions):
+            return None
+        return converter if converter.reference else None
 
     def run(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
         """One value for each output, with None for those that are not wanted."""

@@ -75,7 +75,11 @@ def test_nodes_inside_subgraphs_and_functions(cli, compile_library):
     assert all(part in text for part in (str(path), "missing", "top, in_branch, Outer/Inner/in_function"))
 
 
-def test_a_library_is_credited_with_a_name_that_tensorrt_has(cli, vc_plugin):
+def test_a_plugin_that_cannot_be_added_gives_way_to_its_stand_in(cli):
+    assert cli(chain('ROIAlign_TRT<plugin_version = "2">'), "--json")["plugins"] == []
+
+
+def test_a_library_is_credited_with_a_name_that_tensorrt_has(cli, vc_plugin, added):
     model = chain('ROIAlign_TRT<plugin_version = "2">')
     (own,) = cli(model, "--json")["plugins"]
     assert (own["missing"], own["path"]) == (False, None)

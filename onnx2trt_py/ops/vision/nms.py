@@ -1,10 +1,12 @@
-"""NonMaxSuppression.
+"""NonMaxSuppression, and the selection that the NMS plugins share with it.
 
 A loop takes the best remaining boxes of every class, settles which of them stay, and strikes out all that those
 overlap. So memory is linear in the boxes, and one pass keeps many.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import compaction
@@ -16,10 +18,13 @@ from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
-_STRUCK, _LOWEST_SCORE = -3e38, -2e38
+STRUCK, LOWEST_SCORE = -3e38, -2e38
 _LAYER_CANDIDATES = 5000  # TensorRT's layer silently drops all but so many pairs of box and class.
 _FEW_CLASSES, _BLOCK_FOR_FEW, _BLOCK_FOR_MANY = 8, 256, 64
 _ROUNDS = 4
+
+Suppresses = Callable[[Sequence[Value], Sequence[Value]], Value]
+"""Given the sides of better boxes and of worse ones, which broadcast."""
 
 
 @converter("NonMaxSuppression")
@@ -49,19 +54,20 @@ def non_max_suppression(
     overlap = ctx.literal(0.0, FLOAT32) if overlap is None else overlap.astype(FLOAT32)
     scores = scores.astype(FLOAT32)
     eligible = ~p.unary("ISNAN", scores) if threshold is None else scores > threshold.astype(FLOAT32)
-    scores = p.where(eligible, p.maximum(scores, _LOWEST_SCORE), _STRUCK)
-    corners = _corners(boxes.astype(FLOAT32), centred=bool(center_point_box))
+    scores = p.where(eligible, p.maximum(scores, LOWEST_SCORE), STRUCK)
+    corners = corners_of(boxes.astype(FLOAT32), centred=bool(center_point_box))
     candidates = scores.shape[1] * count
     if compaction.builds_non_zero(ctx) and isinstance(candidates, int) and candidates <= _LAYER_CANDIDATES:
         return _with_layer(corners, scores, limit, overlap).astype(INT64)
-    return _rows(*_select(corners, scores, limit, overlap, room)).astype(INT64)
+    sides = [corners[:, None, :, side] for side in range(4)]
+    return _rows(*select(sides, scores, limit, lambda a, b: iou(a, b) > overlap, room)).astype(INT64)
 
 
 def _scalar(setting: Value | None) -> Value | None:
     return None if setting is None or setting.size == 0 else setting.reshape(())
 
 
-def _corners(boxes: Value, *, centred: bool) -> Value:
+def corners_of(boxes: Value, *, centred: bool) -> Value:
     """The lower corner, and then the upper."""
     a, b = boxes[..., :2], boxes[..., 2:]
     return p.concat([a - b / 2, a + b / 2] if centred else [p.minimum(a, b), p.maximum(a, b)], -1)
@@ -72,26 +78,31 @@ def _with_layer(corners: Value, scores: Value, limit: Value, overlap: Value) -> 
     ctx, (_, classes, count) = scores.emitter, scores.shape
     places = p.expand(p.arange(ctx, classes * count, FLOAT32).reshape((1, classes, count)), scores.shape)
     places = p.scatter_elements(places, p.argsort(scores, descending=True), places, 2)
-    keys = p.where(scores > _STRUCK, _LAYER_CANDIDATES - places, -1) / _LAYER_CANDIDATES
+    keys = p.where(scores > STRUCK, _LAYER_CANDIDATES - places, -1) / _LAYER_CANDIDATES
     layer = ctx.network.add_nms(corners, keys.transpose([0, 2, 1]), limit)
     layer.set_input(3, overlap.tensor())
     layer.topk_box_limit = _LAYER_CANDIDATES
     return ctx.result(layer)
 
 
-def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: Dim) -> tuple[Value, Value]:
-    """The kept boxes of each class, best first, in `room` places, and how many they are."""
+def select(
+    sides: Sequence[Value], scores: Value, limit: Value | int, suppresses: Suppresses, room: Dim
+) -> tuple[Value, Value]:
+    """The kept boxes of each class, best first, in `room` places, and how many they are.
+
+    The scores are [batch, classes, boxes], with `STRUCK` for no candidate. A side may have one class for all.
+    """
     ctx, (batch, classes, count) = scores.emitter, scores.shape
     block = _BLOCK_FOR_FEW if isinstance(classes, int) and classes <= _FEW_CLASSES else _BLOCK_FOR_MANY
     if isinstance(count, Size):  # There must be a block's worth to choose from.
-        corners, scores = p.pad(corners, [0] * 3, [0, block, 0]), p.pad(scores, [0] * 3, [0, 0, block], fill=_STRUCK)
+        sides = [p.pad(side, [0] * 3, [0, 0, block]) for side in sides]
+        scores = p.pad(scores, [0] * 3, [0, 0, block], fill=STRUCK)
         count += block
     else:
         block = min(block, count)
-    sides = [corners[..., side] for side in range(4)]
-    everyone = [side[:, None, None] for side in sides]
-    sides = [side.reshape((batch * count,)) for side in sides]
-    starts = p.arange(ctx, batch)[:, None, None] * count
+    groups, everyone = sides[0].shape[1], [side[:, :, None] for side in sides]
+    sides = [side.reshape((batch * groups * count,)) for side in sides]
+    starts = p.arange(ctx, batch * groups).reshape((batch, groups, 1)) * count
     order = p.arange(ctx, block)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
@@ -99,16 +110,16 @@ def _select(corners: Value, scores: Value, limit: Value, overlap: Value, room: D
         best, indices = p.top_k(remaining, block)
         own = [p.gather(side, indices + starts) for side in sides]
         leaders = [side[..., None] for side in own]
-        beats = _overlaps(leaders, [side[:, :, None] for side in own], overlap) & (order[:, None] < order)
-        kept = _settle(best > _STRUCK, beats)
+        beats = suppresses(leaders, [side[:, :, None] for side in own]) & (order[:, None] < order)
+        kept = _settle(best > STRUCK, beats)
         running = p.cumsum(kept.astype(INT32), 2) + total
         kept &= running <= limit
         # The first `block` places take the boxes that are not kept.
         chosen = p.scatter_elements(chosen, p.where(kept, running + (block - 1), order), indices, 2)
         total += p.reduce("SUM", kept.astype(INT32), [2], keepdims=True)
-        remaining = p.scatter_elements(remaining, indices, p.where(kept, _STRUCK, best), 2)
-        struck = _any(_overlaps(leaders, everyone, overlap) & kept[..., None], 2)
-        remaining = p.where(struck | (total >= limit), _STRUCK, remaining)
+        remaining = p.scatter_elements(remaining, indices, p.where(kept, STRUCK, best), 2)
+        struck = _any(suppresses(leaders, everyone) & kept[..., None], 2)
+        remaining = p.where(struck | (total >= limit), STRUCK, remaining)
         return [_any_left(remaining), remaining, chosen, total]
 
     empty = [p.full(ctx, (batch, classes, length), 0, INT32) for length in (room + block, 1)]
@@ -128,11 +139,11 @@ def _settle(alive: Value, beats: Value) -> Value:
     return kept & (p.cumsum((before ^ kept).astype(INT32), 2) == 0)
 
 
-def _overlaps(a: list[Value], b: list[Value], threshold: Value) -> Value:
+def iou(a: Sequence[Value], b: Sequence[Value]) -> Value:
     height, width = (p.maximum(p.minimum(a[i + 2], b[i + 2]) - p.maximum(a[i], b[i]), 0) for i in range(2))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
     shared = height * width
-    return (shared > 0) & (shared / (areas[0] + areas[1] - shared) > threshold)
+    return p.where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
 
 
 def _any(mask: Value, axis: int) -> Value:
@@ -140,7 +151,7 @@ def _any(mask: Value, axis: int) -> Value:
 
 
 def _any_left(scores: Value) -> Value:
-    return p.reduce("MAX", scores) > _STRUCK
+    return p.reduce("MAX", scores) > STRUCK
 
 
 def _rows(chosen: Value, total: Value) -> Value:

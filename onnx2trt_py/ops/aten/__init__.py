@@ -1,0 +1,1 @@
+"""The ATen operators that PyTorch exports as they are."""

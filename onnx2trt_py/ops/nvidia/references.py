@@ -1,0 +1,215 @@
+"""NVIDIA's plugins in numpy, as their kernels define them, for `verify`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.ops.vision import references as plain
+
+
+def efficient_nms_with_indices(
+    boxes: Array,
+    scores: Array,
+    anchors: Array | None = None,
+    *,
+    score_threshold: float = 0.5,
+    iou_threshold: float = 0.5,
+    max_output_boxes: int = 100,
+    background_class: int = -1,
+    score_activation: int = 0,
+    class_agnostic: int = 0,
+    box_coding: int = 0,
+) -> tuple[Array, ...]:
+    batch, count, classes = scores.shape[:3]
+    coded = boxes.astype(np.float64).reshape(batch, count, -1, 4)
+    if anchors is not None and box_coding:
+        centres, sizes = np.split(anchors[:, :, None], 2, -1)
+        coded = np.concatenate([coded[..., :2] * sizes + centres, np.exp(coded[..., 2:]) * sizes], -1)
+    elif anchors is not None:
+        coded = plain.upright(coded) + plain.upright(anchors[:, :, None])
+    if box_coding:
+        coded = coded @ np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
+    threshold = np.float32(score_threshold)
+    least = scores.dtype.type(np.log(threshold / (1 - threshold)) if score_activation else threshold)
+    numbers, labels = np.divmod(np.arange(count * classes), classes)
+
+    def detect(corners: Array, ratings: Array) -> list[int]:
+        def suppresses(best: int, rest: Array) -> Array:
+            own, others = (plain.upright(corners[numbers[i], labels[i]]) for i in (best, rest))
+            rivals = (labels[rest] == labels[best]) | bool(class_agnostic)
+            return np.asarray(rivals & (plain.box_iou(own, others) >= iou_threshold))
+
+        order = plain.best_first(ratings, (ratings >= least) & (labels != background_class))
+        return plain.greedy(order[:5000], suppresses, max_output_boxes)
+
+    counts, kept_boxes = np.zeros((batch, 1), np.int32), np.zeros((batch, max_output_boxes, 4))
+    kept_scores = np.zeros((batch, max_output_boxes))
+    kept_labels, kept_numbers = np.zeros((2, batch, max_output_boxes), np.int32)
+    for image, ratings in enumerate(scores.astype(np.float64).reshape(batch, -1)):
+        corners = np.broadcast_to(coded[image], (count, classes, 4))
+        kept = detect(corners, ratings)
+        counts[image], slots = len(kept), np.s_[image, : len(kept)]
+        kept_boxes[slots] = corners[numbers[kept], labels[kept]]
+        kept_scores[slots] = 1 / (1 + np.exp(-ratings[kept])) if score_activation else ratings[kept]
+        kept_labels[slots], kept_numbers[slots] = labels[kept], numbers[kept]
+    return counts, kept_boxes, kept_scores, kept_labels, kept_numbers
+
+
+def efficient_nms(*inputs: Array, **attributes: Any) -> tuple[Array, ...]:
+    return efficient_nms_with_indices(*inputs, **attributes)[:4]
+
+
+def efficient_nms_onnx(
+    boxes: Array, scores: Array, *, max_output_boxes_per_class: int, center_point_box: int = 0, **thresholds: Any
+) -> Array:
+    counts, _, _, labels, numbers = efficient_nms_with_indices(
+        boxes, scores, max_output_boxes=max_output_boxes_per_class, box_coding=center_point_box, **thresholds
+    )
+    rows = [(i, labels[i, slot], numbers[i, slot]) for i in range(len(counts)) for slot in range(counts[i, 0])]
+    return np.array(rows + [rows[-1] if rows else (-1, -1, -1)] * (labels.size - len(rows)), np.int32)
+
+
+def batched_nms_dynamic(boxes: Array, scores: Array, **settings: Any) -> tuple[Array, ...]:
+    extra = int(not settings.get("isNormalized", 1))
+
+    def iou(box: Array, others: Array) -> Array:
+        overlap_extra = extra if settings.get("caffeSemantics", 1) else 0
+        return plain.box_iou(plain.upright(box), plain.upright(others), extra, overlap_extra)
+
+    kept, ratings, labels, _ = plain.per_class_nms(
+        boxes,
+        scores.reshape(scores.shape[:3]),
+        iou,
+        (settings["scoreThreshold"], settings["iouThreshold"]),
+        *(settings[name] for name in ("backgroundLabelId", "topK", "keepTopK")),
+    )
+    counts = (labels >= 0).sum(1, np.int32, keepdims=True)
+    return counts, kept.clip(0, 1) if settings.get("clipBoxes", 1) else kept, ratings, labels.astype(np.float64)
+
+
+def batched_nms(boxes: Array, scores: Array, **settings: Any) -> tuple[Array, ...]:
+    counts, *detections = batched_nms_dynamic(boxes, scores, **settings)
+    return counts.ravel(), *detections
+
+
+def modulated_deform_conv(
+    x: Array, offset: Array, mask: Array, weight: Array, bias: Array | None = None, **settings: Any
+) -> Array:
+    window = settings["stride"], settings["padding"], settings["dilation"]
+    return plain.deform_conv(x, offset, mask, weight, bias, window, settings["group"])
+
+
+def group_normalization(x: Array, scale: Array, bias: Array, *, eps: float = 1e-5, num_groups: int = 1) -> Array:
+    return plain.group_norm(x, num_groups, scale, bias, eps)
+
+
+def instance_normalization(
+    x: Array, *, scales: Any, bias: Any, epsilon: float = 0.0, relu: int = 0, alpha: float = 0.0
+) -> Array:
+    y = plain.group_norm(x, x.shape[1], scales, bias, epsilon)
+    return np.where(y < 0, y * alpha, y) if relu > 0 else y
+
+
+def roi_align(
+    x: Array,
+    rois: Array,
+    images: Array,
+    *,
+    coordinate_transformation_mode: int = 1,
+    mode: int = 1,
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Array:
+    bins, pooling = (output_height, output_width), "avg" if mode else "max_term"
+    pooled = [
+        plain.roi_align(x[image], box * spatial_scale, bins, sampling_ratio, coordinate_transformation_mode, pooling)
+        for image, box in zip(images, rois.astype(np.float32), strict=True)
+    ]
+    return np.reshape(pooled, (len(rois), x.shape[1], *bins))
+
+
+def pyramid_roi_align(
+    rois: Array,
+    *maps: Array,
+    fpn_scale: int = 224,
+    pooled_size: int = 7,
+    image_size: Sequence[int] = (1024, 1024),
+    roi_coords_absolute: int = 1,
+    roi_coords_swap: int = 0,
+    roi_coords_plusone: int = 0,
+    roi_coords_transform: int = 2,
+    sampling_ratio: int = 0,
+    legacy: int = 0,
+) -> Array:
+    first = fpn_scale**2 / math.prod(image_size) / 4
+    if legacy:
+        roi_coords_absolute, roi_coords_swap, roi_coords_plusone, roi_coords_transform = 0, 1, 0, -1
+        sampling_ratio, first = 1, 224**2 * 2 / 1024**2 / 16
+
+    def samples(low: float, high: float, length: int) -> Array:
+        if roi_coords_transform == -1:
+            start, size = low * (length - 1), (high - low) * (length - 1)
+            ratio = sampling_ratio or max(math.ceil(size / pooled_size), 1)
+            at = plain.bin_samples(start, size * pooled_size / (pooled_size - 1), pooled_size, ratio, 0)
+        else:
+            start, size = low * length - (roi_coords_transform == 2) / 2, (high - low) * length
+            ratio = sampling_ratio or max(math.ceil(size / pooled_size), 1)
+            at = plain.bin_samples(start, size, pooled_size, ratio, (roi_coords_transform > 0) / 2)
+        return np.clip(at, 0, length - 1)
+
+    y = np.zeros((*rois.shape[:2], maps[0].shape[1], pooled_size, pooled_size))
+    for image, number in np.ndindex(*rois.shape[:2]):
+        corners = plain.upright(rois[image, number]).reshape(2, 2)[:, :: 1 if roi_coords_swap else -1]
+        low, high = np.clip(corners / image_size if roi_coords_absolute else corners, 0, 1)
+        area = np.prod(high - low + bool(roi_coords_plusone) / np.array(image_size))
+        plane = maps[sum(int(area > first * 4**level) for level in range(3))][image]
+        rows, columns = map(samples, low, high, plane.shape[1:])
+        y[image, number] = plain.bilinear(plane, rows[:, None, :, None], columns[None, :, None, :]).mean((-2, -1))
+    return y
+
+
+def crop_and_resize(x: Array, boxes: Array, *, crop_height: int, crop_width: int) -> Array:
+    def line(low: float, high: float, count: int, length: int) -> Array:
+        return (np.linspace(low, high, count) if count > 1 else np.array([(low + high) / 2])) * (length - 1)
+
+    (batch, channels, height, width), count = x.shape, boxes.shape[1]
+    y = np.zeros((batch, count, channels, crop_height, crop_width))
+    for image, number in np.ndindex(batch, count):
+        top, left, bottom, right = boxes[image, number].ravel().tolist()
+        rows, columns = line(top, bottom, crop_height, height)[:, None], line(left, right, crop_width, width)
+        inside = (rows >= 0) & (rows <= height - 1) & (columns >= 0) & (columns <= width - 1)
+        y[image, number] = plain.bilinear(x[image], rows, columns) * inside
+    return y
+
+
+def disentangled_attention(content: Array, to_position: Array, to_content: Array, *, span: int, factor: float) -> Array:
+    middle = span // 2
+
+    def column(distance: int) -> int:
+        bucket = abs(distance)
+        if bucket > middle:
+            share = math.log(bucket / middle, (2 * span - 1) / middle)
+            bucket = middle + math.ceil(share * (middle - 1) * (1 - 1e-7))
+        return min(max(span + (bucket if distance > 0 else -bucket), 0), 2 * span - 1)
+
+    queries, keys = np.indices(content.shape[1:])
+    columns = np.vectorize(column)(queries - keys)
+    return (
+        np.asarray(content.astype(np.float64) + to_position[:, queries, columns] + to_content[:, keys, columns])
+        * factor
+    )
+
+
+def pillar_scatter(features: Array, coordinates: Array, counts: Array, *, dense_shape: Sequence[int]) -> Array:
+    y = np.zeros((len(features), features.shape[2], *dense_shape), features.dtype)
+    for image, count in enumerate(counts.ravel()):
+        for pillar, (_, _, row, column) in zip(features[image, :count], coordinates[image], strict=False):
+            y[image, :, row, column] = pillar
+    return y

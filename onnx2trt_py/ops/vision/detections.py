@@ -1,0 +1,90 @@
+"""The best detections of each image in a fixed number of slots, as the NMS plugins give them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid, unsupported
+from onnx2trt_py.ops.vision.layouts import shaped
+from onnx2trt_py.ops.vision.nms import LOWEST_SCORE, STRUCK, Suppresses, select
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.shapes import Dim
+
+_MAX_SLOTS = 2**20
+
+
+class Detections(NamedTuple):
+    """[batch, slots], best first, and the boxes with one more axis. Unused slots hold zeros."""
+
+    used: Value
+    boxes: Value
+    scores: Value
+    labels: Value
+    numbers: Value
+
+    @classmethod
+    def at(cls, used: Value, labels: Value, numbers: Value, boxes: Value, scores: Value) -> Detections:
+        """Looks up the boxes [batch, count, 1 or classes, sides] and the scores [batch, count, classes]."""
+        labels, numbers = (xp.where(used, part, 0).astype(xp.int32) for part in (labels, numbers))
+        boxes, scores = (_with_a_box(part) for part in (boxes, scores))
+        images = xp.arange(used.shape[0], dtype=xp.int32)[:, None]
+        kept = xp.where(used[..., None], boxes[images, numbers, labels % boxes.shape[2]], 0)
+        return cls(used, kept, xp.where(used, scores[images, numbers, labels], 0), labels, numbers)
+
+    @property
+    def counts(self) -> Value:
+        return self.used.sum(1, xp.int32, keepdims=True)
+
+
+def _with_a_box(x: Value) -> Value:
+    """Unused slots read box 0, which an empty input lacks."""
+    return x if isinstance(x.shape[1], int) and x.shape[1] else xp.pad(x, [(0, 0), (0, 1), *[(0, 0)] * (x.ndim - 2)])
+
+
+def boxes_and_scores(boxes: Value, scores: Value, slots: int, sides: int = 4) -> tuple[Value, Value]:
+    """As [batch, count, 1 or classes, sides] and [batch, count, classes]."""
+    if not 0 < slots <= _MAX_SLOTS:
+        raise unsupported(f"the number of detections to keep must be from 1 to {_MAX_SLOTS}, and is {slots}")
+    if scores.ndim == 4:
+        scores = shaped(scores, "the scores", None, None, None, 1)[..., 0]
+    batch, count, classes = shaped(scores, "the scores", None, None, None).shape
+    boxes = shaped(boxes[:, :, None] if boxes.ndim == 3 else boxes, "the boxes", batch, count, None, sides)
+    if shapes.is_static((boxes.shape[2], classes)) and boxes.shape[2] not in (1, classes):
+        raise invalid(f"the boxes {boxes!r} must be shared by the {classes} classes, or be given for each")
+    return boxes, shaped(scores, "the scores", *boxes.shape[:2], None)
+
+
+def candidates(scores: Value, passes: Value, background: int) -> Value:
+    """The scores as `select` takes them."""
+    if background >= 0:
+        passes &= xp.arange(scores.shape[2], dtype=xp.int32) != background
+    return xp.where(passes, xp.maximum(scores.astype(xp.float32), LOWEST_SCORE), STRUCK)
+
+
+def at_least(scores: Value, length: int) -> Value:
+    """Padded with struck candidates along the last axis."""
+    missing = length if not isinstance(scores.shape[-1], int) else max(length - scores.shape[-1], 0)
+    return xp.pad(scores, [*[(0, 0)] * (scores.ndim - 1), (0, missing)], constant_values=STRUCK)
+
+
+def per_class_nms(
+    boxes: Value, scores: Value, suppresses: Suppresses, threshold: float, background: int, top_k: int, slots: int
+) -> Detections:
+    """Suppresses within the `top_k` best boxes of each class, or within all if that is not positive."""
+    ratings = candidates(scores, scores.astype(xp.float32) > threshold, background).mT
+    sides = [side.mT for side in xp.unstack(_with_a_box(boxes).astype(xp.float32), axis=-1)]
+    ratings, numbers = at_least(ratings, 1), None
+    batch, classes, count = ratings.shape
+    if top_k > 0 and not shapes.is_at_most(count, top_k):
+        ratings, numbers = xp.top_k(ratings, shapes.minimum(count, top_k))
+        sides = [xp.take_along_axis(side, numbers) for side in sides]
+    room: Dim = min(slots, ratings.shape[2]) if isinstance(ratings.shape[2], int) else slots
+    chosen, total = select(sides, ratings, slots, suppresses, room)
+    survivors = xp.where(xp.arange(room, dtype=xp.int32) < total, xp.take_along_axis(ratings, chosen), STRUCK)
+    best, places = xp.top_k(at_least(survivors.reshape(batch, classes * room), slots), slots)
+    places = xp.where(best > STRUCK, places, 0)
+    chosen = chosen if numbers is None else xp.take_along_axis(numbers, chosen)
+    chosen = xp.take_along_axis(chosen.reshape(batch, classes * room), places)
+    return Detections.at(best > STRUCK, places // room, chosen, boxes, scores)

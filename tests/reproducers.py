@@ -148,6 +148,26 @@ REPRODUCERS = {
         "g (float[R,C] x, int64[N,1] at, float[N,C] updates) => (y) { y = ScatterND(x, at, updates) }",
         {"x": normal(6, 2), "at": _ROWS[:, None], "updates": np.float32(_ROWS[:, None] * [1, 2])},
     ),
+    Quirk.NO_NON_ZERO_KERNEL: Reproducer(
+        "g (bool[12] x) => (y) { y = NonZero(x) }", {"x": integers(0, 2, 12, dtype=bool)}
+    ),
+    Quirk.TOP_K_INT32_INDICES: Reproducer(
+        """g (float[N] x, bool[N] kept) => (y, at) <int64[1] k = {2}> {
+            some = Compress<axis = 0>(x, kept)  y, at = TopK(some, k) }""",
+        {"x": normal(12), "kept": np.arange(12) % 3 > 0},
+    ),
+    Quirk.RADIX_SORT: Reproducer(
+        """g (float[6] x, float[2000] u) => (y) <int64[1] first = {0}, int64 step = {400}> {
+            found = NonZero(u)  at = Transpose(found)  places = Div(at, step)
+            flat = Squeeze(found, first)  updates = Gather(u, flat)
+            y = ScatterND<reduction = "add">(x, places, updates) }""",
+        {"x": normal(6), "u": integers(0, 3, 2000, dtype=np.float32)},
+    ),
+    Quirk.INT64_WRAP: Reproducer(
+        "g (uint64[4] x) => (y) { y = ArgMax(x) }",
+        {"x": np.uint64([5, 2**63 + 1, 2**63 - 1, 0])},
+        expected={"y": np.int64([1])},
+    ),
     Quirk.INT8_CONVOLUTION: Reproducer(
         """g (float[1,32,8,8] x) => (y) <float s = {0.125}, int8 z = {0}> {
             q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)

@@ -12,6 +12,7 @@ from onnx2trt_py.arrays.manipulation import flip
 from onnx2trt_py.arrays.primitives.iteration import CheckedLoop
 from onnx2trt_py.arrays.tracing import as_dim, as_index, as_value, current, public
 from onnx2trt_py.arrays.trees import leaves, rebuilt, tree_map
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32
@@ -98,8 +99,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     loop = CheckedLoop(current(), [begins, *leaves(initial)])
     state = rebuilt(initial, loop.read()[1:])
     following = _next_state(state, body_fun(state))
-    # A condition that the host computes comes out wrong with dynamic shapes. The barrier keeps it on the GPU.
-    loop.close([p.optimization_barrier(_as_condition(cond_fun(rebuilt(initial, following)))), *following], [])
+    again = _as_condition(cond_fun(rebuilt(initial, following)))
+    loop.close([p.barrier_against(Quirk.HOST_CONDITION, again), *following], [])
     loop.limit_while(loop.state[0])
     return rebuilt(initial, loop.last()[1:])
 

@@ -45,7 +45,7 @@ class Quirk(enum.Enum):
     SINGLE_QUERY_ATTENTION = FAILURE, "An attention layer with one query and no shared heads is not built"
     NO_PACKED_ATTENTION = FAILURE, "An attention layer over packed sequences is accepted, and has no kernel"
     SCATTER_DROPS_UPDATES = VALUES, "Of a dynamic number of updates, a scatter writes no more than it has places"
-    NO_NON_ZERO_KERNEL = FAILURE, "The non-zero layer is accepted, and has no kernel"
+    NO_NON_ZERO_KERNEL = FAILURE, "The non-zero and NMS layers are accepted, and have no kernels"
     TOP_K_INT32_INDICES = FAILURE, "INT32 indices of a top-k layer are not built beside a data-dependent size"
     RADIX_SORT = VALUES, "Cumulative layers on two axes of a data-dependent length give a wrong radix sort"
     INT64_WRAP = VALUES, "An INT64 sum that has wrapped round compares as if it had not"

@@ -81,6 +81,8 @@ class Emitter(Generic[V]):
             return self._scalar(item)
         if isinstance(item, np.ndarray | np.generic):
             return self.constant(np.array(item) if item.flags.writeable else np.asarray(item))
+        if isinstance(item, list | tuple) and any(isinstance(one, Storage) for one in item):
+            raise invalid("expected a tensor, and got a list of them: pass them one by one, as in `Concat(*tensors)`")
         if isinstance(item, Size) or (isinstance(item, list | tuple) and not is_static(item)):
             return self.folded(np.array(item, dtype=object), dtypes.INT64)
         if isinstance(item, list | tuple):

@@ -32,9 +32,9 @@ def _lengthens(layers: Layers, step: Step) -> bool:
     return bool(step.layer.mode != layers.trt.SampleMode.STRICT_BOUNDS)
 
 
-def takes_number_as_bias(layers: Layers, operand: Tensor) -> bool:
+def takes_number_as_bias(layers: Layers, operand: Tensor | None) -> bool:
     """For a sum: whether this operand is a convolution's result, less one spatial axis."""
-    if "add_convolution_nd" not in layers.used or not Quirk.SCALAR_BIAS.affects(layers.trt):
+    if operand is None or "add_convolution_nd" not in layers.used or not Quirk.SCALAR_BIAS.affects(layers.trt):
         return False
     step = layers.index.origin(operand, _PLUMBING)
     if step is None or step.kind != "CONVOLUTION":

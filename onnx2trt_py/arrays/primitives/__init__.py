@@ -3,6 +3,7 @@
 Each folds constants and run-time sizes on the host, keeps dynamic dimensions recognizable, and serves every type.
 """
 
+from onnx2trt_py.arrays.primitives.barriers import barrier_against, optimization_barrier, scatter_barrier
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.casting import cast
 from onnx2trt_py.arrays.primitives.compaction import head, partition, true_positions
@@ -28,7 +29,7 @@ from onnx2trt_py.arrays.primitives.indexing import (
     slice_axes,
     subscript,
 )
-from onnx2trt_py.arrays.primitives.iteration import fori_loop, optimization_barrier, scatter_barrier, while_loop
+from onnx2trt_py.arrays.primitives.iteration import fori_loop, while_loop
 from onnx2trt_py.arrays.primitives.movement import (
     around_axis,
     concat,
@@ -61,6 +62,7 @@ __all__ = [
     "around_axis",
     "as_signed",
     "associative_scan",
+    "barrier_against",
     "binary",
     "cast",
     "check_updates",

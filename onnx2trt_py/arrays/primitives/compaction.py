@@ -11,13 +11,12 @@ from onnx2trt_py.arrays.primitives.indexing import scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import cumsum, reduce
-from onnx2trt_py.backend.api import is_rtx
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import maximum, note_bound
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
-    from onnx2trt_py.emit.emitter import Emitter
 
 
 def partition(mask: Value) -> tuple[Value, Value]:
@@ -45,13 +44,8 @@ def true_positions(mask: Value) -> Value:
     emitter, constant, (length,) = mask.emitter, mask.try_constant(), mask.shape
     if constant is not None:
         return emitter.folded(np.flatnonzero(constant), INT32)
-    if builds_non_zero(emitter):
+    if not Quirk.NO_NON_ZERO_KERNEL.affects(emitter.trt):
         found = emitter.result(emitter.network.add_non_zero(mask))
         note_bound(found.shape[1], length)
         return found.reshape(found.shape[1:])
     return head(*partition(mask))
-
-
-def builds_non_zero(emitter: Emitter[Value]) -> bool:
-    """TensorRT-RTX accepts the layer, and has no kernel for it."""
-    return not is_rtx(emitter.trt)

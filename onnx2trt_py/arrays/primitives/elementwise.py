@@ -12,6 +12,7 @@ from onnx2trt_py.arrays.primitives import integers
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import can_fold
 from onnx2trt_py.arrays.primitives.promotion import as_values, unify, weak_if, where
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes, folding, shapes
@@ -106,6 +107,8 @@ def _binary(operation: str, a: Value, b: Value) -> Value:
         return integers.power(a, b)
     if dtype == UINT64 and operation not in ("SUM", "SUB", "PROD", "EQUAL"):
         return _on_uint64(operation, a, b)
+    if operation in ("SUM", "SUB") and any(hazards.takes_number_as_bias(emitter.layers, x.emitted) for x in (a, b)):
+        return _binary(operation, a.reshape((*a.shape, 1)), b.reshape((*b.shape, 1))).reshape(result_shape)
     layer = emitter.network.add_elementwise(a, b, getattr(emitter.trt.ElementWiseOperation, operation))
     if operation in _CAN_OVERFLOW and dtypes.carrier(dtype) != dtype:
         return wrap_around(emitter.result(layer, None, result_shape), dtype)

@@ -1,22 +1,22 @@
-"""Loops whose state keeps its shapes, and the barriers that keep TensorRT from fusing too much."""
+"""Loops whose state keeps its shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from onnx2trt_py.arrays.primitives.barriers import barrier_against
 from onnx2trt_py.arrays.primitives.elementwise import binary
 from onnx2trt_py.arrays.primitives.generation import arange
-from onnx2trt_py.arrays.primitives.indexing import gather, scatter_elements
+from onnx2trt_py.arrays.primitives.indexing import gather
 from onnx2trt_py.arrays.primitives.promotion import where
-from onnx2trt_py.arrays.primitives.reduction import cumsum
 from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.loop_body import checked_body, predates, size_symbols, symbols
-from onnx2trt_py.symbolic.dtypes import BOOL, INT32, INT64
-from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, minimum
+from onnx2trt_py.symbolic.dtypes import INT32, INT64
+from onnx2trt_py.symbolic.shapes import Dim
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -64,11 +64,7 @@ class CheckedLoop(Loop):
         super().__init__(emitter, initial)
 
     def read(self) -> list[Value]:
-        return (
-            list(map(optimization_barrier, self.state))
-            if Quirk.STATE_IN_PLACE.affects(self._emitter.trt)
-            else self.state
-        )
+        return [barrier_against(Quirk.STATE_IN_PLACE, x) for x in self.state]
 
     def close(self, following: Sequence[Value], rows: Sequence[Value]) -> list[Value]:
         """Hands the state on, and gives the rows as they are to be stacked."""
@@ -76,10 +72,13 @@ class CheckedLoop(Loop):
         for value in results:  # So that their layers are there to be checked.
             value.tensor()
         body = checked_body(self._emitter, self._first_layer, (x.tensor() for x in self.state))
-        flag = witness(body, self._first_layer, self.state, lambda: optimization_barrier(self.state[0]).astype(INT32))
+        flag = witness(body, self._first_layer, self.state, self._counter)
         results = [value if flag is None else where(flag, value, 0) for value in results]
         self.hand_on(results[: len(following)])
         return results[len(following) :]
+
+    def _counter(self) -> Value:
+        return barrier_against(Quirk.STATE_IN_PLACE, self.state[0]).astype(INT32)
 
     def _output(self, layer: Layer, like: Value, shape: Sequence[Dim]) -> Value:
         if Quirk.CHAINED_CONTROL_FLOW.affects(self._emitter.trt):
@@ -113,9 +112,8 @@ def fori_loop(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value)
         return list(initial)
     loop = Loop(initial[0].emitter, initial)
     loop.limit(count)
-    loop.hand_on(
-        step(*(optimization_barrier(x) if x.size == 1 else x for x in loop.state))
-    )  # Every thread reads a counter.
+    # Every thread reads a counter.
+    loop.hand_on(step(*(barrier_against(Quirk.STATE_IN_PLACE, x) if x.size == 1 else x for x in loop.state)))
     return loop.last()
 
 
@@ -125,24 +123,3 @@ def while_loop(step: Callable[..., Sequence[Value]], goes_on: Value, *initial: V
     loop.limit_while(loop.state[0])
     loop.hand_on(step(*loop.state[1:]))
     return loop.last()[1:]
-
-
-def optimization_barrier(x: Value) -> Value:
-    """A copy that TensorRT fuses nothing across, as it comes out of a cumulative layer.
-
-    A step must read through one any part of the state that it broadcasts: TensorRT updates the state in place,
-    even within a fused kernel whose other threads have yet to read it.
-    """
-    if x.dtype == BOOL:
-        return optimization_barrier(x.astype(INT32)).astype(BOOL)
-    return cumsum(x[..., None] if x.rank < MAX_RANK else x.reshape((x.size, 1)), -1).reshape(x.shape)
-
-
-def scatter_barrier(x: Value) -> Value:
-    """Keeps the layers that give `x` from being inlined into each gather that reads it, which grows exponentially.
-
-    TensorRT stops at a scatter, and this one writes the first element onto itself. It suits large tensors better than
-    a `optimization_barrier`, which starts a block of threads for each element.
-    """
-    flat, count = x.reshape((x.size,)), minimum(x.size, 1)
-    return scatter_elements(flat, arange(x.emitter, count), flat[:count], 0).reshape(x.shape)

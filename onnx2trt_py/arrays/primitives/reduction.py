@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onnx2trt_py.arrays.primitives.barriers import optimization_barrier
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.elementwise import clip
 from onnx2trt_py.arrays.primitives.generation import full
 from onnx2trt_py.arrays.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
 from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.symbolic import dtypes, folding
@@ -73,7 +75,9 @@ def as_signed(x: Value) -> Value:
 
 
 def _flip_sign_bit(x: Value) -> Value:
-    """In two steps that never overflow. Adding -2**63 at once wraps, and compares wrongly afterwards on a GPU."""
+    if not Quirk.INT64_WRAP.affects(x.emitter.trt):
+        return x + -(2**63)
+    # In two steps that never overflow.
     half = where(x < 0, 2**62, -(2**62))
     return x + half + half
 
@@ -93,6 +97,8 @@ def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> 
             return emitter.folded(np.array([extreme] if keepdims else extreme, object), dtype)
     shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in axes)
     mask = sum(1 << axis for axis in axes)
+    if x.emitted is not None and hazards.fuses_with_earlier_reduction(emitter.layers, x.emitted):
+        x = optimization_barrier(x)
     layer = emitter.network.add_reduce(x, getattr(emitter.trt.ReduceOperation, operation), mask, keepdims)
     result = emitter.result(layer, None, shape, (operation, dtype, x.shape, mask, keepdims))
     if operation in ("SUM", "PROD"):

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
 from onnx2trt_py.arrays.primitives.elementwise import maximum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
-from onnx2trt_py.arrays.primitives.iteration import fori_loop, scatter_barrier
+from onnx2trt_py.arrays.primitives.iteration import fori_loop
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.dtypes import INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size, spread
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from onnx2trt_py.emit.emitter import Emitter
 
 POWERS_OF_TWO = tuple(2**exponent for exponent in range(30))
-_MAX_UNROLLED = 4  # TensorRT-RTX inlines chains of gathers, at a cost that doubles with each step.
+_MAX_UNROLLED = 4
 
 
 def doublings(emitter: Emitter[Value], length: Dim) -> Dim:
@@ -34,9 +36,10 @@ def repeat(
 ) -> Sequence[Value]:
     """`state = step(state, *row)` for the first `count` rows of the schedule. The state keeps its shapes."""
     emitter = state[0].emitter
+    inlines = Quirk.INLINED_GATHERS.affects(emitter.trt)
     if not isinstance(count, Size):
         schedule = schedule[:count]
-        if count <= _MAX_UNROLLED:
+        if count <= _MAX_UNROLLED or not inlines:
             for row in schedule:
                 state = step(state, *row)
             return state
@@ -44,8 +47,8 @@ def repeat(
     def advance(trip: Value, *state: Value) -> tuple[Value, ...]:
         # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
         settings = [gather(emitter.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
-        # It unrolls a dozen trips of a loop by itself, and would inline their gathers just the same.
-        return trip + 1, *step(list(map(scatter_barrier, state)), *settings)
+        # TensorRT unrolls a dozen trips of a loop by itself, and would inline their gathers just the same.
+        return trip + 1, *step(list(map(scatter_barrier, state)) if inlines else state, *settings)
 
     return fori_loop(count, advance, emitter.literal(0, INT32), *state)[1:]
 

@@ -12,6 +12,7 @@ from onnx2trt_py.arrays.primitives.movement import cut_to, expand, move_axis, wi
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import as_signed, cumsum, reduce
 from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, doublings, repeat
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.dtypes import INT32
@@ -72,7 +73,7 @@ def argsort(x: Value, *, descending: bool = False) -> Value:
 def argsort_below(keys: Value, bound: Dim) -> Value:
     """For an INT32 vector of values from 0 to `bound - 1`. A radix sort, which takes far fewer passes."""
     emitter, (length,) = keys.emitter, keys.shape
-    if not isinstance(length, int):  # TensorRT-RTX 1.6 gets the radix sort wrong when data decides the length.
+    if not isinstance(length, int) and Quirk.RADIX_SORT.affects(emitter.trt):
         return argsort(keys)
     positions, digits = arange(emitter, length), arange(emitter, _RADIX).reshape((_RADIX, 1))
 
@@ -127,7 +128,7 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
     layer = emitter.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
     if isinstance(k, Size):
         layer.set_input(1, emitter.value(k).tensor(INT32))
-    if not is_static((k, *x.shape)):  # Beside a data-dependent size, INT32 indices fail the build.
+    if not is_static((k, *x.shape)) and Quirk.TOP_K_INT32_INDICES.affects(emitter.trt):
         layer.indices_type = emitter.trt.int64
     indices = emitter.wrap(layer.get_output(1), None, shape).astype(INT32)
     return emitter.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices

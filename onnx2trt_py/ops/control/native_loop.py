@@ -37,9 +37,7 @@ class _Carried:
 
         It also keeps the builder from following a tiny state through the loop symbolically, which may never end.
         """
-        return (
-            p.optimization_barrier(self.value) if Quirk.STATE_IN_PLACE.affects(self.value.emitter.trt) else self.value
-        )
+        return p.barrier_against(Quirk.STATE_IN_PLACE, self.value)
 
     def hand_on(self, value: Value) -> None:
         self._layer.set_input(1, value.tensor())
@@ -119,9 +117,7 @@ class NativeLoop:
             begins, again = begins & (limit > 0), again & (following < limit)
         going = self._carry(begins)
         again = self._witnessed(again)
-        going.hand_on(
-            p.optimization_barrier(again) if Quirk.HOST_CONDITION.affects(self._ctx.trt) else again
-        )  # Kept on the GPU.
+        going.hand_on(p.barrier_against(Quirk.HOST_CONDITION, again))  # Kept on the GPU.
         self._limit(going.value, "WHILE")
 
     def _limit(self, value: Value, kind: str) -> None:

@@ -94,7 +94,7 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
 
 def _set_apart(state: Item) -> Item:
     if isinstance(state, Value) and is_float(state.dtype) and state.known is None and state.recipe is None:
-        return p.optimization_barrier(state) if Quirk.FUSED_TRIPS.affects(state.emitter.trt) else state
+        return p.barrier_against(Quirk.FUSED_TRIPS, state)
     return state
 
 

@@ -8,7 +8,6 @@ from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import integers
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -32,14 +31,7 @@ def unary(ctx: Context, x: Value) -> Value:
 
 
 def binary(ctx: Context, a: Value, b: Value) -> Value:
-    operation = _BINARY[ctx.node.op_type]
-    if operation in ("SUM", "SUB") and max(a.rank, b.rank) == 3 and (_is_convolved(a) or _is_convolved(b)):
-        return p.squeeze(p.binary(operation, a[..., None], b[..., None]), [3])
-    return p.binary(operation, a, b)
-
-
-def _is_convolved(x: Value) -> bool:
-    return x.emitted is not None and hazards.takes_number_as_bias(x.emitter.layers, x.emitted)
+    return p.binary(_BINARY[ctx.node.op_type], a, b)
 
 
 for _table, _function in ((_UNARY, unary), (_BINARY, binary)):

@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.emit import hazards
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.symbolic import dtypes
@@ -52,22 +51,16 @@ def _log_sum_exp(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
     return (result + peak.reshape(result.shape)).astype(x.dtype)
 
 
-def apart_from_earlier_reductions(x: Value) -> Value:
-    fuses = x.emitted is not None and hazards.fuses_with_earlier_reduction(x.emitter.layers, x.emitted)
-    return p.optimization_barrier(x) if fuses else x
-
-
 def _declare(op_type: str, reduction: Callable[..., Value], axes_as_input_since: int = 18) -> None:
     @converter(op_type)
     def by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None = None, keepdims: int = 1) -> Value:
-        return reduction(apart_from_earlier_reductions(x), axes or None, keepdims=bool(keepdims))
+        return reduction(x, axes or None, keepdims=bool(keepdims))
 
     @converter(op_type, since=axes_as_input_since)
     def by_input(
         ctx: Context, x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
         along = [] if axes is None else axes.dims()
-        x = apart_from_earlier_reductions(x)
         return reduction(x, along if along or noop_with_empty_axes else None, keepdims=bool(keepdims))
 
 

@@ -116,9 +116,7 @@ class _Layer:
 
     def activate(self, index: int, x: Value, *, clips: bool = True) -> Value:
         if clips and self.clip is not None:
-            x = p.clip(
-                p.optimization_barrier(x) if Quirk.FUSED_CLIP.affects(x.emitter.trt) else x, -self.clip, self.clip
-            )
+            x = p.clip(p.barrier_against(Quirk.FUSED_CLIP, x), -self.clip, self.clip)
         functions = self._activations[index :: self._each][: self.directions]
         if len(set(functions)) == 1:
             return _activate(functions[0], x)

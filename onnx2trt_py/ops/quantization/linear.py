@@ -245,7 +245,8 @@ def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[V
 
 def default_axis(ctx: Context, axis: int | None) -> int:
     """Opsets before 13 have no axis, and NVIDIA's exporters then mean the first."""
-    return int(ctx.frame.opsets.get("", 13) >= 13) if axis is None else axis
+    opset = ctx.frame.opsets.get("", 13) if ctx.node.domain else ctx.node.opset
+    return int(opset >= 13) if axis is None else axis
 
 
 @converter("QuantizeLinear")

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.primitives import compaction
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -57,7 +57,8 @@ def non_max_suppression(
     scores = p.where(eligible, p.maximum(scores, LOWEST_SCORE), STRUCK)
     corners = corners_of(boxes.astype(FLOAT32), centred=bool(center_point_box))
     candidates = scores.shape[1] * count
-    if compaction.builds_non_zero(ctx) and isinstance(candidates, int) and candidates <= _LAYER_CANDIDATES:
+    has_kernel = not Quirk.NO_NON_ZERO_KERNEL.affects(ctx.trt)
+    if has_kernel and isinstance(candidates, int) and candidates <= _LAYER_CANDIDATES:
         return _with_layer(corners, scores, limit, overlap).astype(INT64)
     sides = [corners[:, None, :, side] for side in range(4)]
     return _rows(*select(sides, scores, limit, lambda a, b: iou(a, b) > overlap, room)).astype(INT64)
@@ -106,7 +107,7 @@ def select(
     order = p.arange(ctx, block)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
-        total = p.optimization_barrier(total)
+        total = p.barrier_against(Quirk.STATE_IN_PLACE, total)
         best, indices = p.top_k(remaining, block)
         own = [p.gather(side, indices + starts) for side in sides]
         leaders = [side[..., None] for side in own]

@@ -18,7 +18,7 @@ from onnx2trt_py.backend.api import Network, Tensor, TensorRT
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
-from onnx2trt_py.importer.context import Context, Int64Mode, Options, Pass
+from onnx2trt_py.importer.context import Context, GivenShapes, Int64Mode, Options, Pass
 from onnx2trt_py.importer.main_graph import import_model
 from onnx2trt_py.importer.precision.settings import Precision, PrecisionName, Sample
 from onnx2trt_py.importer.registry import BUILT_IN, registry_of
@@ -129,6 +129,7 @@ class OnnxParser(ModelLoader):
     """
 
     _passes: Sequence[Pass] = ()
+    _shapes: GivenShapes | None = None
     _kept: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
@@ -246,7 +247,16 @@ class OnnxParser(ModelLoader):
             self._network,
             self._log,
             model,
-            Options(self._int64, self._converters, flags, self._initializers, self._fuse, self._passes, precision),
+            Options(
+                self._int64,
+                self._converters,
+                flags,
+                self._initializers,
+                self._fuse,
+                self._passes,
+                precision,
+                self._shapes,
+            ),
         )
         self._node_outputs = ctx.node_outputs
         try:

@@ -10,6 +10,7 @@ from onnx2trt_py.testing import check
 from onnx2trt_py.testing.models import as_model
 
 MODELS = sorted((Path(__file__).parent / "models").glob("*.onnxtxt"))
+NEED_THEIR_SHAPES = {"squeeze_no_axes_batch1"}
 
 
 def arrays(entries):
@@ -20,7 +21,7 @@ def arrays(entries):
 def test_model(path):
     data = json.loads(path.with_suffix(".json").read_text())
     inputs = as_model(path)[0].graph.input
-    declares_dynamic_inputs = any(
+    declares_dynamic_inputs = path.stem not in NEED_THEIR_SHAPES and any(
         not dim.HasField("dim_value") for info in inputs for dim in info.type.tensor_type.shape.dim
     )
     check(path, arrays(data["feeds"]), arrays(data["expected"]), dynamic=declares_dynamic_inputs)

@@ -93,10 +93,10 @@ def test_tensorrts_own_reason_lands_on_the_guilty_node():
     assert "CUDA" not in error.desc()
 
 
-def test_an_attribute_is_never_ignored():
-    error = first_error("g (float[3] x) => (float[3] y) { y = Neg <slope = 2.0> (x) }")
+def test_a_misspelled_attribute_is_refused():
+    error = first_error("g (float[3] x) => (float[3] y) { y = Elu <alphas = 2.0> (x) }")
     assert error.code() == trt.ErrorCode.UNSUPPORTED_NODE_ATTR
-    assert "'slope'" in error.desc()
+    assert "'alphas'" in error.desc()
 
 
 def test_the_error_list():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from onnx2trt_py.engine import dimension_formulas
 from onnx2trt_py.engine.bindings import Bindings, fits, quoted
 from onnx2trt_py.engine.importing import inputs_of
 from onnx2trt_py.engine.usage import UsageError, look_up, unmatched, unquote
+from onnx2trt_py.importer.context import Dimensions, GivenShapes
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -59,6 +60,33 @@ class Shapes:
 
 Bounds: TypeAlias = tuple[Shapes | None, Shapes | None, Shapes | None]
 """The minimum, optimum and maximum of one profile."""
+
+
+def agreed_shapes(bounds: Iterable[Shapes | None]) -> GivenShapes | None:
+    """What the import may know of the profiles that will be made from these."""
+    given = [shapes for shapes in bounds if shapes and (shapes.inputs or shapes.dimensions)]
+
+    def sizes(shapes: Shapes, name: str, declared: Dimensions | None) -> Dimensions | None:
+        if (shape := look_up(shapes.inputs, name)) is not None or declared is None:
+            return shape
+        return [look_up(shapes.dimensions, dim) if isinstance(dim, str) else dim for dim in declared]
+
+    def agreed(name: str, declared: Dimensions | None) -> Dimensions | None:
+        rows = [row for shapes in given if (row := sizes(shapes, name, declared)) is not None]
+        columns = [set(column) - {None} for column in zip(*rows, strict=False)]
+        return [column.pop() if len(column) == 1 else None for column in columns] if rows else None
+
+    return agreed if given else None
+
+
+def shapes_of_engine(engine: Any) -> GivenShapes | None:
+    """The same, from the profiles of a loaded engine."""
+    return agreed_shapes(
+        Shapes({port.onnx_name: tuple(shape)})
+        for port in Bindings.of_engine(engine).inputs
+        for index in range(engine.num_optimization_profiles)
+        for shape in (engine.get_tensor_profile_shape(port.name, index) if -1 in port.shape else [port.shape])
+    )
 
 
 def make_profile(

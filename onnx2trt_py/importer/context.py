@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, overload
@@ -19,14 +19,18 @@ from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
 from onnx2trt_py.importer.scopes import Scopes
-from onnx2trt_py.model.graph import Node
+from onnx2trt_py.model.graph import Body, Node
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, DType
 from onnx2trt_py.plugins.creators import PluginId
 from onnx2trt_py.symbolic import dtypes
 
 Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
+Dimensions: TypeAlias = Sequence[int | str | None]
+GivenShapes: TypeAlias = Callable[[str, Dimensions | None], Dimensions | None]
+"""From an input's name and declared dimensions, to the sizes that all of a build's profiles agree on."""
 
+NEWEST_OPSET = 29
 OP_OPSET = 28
 """The opset of `ctx.op`. It is part of the public interface, and never changes."""
 
@@ -48,6 +52,7 @@ class Options:
     fuse: bool = True
     passes: Sequence[Pass] = ()
     precision: Precision | None = None
+    shapes: GivenShapes | None = None
 
 
 class NodeInfo(NamedTuple):
@@ -134,10 +139,13 @@ class Context(Emitter[Value]):
         self.op = Operators(self)
         self.scopes: Scopes[Value | Composite] = Scopes()
         self.frame = Frame(model.opsets)
+        self.body: Body = model.graph  # The innermost.
         self.node = NodeInfo("", "", "", 0, ())
         self.node_outputs: dict[str, list[Tensor]] = {}
         self.precision: Policy | None = None  # Set for a 16-bit import.
         self.origins: dict[Value | Composite, Origin] = {}
+        self.readings: set[tuple[str, str]] = set()  # Of invalid nodes, by operator: those warned of so far.
+        self.rank_demands: dict[Body, Any] = {}
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.

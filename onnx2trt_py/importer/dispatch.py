@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from onnx2trt_py.errors import ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.lenient.nodes import standard_namesake
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, find_converter, operator_of
 from onnx2trt_py.model.graph import Function, Node
 from onnx2trt_py.plugins.creators import PluginId, candidates
@@ -38,6 +39,7 @@ def route(ctx: Context, node: Node, opset: int, attributes: dict[str, Any]) -> R
         or converter
         or ctx.model.functions.get(node.function_key)
         or ctx.plugins.find(node.op_type, node.domain, attributes)
+        or standard_namesake(ctx, node.op_type, node.domain, attributes)
     )
 
 

@@ -12,7 +12,8 @@ from onnx2trt_py.emit.record import Binding
 from onnx2trt_py.emit.storage import output_type
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import walk
-from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.context import NEWEST_OPSET, Context, Dimensions
+from onnx2trt_py.importer.lenient import inputs
 from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.model.graph import Port
@@ -20,16 +21,16 @@ from onnx2trt_py.model.limits import check_expansion
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim
 
-_OLDEST_OPSET, _NEWEST_OPSET = 7, 29
+_OLDEST_OPSET = 7
 
 
 def import_model(ctx: Context) -> None:
     graph = ctx.model.graph
     if ctx.model.opsets.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
-        ctx.log.warning(f"Opset {ctx.model.opsets['']} is older than {_OLDEST_OPSET}: some nodes may be refused.")
-    if ctx.model.opsets.get("", 0) > _NEWEST_OPSET:
+        ctx.log.warning(f"Opset {ctx.model.opsets['']} is older than {_OLDEST_OPSET}, and is read by its own rules.")
+    if ctx.model.opsets.get("", 0) > NEWEST_OPSET:
         ctx.log.warning(
-            f"Opset {ctx.model.opsets['']} is newer than {_NEWEST_OPSET}, and is read as that: verify the results."
+            f"Opset {ctx.model.opsets['']} is newer than {NEWEST_OPSET}, and is read as that: verify the results."
         )
     outputs = {port.name: port for port in graph.outputs}
     if not outputs:
@@ -69,9 +70,11 @@ def import_model(ctx: Context) -> None:
 
 def _add_inputs(ctx: Context, outputs: dict[str, Port], diagnosis: Diagnosis) -> None:
     named_sizes: dict[str, Dim] = {}
+    needs_sizes = ctx.options.shapes is not None and inputs.ranks_depend_on_sizes(ctx)
     for port in ctx.model.graph.inputs:
         try:
-            walk.define(ctx, port.name, _add_input(ctx, port, port.name in outputs, named_sizes))
+            value = _add_input(ctx, port, port.name in outputs, named_sizes)
+            walk.define(ctx, port.name, inputs.with_given_sizes(ctx, port, value) if needs_sizes else value)
         except ModelError as error:
             code = ErrorCode.INVALID_GRAPH if error.code == ErrorCode.INVALID_GRAPH else ErrorCode.UNSUPPORTED_GRAPH
             diagnosis.errors.append(ModelError(code, f"input '{port.name}': {error}", input_name=port.name))
@@ -79,12 +82,13 @@ def _add_inputs(ctx: Context, outputs: dict[str, Port], diagnosis: Diagnosis) ->
 
 
 def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str, Dim]) -> Value:
-    declared, dimensions = port.dtype, port.dimensions
+    declared = port.dtype
+    dimensions: Dimensions | None = port.dimensions
     if declared is None:
         kind = (port.type.WhichOneof("value") or "tensor_type").removesuffix("_type")
         raise unsupported("it has no element type" if kind == "tensor" else f"TensorRT binds tensors, and no {kind}")
     if dimensions is None:
-        raise unsupported("it has no shape, and TensorRT needs at least its rank")
+        dimensions = inputs.undeclared_dimensions(ctx, port.name)
     if len(dimensions) > MAX_RANK:
         raise unsupported(f"it has rank {len(dimensions)}, and TensorRT allows {MAX_RANK}")
     if port.is_optional:

@@ -40,7 +40,7 @@ def _fits(item: Any, expected: str, is_list: bool) -> bool:
     return isinstance(item, _ATTRIBUTE_TYPES[expected])
 
 
-class _Schema:
+class Schema:
     def __init__(self, function: Callable[..., Any]) -> None:
         _, *parameters = inspect.signature(function).parameters.values()
         inputs = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
@@ -78,8 +78,8 @@ class Converter:
         return str(getattr(self.function, "__module__", "")).startswith(_BUILT_IN_PACKAGE)
 
     @cached_property
-    def _schema(self) -> _Schema:
-        return _Schema(self.function)
+    def schema(self) -> Schema:
+        return Schema(self.function)
 
     def __call__(self, ctx: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
         return self.function(ctx, *self._checked_inputs(inputs), **self._checked_attributes(attributes))
@@ -92,7 +92,7 @@ class Converter:
     def _checked_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
-        schema = self._schema
+        schema = self.schema
         if len(inputs) > len(schema.input_names) and not schema.any_inputs:
             raise invalid(f"{self.op_type} takes at most {len(schema.input_names)} input(s), and has {len(inputs)}")
         for index in range(schema.required_inputs):
@@ -101,7 +101,7 @@ class Converter:
         return inputs
 
     def _checked_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        schema, taken = self._schema, {}
+        schema, taken = self.schema, {}
         for name, item in attributes.items():
             if name in schema.attribute_types:
                 expected = schema.attribute_types[name]
@@ -137,6 +137,10 @@ class Registry:
         versions = self._table.get((domain, op_type), {})
         since = max((since for since in versions if since <= opset), default=None)
         return None if since is None else versions[since]
+
+    def versions(self, domain: str, op_type: str) -> list[Converter]:
+        """The oldest first."""
+        return [one for _, one in sorted(self._table.get((domain, op_type), {}).items())]
 
     def __bool__(self) -> bool:
         return bool(self._table)

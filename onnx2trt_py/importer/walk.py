@@ -14,6 +14,7 @@ from onnx2trt_py.errors import ModelError, invalid, unsupported
 from onnx2trt_py.importer import dispatch, recipes, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Frame, NodeInfo, Origin
 from onnx2trt_py.importer.error_context import place_error
+from onnx2trt_py.importer.lenient.nodes import repair
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.rewriting import Fused, nodes_to_import
 from onnx2trt_py.model.graph import AttributeReference, Body, Function, Graph, Node
@@ -41,6 +42,8 @@ def import_node(ctx: Context, node: Node) -> None:
                 inputs = prepare(ctx, node, inputs, attributes)
         route = None if isinstance(node, Fused) else dispatch.route(ctx, node, opset, attributes)
         kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
+        if kind and isinstance(route, Converter):
+            route, inputs = repair(ctx, route, inputs, attributes)
         convert = partial(_convert, ctx, node, route)
         if ctx.precision is None:
             results = convert(inputs, attributes)
@@ -62,12 +65,15 @@ def _is_new_tensor(ctx: Context, result: Any) -> bool:
 
 
 def _import_body(ctx: Context, title: str, body: Body) -> None:
+    outer, ctx.body = ctx.body, body
     try:
         for node in nodes_to_import(ctx, body):
             import_node(ctx, node)
     except ModelError as error:
         error.within(title)
         raise
+    finally:
+        ctx.body = outer
 
 
 def import_subgraph(ctx: Context, graph: Graph, inputs: Sequence[Item]) -> list[Item]:

@@ -20,7 +20,7 @@ from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.importing import ImportOptions, import_model
-from onnx2trt_py.engine.profiles import Shapes
+from onnx2trt_py.engine.profiles import Shapes, agreed_shapes
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.reader import load_model
@@ -96,6 +96,8 @@ def verify_with(
     use_gpu: bool = True,
     progress: Progress | None = None,
 ) -> Verification:
+    fed = Shapes({name: np.shape(array) for name, array in (feeds or {}).items()})
+    options = replace(options, shapes=agreed_shapes([shapes, fed]))
     # The parser reads a file first, since it says best what is wrong with one.
     is_file = isinstance(model, str | os.PathLike) and not is_text(model)
     network = import_model(model if is_file else as_model(model)[0], options)

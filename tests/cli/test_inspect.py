@@ -46,7 +46,7 @@ def test_the_skeleton_becomes_a_custom_converter(cli, tmp_path, monkeypatch):
     (tmp_path / "filled_in.py").write_text(code)
     report = cli(f"inspect {TROUBLED} --json --converters filled_in.py", status=1)
     assert {one["operator"]: one["kind"] for one in report["operators"]}["FancyGate"] == "custom"
-    assert [problem["operator"] for problem in report["problems"]] == ["Softmax", "Relu"]
+    assert [problem["operator"] for problem in report["problems"]] == ["Softmax", "LeakyRelu"]
 
 
 @pytest.mark.parametrize("text", ["x\"); import os #\n'", "\x1b[31m[bold]../../x", "lambda", "ctx", "x0"])

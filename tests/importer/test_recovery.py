@@ -27,11 +27,11 @@ def test_the_import_goes_on_with_inferred_types():
 def test_nodes_after_an_unknown_value_are_still_checked():
     errors = errors_of(
         """g (float[3] x) => (float[3] y) {
-            a = local.Mystery(x)  b = Neg(a)  c = local.Riddle(b)  d = Relu <leak = 1> (c)  y = Add(d, ghost)
+            a = local.Mystery(x)  b = Neg(a)  c = local.Riddle(b)  d = LeakyRelu <alpha = "low"> (c)  y = Add(d, ghost)
         }"""
     )
     assert [error.node() for error in errors] == [0, 2, 3, 4]
-    assert "'leak'" in errors[2].desc()
+    assert "'alpha'" in errors[2].desc()
     assert "'ghost' is not defined" in errors[3].desc()
 
 

@@ -13,6 +13,8 @@ from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context, context_of
+from onnx2trt_py.importer.lenient.ranks import demands_in
+from onnx2trt_py.importer.lenient.verdicts import take
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
@@ -28,7 +30,7 @@ _CONTROL = frozenset(["RECURRENCE", "CONDITION", "ASSERTION"])
 
 @converter("If")
 def if_(ctx: Context, condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[Item]:
-    """Unless the condition is known at import, the branches must give equal ranks."""
+    """Unless the condition is known at import, the branches must give equal ranks, or only one a usable rank."""
     condition = as_condition(condition)
     if (known := condition.try_constant()) is not None:
         return import_subgraph(ctx, then_branch if known else else_branch, [])
@@ -61,6 +63,8 @@ class _Conditional:
     def run(self, then_branch: Graph, else_branch: Graph) -> list[Item]:
         ctx, condition = self._ctx, self._condition
         if_true, if_false = self._import(then_branch, lambda: condition), self._import(else_branch, lambda: ~condition)
+        if (usable := self._only_usable(if_true, if_false)) is not None:
+            return usable
         pairs = [
             (self._outer[a],) * 2 if a in self._outer and self._outer[a] is self._outer.get(b) else (a, b)
             for a, b in zip(if_false, if_true, strict=True)
@@ -71,6 +75,24 @@ class _Conditional:
         if is_plain and "_conditional" in vars(self):
             for layer in self._entrances:
                 layer.set_input(0, self._conditional.add_input(layer.get_input(0)).get_output(0))
+        return results
+
+    def _only_usable(self, if_true: list[Item], if_false: list[Item]) -> list[Item] | None:
+        """PyTorch's squeeze(dim) leaves a branch whose rank later nodes cannot take. The engine refuses that one."""
+        ctx, verdicts = self._ctx, set()
+        for name, a, b in zip(ctx.node.outputs, if_true, if_false, strict=False):
+            if isinstance(a, Value) and isinstance(b, Value) and a.rank != b.rank and name:
+                verdicts.add({a.rank: True, b.rank: False, None: None}.get(demands_in(ctx).rank(name)))
+        if len(verdicts := verdicts - {None}) != 1 or not ctx.layers.index.is_from_shapes(self._condition.tensor()):
+            return None
+        holds, branch, results = (
+            (self._condition, "then", if_true) if verdicts.pop() else (~self._condition, "else", if_false)
+        )
+        take(
+            ctx,
+            f"only the {branch} branch gives a usable rank, so the input shapes must choose it",
+        )
+        ctx.network.add_assertion(holds, f"If '{ctx.node.name}' must take its {branch} branch: check the input shapes")
         return results
 
     def _stand_in(self, name: str) -> Item:

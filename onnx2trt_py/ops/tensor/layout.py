@@ -72,7 +72,7 @@ def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
     ones = sum(shapes.equal(dim, 1) for dim in x.shape if isinstance(dim, Size))
     if isinstance(ones, Size):
         problem = f"Squeeze '{ctx.node.name}' has no axes, so a dynamic dimension of 1 would change its rank"
-        ctx.network.add_assertion(ctx.value(ones) < 1, f"{problem}; give it axes")
+        ctx.network.add_assertion(ctx.value(ones) < 1, f"{problem}; give it axes, or build with one size in --shapes")
     return x.reshape([dim for dim in x.shape if dim != 1])
 
 

@@ -1,0 +1,153 @@
+"""Turns a standard operator's node into one that its built-in converter takes."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx2trt_py.errors import ErrorCode
+from onnx2trt_py.importer.context import NEWEST_OPSET, OP_OPSET, Context
+from onnx2trt_py.importer.lenient.dialects import DIALECTS
+from onnx2trt_py.importer.lenient.operand_types import SAME_TYPE, in_one_type
+from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
+from onnx2trt_py.importer.registry import BUILT_IN, Converter
+
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+# The attributes that later opsets made inputs, by the input's position.
+_NOW_INPUTS: dict[str, dict[str, int]] = {
+    **{f"Reduce{kind}": {"axes": 1} for kind in _REDUCTIONS.split()},
+    "Clip": {"min": 1, "max": 2},
+    "DFT": {"axis": 2},
+    "Dropout": {"ratio": 1},
+    "Pad": {"pads": 1, "value": 2},
+    "Reshape": {"shape": 1},
+    "Resize": {"scales": 2, "sizes": 3},
+    "Slice": {"starts": 1, "ends": 2, "axes": 3, "steps": 4},
+    "Split": {"split": 1},
+    "Squeeze": {"axes": 1},
+    "TopK": {"k": 1},
+    "Unsqueeze": {"axes": 1},
+    "Upsample": {"scales": 1},
+}
+_WITHOUT_EFFECT = frozenset(["consumed_inputs", "is_test", "stash_type"])
+_LAYOUT_ATTRIBUTES = frozenset(["order", "layout", "data_format", "data_layout", "channels_last"])
+_CHANNELS_FIRST = (0, "NCW", "NCHW", "NCDHW", "AnyLayout", "channels_first")
+_OTHER_LAYOUTS = ("nhwc", "nchwc")  # In the names of onnxruntime's domains for rearranged tensors.
+
+
+def standard_namesake(ctx: Context, op_type: str, domain: str, attributes: dict[str, Any]) -> Converter | None:
+    """The standard operator that a node in a vendor's domain stands for, if nothing says that it is another."""
+    is_different = (domain, op_type) == ("com.microsoft", "Unique") or domain.endswith(_OTHER_LAYOUTS)
+    found = BUILT_IN.find("", op_type, _standard_opset(ctx)) if domain and not is_different else None
+    if found is None or not onnx.defs.has(op_type):
+        return None
+    return found if attributes.keys() <= _attributes_of(op_type, NEWEST_OPSET) | _taken_in_any_opset(op_type) else None
+
+
+def is_misspelled(found: Converter, inputs: list[Any], attributes: dict[str, Any]) -> bool:
+    """Whether a standard operator's node has attributes or inputs that its converter does not declare."""
+    schema = found.schema
+    has_more = not attributes.keys() <= schema.attribute_types.keys() or (
+        len(inputs) > len(schema.input_names) and not schema.any_inputs and found.op_type in _NOW_INPUTS
+    )
+    return has_more and not found.domain and onnx.defs.has(found.op_type)
+
+
+def repair(
+    ctx: Context, found: Converter, inputs: list[Any], attributes: dict[str, Any]
+) -> tuple[Converter, list[Any]]:
+    """Edits the attributes. A valid node stays as it is."""
+    if found.domain:
+        return found, inputs
+    op_type = found.op_type
+    if ctx.node.domain:
+        take(ctx, f"it is read as the standard operator, although its domain is '{ctx.node.domain}'")
+        ctx.node = ctx.node._replace(domain="", opset=_standard_opset(ctx))
+    if op_type in DIALECTS and inputs and inputs[0] is not None:
+        inputs = DIALECTS[op_type](ctx, inputs, attributes)
+    if is_misspelled(found, inputs, attributes):
+        _drop_foreign(ctx, found, inputs, attributes)
+        if is_misspelled(found, inputs, attributes) and not found.schema.any_attributes:
+            found, inputs = _respell(ctx, found, inputs, attributes)
+    if op_type in SAME_TYPE:
+        inputs = in_one_type(ctx, inputs, SAME_TYPE[op_type])
+    return found, inputs
+
+
+def _standard_opset(ctx: Context) -> int:
+    return ctx.frame.opsets.get("", OP_OPSET)
+
+
+def _attributes_of(op_type: str, opset: int) -> set[str]:
+    return set(onnx.defs.get_schema(op_type, opset).attributes) if onnx.defs.has(op_type, opset) else set()
+
+
+def _taken_in_any_opset(op_type: str) -> set[str]:
+    declared = (name for one in BUILT_IN.versions("", op_type) for name in one.schema.attribute_types)
+    return {*declared, *_NOW_INPUTS.get(op_type, ())}
+
+
+def _drop_foreign(ctx: Context, found: Converter, inputs: list[Any], attributes: dict[str, Any]) -> None:
+    op_type, opset = found.op_type, ctx.node.opset
+    own = _taken_in_any_opset(op_type) | _attributes_of(op_type, opset) | _attributes_of(op_type, NEWEST_OPSET)
+    for name in [name for name in attributes if name not in found.schema.attribute_types]:
+        if name not in _WITHOUT_EFFECT:
+            if name in own or name.startswith("plugin_") or opset > NEWEST_OPSET:  # Then it may well have a meaning.
+                continue
+            given = [one for one, at in _NOW_INPUTS.get(op_type, {}).items() if any(_present(inputs[at : at + 1]))]
+            _refuse_if_meaningful(op_type, name, attributes[name], own.difference(attributes, given))
+        del attributes[name]
+        take(ctx, f"the attribute '{name}' is ignored")
+
+
+def _present(inputs: list[Any]) -> list[bool]:
+    return [item is not None for item in inputs]
+
+
+def _refuse_if_meaningful(op_type: str, name: str, setting: Any, unset: set[str]) -> None:
+    flaw, code = f"{op_type} has no attribute '{name}'", ErrorCode.UNSUPPORTED_NODE_ATTR
+    if name in _LAYOUT_ATTRIBUTES and isinstance(setting, int | str) and setting not in _CHANNELS_FIRST:
+        raise ambiguous(flaw, f"the layout {setting!r}", "ONNX's layout", code)
+    if similar := difflib.get_close_matches(name, sorted(unset), 1, 0.75):
+        raise ambiguous(flaw, f"'{similar[0]}'", "nothing", code)
+
+
+def _respell(
+    ctx: Context, found: Converter, inputs: list[Any], attributes: dict[str, Any]
+) -> tuple[Converter, list[Any]]:
+    """For a node in another opset's spelling, or in a mixture of two."""
+    versions, positions = BUILT_IN.versions("", found.op_type), _NOW_INPUTS.get(found.op_type, {})
+    spelled = ", ".join(f"'{name}'" for name in attributes if name not in found.schema.attribute_types)
+    if positions:
+        found = versions[-1]
+        if found.op_type == "Resize" and ctx.node.opset < 11 and len(inputs) <= 2:
+            attributes.setdefault("coordinate_transformation_mode", "asymmetric")
+            attributes.setdefault("nearest_mode", "floor")
+            inputs = [inputs[0], None, *inputs[1:]]
+        inputs = [*inputs, *[None] * (max(positions.values()) + 1 - len(inputs))]
+        for name in [name for name in positions if name in attributes]:
+            inputs[positions[name]] = _as_input(ctx, name, attributes.pop(name), inputs[positions[name]], inputs[0])
+    else:
+        fitting = [one for one in versions if attributes.keys() <= one.schema.attribute_types.keys()]
+        if not fitting:
+            return found, inputs
+        found = fitting[-1]
+    take(ctx, f"{spelled or 'an input'} is read as in another opset than {ctx.node.opset}")
+    return found, inputs
+
+
+def _as_input(ctx: Context, name: str, setting: Any, given: Any, data: Any) -> Any:
+    value = ctx.value([setting] if name == "k" else setting)
+    if name in ("min", "max", "value"):
+        value = value.astype(data.dtype)
+    if given is None or given.size == 0:
+        return value if value.size else given
+    known = given.try_constant()
+    agrees = known is not None and np.array_equal(known.reshape(-1), np.reshape(setting, -1).astype(known.dtype))
+    if not agrees and value.size and name != "ratio":
+        theirs = repr(given) if known is None else known.tolist()
+        raise ambiguous(f"'{name}' is given twice", f"the attribute's {setting}", f"the input's {theirs}")
+    return given

@@ -1,0 +1,80 @@
+"""Operands that ONNX wants in one type, and that a careless conversion to float16 or int32 left in two."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic import dtypes
+
+_ALL_INPUTS = (
+    "Add Sub Mul Div Mod Max Min Sum Mean Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor BitwiseAnd "
+    "BitwiseOr BitwiseXor BitShift Concat MatMul Gemm Einsum Conv ConvTranspose DeformConv PRelu Clip Range "
+    "InstanceNormalization LayerNormalization GroupNormalization"
+)
+SAME_TYPE: dict[str, Sequence[int] | None] = {
+    **dict.fromkeys(_ALL_INPUTS.split()),
+    **dict.fromkeys(["Pad", "Scatter", "ScatterElements", "ScatterND"], (0, 2)),
+    **dict.fromkeys(["RNN", "GRU", "LSTM"], (0, 1, 2, 3, 5, 6, 7)),
+    "Where": (1, 2),
+}
+"""The positions of such operands. None stands for all."""
+
+
+def in_one_type(ctx: Context, inputs: list[Any], positions: Sequence[int] | None) -> list[Any]:
+    chosen = inputs if positions is None else [inputs[index] for index in positions if index < len(inputs)]
+    if len({item.dtype for item in chosen if type(item) is Value}) < 2:
+        return inputs
+    operands = [item for item in chosen if type(item) is Value]
+    dtype = _common_type(operands)
+    names = " and ".join(sorted({one.dtype.name for one in operands}))
+    take(ctx, f"operands of {names} are computed in {dtype}")
+    cast = {id(one): one.astype(dtype) for one in operands}
+    return [
+        cast.get(id(item), item) if positions is None or at in positions else item for at, item in enumerate(inputs)
+    ]
+
+
+def _common_type(operands: list[Value]) -> DType:
+    floats = [one for one in operands if dtypes.is_float(one.dtype)]
+    integers = [one for one in operands if dtypes.is_integer(one.dtype)]
+    other = next(one for one in operands if one.dtype != operands[0].dtype)
+    flaw = f"the operands must have one type, and are {operands[0]!r} and {other!r}"
+    if len(floats) + len(integers) < len(operands):
+        raise invalid(flaw)
+    if not floats:
+        dtype: DType = functools.reduce(np.promote_types, [one.dtype for one in integers])
+        if not dtypes.is_integer(dtype):
+            raise ambiguous(flaw, "signed arithmetic", "unsigned")
+        return dtype
+    computed = [one for one in floats if one.constant is None]
+    if integers and not computed:
+        raise ambiguous(flaw, "that the floats are rounded to integers", "that the integers become floats")
+    # Constants follow the computed operands, so that one stray constant does not widen the rest of the network.
+    dtype = _widest(computed or floats)
+    if all(_survives(one, dtype) for one in operands):
+        return dtype
+    return dtypes.FLOAT64 if any(one.dtype == dtypes.FLOAT64 for one in floats) else dtypes.FLOAT32
+
+
+def _widest(floats: list[Value]) -> DType:
+    types = {one.dtype for one in floats}
+    return types.pop() if len(types) == 1 else dtypes.FLOAT64 if dtypes.FLOAT64 in types else dtypes.FLOAT32
+
+
+def _survives(value: Value, dtype: DType) -> bool:
+    """Whether nothing in it overflows, and it does not vanish as an epsilon would."""
+    if value.dtype == dtype or dtype.itemsize >= 4:
+        return True
+    if value.constant is None:
+        return False
+    narrow = value.constant.astype(dtype)
+    return bool(np.array_equal(np.isinf(narrow), np.isinf(value.constant)) and narrow.any() == value.constant.any())

@@ -1,0 +1,197 @@
+"""Each invalid model gives the results of the valid one that it stands for, which onnxruntime computes."""
+
+import numpy as np
+import pytest
+from helpers import Recorder, first_error, imported
+
+import onnx2trt_py
+from onnx2trt_py.testing import check, verify
+from onnx2trt_py.testing.models import as_model
+
+
+def model(opset, body, inputs="float[2,3,4,4] x", weights="", output="float[] y", domain="trt"):
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "{domain}": 1]>'
+    return as_model(f"{header} g ({inputs}) => ({output}) {weights and f'<{weights}>'} {{ {body} }}")[0]
+
+
+def warnings_of(proto):
+    logger = Recorder()
+    imported(proto, logger)
+    return [line for line in logger.at("WARNING") if "older than" not in line]
+
+
+ONE, TWO = "int64[1] one = {1}", "int64[1] two = {2}"
+C = "float[3] c = {0.1, 0.2, 0.3}"
+C_ALIGNED = "float[3,1,1] c = {0.1, 0.2, 0.3}"
+SCALES = "float[4] s = {1, 1, 2, 2}"
+# Each: the invalid model, the valid one, and a word of the warning.
+READINGS = {
+    "foreign attribute": ((13, 'y = Relu<engine="CUDNN">(x)'), (13, "y = Relu(x)"), "engine"),
+    "caffe2 order": (
+        (9, 'y = MaxPool<kernel_shape=[2,2], order="NCHW">(x)'),
+        (9, "y = MaxPool<kernel_shape=[2,2]>(x)"),
+        "order",
+    ),
+    "axes as attribute": ((18, "y = ReduceMax<axes=[2]>(x)"), (13, "y = ReduceMax<axes=[2]>(x)"), "'axes'"),
+    "axes as input": ((11, "y = ReduceMax(x, two)", "", TWO), (13, "y = ReduceMax<axes=[2]>(x)"), "input"),
+    "axes twice": ((13, "y = Unsqueeze<axes=[2]>(x, two)", "", TWO), (11, "y = Unsqueeze<axes=[2]>(x)"), "'axes'"),
+    "only max": ((13, "y = Clip<max=0.25>(x)"), (10, "y = Clip<max=0.25>(x)"), "'max'"),
+    "k": ((13, "y, i = TopK<k=2>(x)"), (9, "y, i = TopK<k=2>(x)"), "'k'"),
+    "slice in both spellings": (
+        (13, "y = Slice<axes=[3]>(x, one, two)", "", f"{ONE}, {TWO}"),
+        (9, "y = Slice<axes=[3], starts=[1], ends=[2]>(x)"),
+        "'axes'",
+    ),
+    "pad value": (
+        (13, "y = Pad<pads=[0,0,1,0,0,0,0,2], value=3.0>(x)"),
+        (10, "y = Pad<pads=[0,0,1,0,0,0,0,2], value=3.0>(x)"),
+        "'pads'",
+    ),
+    "resize 10 with a later mode": (
+        (10, 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, s)', "", SCALES),
+        (13, 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", s)', "", SCALES),
+        "coordinate",
+    ),
+    "vendor domain": ((13, "y = trt.Softmax<axis=2>(x)"), (13, "y = Softmax<axis=2>(x)"), "'trt'"),
+    "stale broadcast": ((9, "y = Mul<broadcast=1, axis=1>(x, c)", "", C), (9, "y = Mul(x, c)", "", C_ALIGNED), "axis"),
+    "gemm on an image": (
+        (9, "r = GlobalMaxPool(x) y = Gemm(r, w)", "", "float[3,1] w = {1, 2, 3}"),
+        (9, "r = GlobalMaxPool(x) f = Flatten(r) y = Gemm(f, w)", "", "float[3,1] w = {1, 2, 3}"),
+        "flattened",
+    ),
+    "integer constant": (
+        (13, "y = Mul(x, two)", "", TWO),
+        (13, "y = Mul(x, two)", "", "float[1] two = {2}"),
+        "float32 and int64",
+    ),
+    "an epsilon that float16 would lose": (
+        (13, "h = Cast<to=10>(x) z = Sub(h, h) e = Add(z, eps) y = Log(e)", "", "float eps = {1e-12}"),
+        (13, "z = Sub(x, x) e = Add(z, eps) y = Log(e)", "", "float eps = {1e-12}"),
+        "computed in float32",
+    ),
+}
+# These are valid in their own day, and so get no warning.
+OLD = {
+    "prelu": ((6, "y = PRelu(x, c)", "", C), (9, "y = PRelu(x, c)", "", C_ALIGNED)),
+    "reshape": ((4, "y = Reshape<shape=[0,-1]>(x)"), (9, "y = Flatten(x)")),
+    "concat": ((1, "y = Concat(x, x)"), (9, "y = Concat<axis=1>(x, x)")),
+    "cast": ((1, 'i = Cast<to="INT32">(x) y = Cast<to="FLOAT">(i)'), (9, "i = Cast<to=6>(x) y = Cast<to=1>(i)")),
+    "pad": ((1, "y = Pad<paddings=[0,0,1,0,0,0,0,2]>(x)"), (9, "y = Pad<pads=[0,0,1,0,0,0,0,2]>(x)")),
+    "upsample": (
+        (1, "y = Upsample<height_scale=2.0, width_scale=3.0>(x)"),
+        (7, "y = Upsample<scales=[1.0,1.0,2.0,3.0]>(x)"),
+    ),
+    "tile": ((1, "y = Tile(x, two, one)", "", f"{ONE}, {TWO}"), (9, "y = Concat<axis=1>(x, x)")),
+    "scale": ((8, "y = Scale<scale=2.0>(x)"), (9, "y = Add(x, x)")),
+    "dynamic slice": (
+        (9, "y = DynamicSlice(x, one, two, two)", "", f"{ONE}, {TWO}"),
+        (9, "y = Slice<axes=[2], starts=[1], ends=[2]>(x)"),
+    ),
+    "fills": (
+        (8, "a = ConstantFill<value=2.0>(x) c = GivenTensorFill<shape=[3,1,1], values=[0.1,0.2,0.3]>() y = Add(a, c)"),
+        (9, "z = Sub(x, x) a = Add(z, two) y = Add(a, c)", "", f"float two = {{2}}, {C_ALIGNED}"),
+    ),
+}
+X = {"x": np.random.default_rng(0).uniform(-2, 2, (2, 3, 4, 4)).astype(np.float32)}
+
+
+def from_row(opset, body, inputs="", weights=""):
+    return model(opset, body, inputs or "float[2,3,4,4] x", weights)
+
+
+def assert_same_results(invalid, valid):
+    expected = check(from_row(*valid), X, dynamic=False, build=False)
+    check(from_row(*invalid), X, expected, dynamic=False, build=False)
+
+
+@pytest.mark.parametrize("name", READINGS)
+def test_the_one_meaning_is_taken_with_one_warning(name):
+    invalid, valid, word = READINGS[name]
+    assert_same_results(invalid, valid)
+    assert sum(word in line and "node '" in line for line in warnings_of(from_row(*invalid))) == 1
+    assert not warnings_of(from_row(*valid))
+
+
+@pytest.mark.parametrize("name", OLD)
+def test_old_opsets_and_experimental_operators(name):
+    assert_same_results(*OLD[name])
+
+
+@pytest.mark.parametrize(
+    ("row", "meanings"),
+    [
+        ((13, "y = Softmax<axes=[1]>(x)"), ("'axis'", "nothing")),
+        ((9, 'y = MaxPool<kernel_shape=[2,2], order="NHWC">(x)'), ("'NHWC'", "ONNX's layout")),
+        ((13, "y = Unsqueeze<axes=[1]>(x, two)", "", TWO), ("attribute's [1]", "input's [2]")),
+        ((9, "y = Add<broadcast=1, axis=2>(x, s)", "", SCALES), ("axis 2", "the last")),
+        ((13, "y = Resize(x, s)", "", SCALES), ("asymmetric", "half_pixel")),
+        ((13, "y = Div(n, half)", "int64[4] n", "float half = {0.5}"), ("rounded", "become floats")),
+    ],
+)
+def test_two_meanings_are_refused_and_named(row, meanings):
+    description = first_error(from_row(*row)).desc()
+    assert all(meaning in description for meaning in meanings)
+
+
+@pytest.mark.parametrize(
+    "proto",
+    [
+        model(13, "y = com.microsoft.nchwc.MaxPool<kernel_shape=[2,2]>(x)", domain="com.microsoft.nchwc"),
+        model(13, "y = com.microsoft.Unique(x)", domain="com.microsoft"),
+        model(13, "y = trt.Relu<slope=0.5>(x)"),
+    ],
+)
+def test_a_namesake_that_is_another_operator_is_refused(proto):
+    assert "no converter" in first_error(proto).desc()
+
+
+def test_an_unknown_attribute_of_a_future_opset_is_refused():
+    assert "'slope'" in first_error(model(40, "y = Relu<slope=0.5>(x)")).desc()
+
+
+def test_a_habit_is_reported_once():
+    (warning,) = warnings_of(model(13, "[first] a = Relu<foo=1>(x) [second] y = Relu<foo=1>(a)"))
+    assert "'first'" in warning
+
+
+def test_users_converters_stay_strict():
+    relu = onnx2trt_py.converter("Relu", register=False)(lambda ctx, x: x)
+    assert "'foo'" in first_error(model(13, "y = Relu<foo=1>(x)"), converters=[relu]).desc()
+
+
+def test_an_input_gets_its_rank_from_its_use():
+    network = imported(model(13, "r = Relu(x) y = Transpose<perm=[2,0,1]>(r)", "float[] x"))
+    assert tuple(network.get_input(0).shape) == (-1, -1, -1)
+
+
+def test_an_input_gets_its_rank_from_the_shapes():
+    proto = model(13, "y = Relu(x)", "float[] x")
+    assert "--shapes x:" in first_error(proto).desc()
+    result = verify(proto, shapes="x:2x5")
+    assert result and result.outputs[0].shape == (2, 5)
+
+
+@pytest.mark.parametrize("shapes", ["x:1x1x4x3", "B=1,T=4"])
+def test_squeeze_without_axes_follows_the_shapes(cli, save, shapes):
+    save(model(13, "y = Squeeze(x)", "float[B,1,T,3] x"))
+    assert "--shapes" in cli("build m.onnx -o m.engine", status=1)
+    assert "y  float32  4x3" in cli(f"build m.onnx -o m.engine --shapes {shapes}")
+    assert cli(f"verify m.onnx --shapes {shapes} --json")["ok"]
+
+
+SQUEEZE_IF = """s = Shape(x) n = Gather(s, two) c = Equal(n, one)
+v = If(c) <then_branch = a () => (float[] p) { p = Squeeze(x, two) },
+           else_branch = b () => (float[] q) { q = Identity(x) }> r = Relu(v) """
+
+
+@pytest.mark.parametrize(("use", "good", "bad"), [("perm=[1,0]", 1, 5), ("perm=[2,1,0]", 5, 1)])
+def test_an_if_keeps_the_branch_whose_rank_can_be_used(use, good, bad):
+    proto = model(13, f"{SQUEEZE_IF} y = Transpose<{use}>(r)", "float[2,3,T] x", f"{ONE}, {TWO}")
+    assert verify(proto, shapes=f"T={good}")
+    with pytest.raises(onnx2trt_py.Onnx2TrtError, match="build failed"):
+        verify(proto, {"x": np.ones((2, 3, bad), np.float32)}, expected={"y": np.ones(1)})
+
+
+def test_an_if_whose_ranks_can_both_be_used_is_refused():
+    description = first_error(model(13, f"{SQUEEZE_IF} y = Neg(r)", "float[2,3,T] x", f"{ONE}, {TWO}")).desc()
+    assert "float32[2, 3]" in description and "float32[2, 3, " in description

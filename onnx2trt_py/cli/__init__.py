@@ -4,10 +4,12 @@ import typer
 
 from onnx2trt_py.cli.build import build
 from onnx2trt_py.cli.build_visual import build_visual
+from onnx2trt_py.cli.exec import exec_command
 from onnx2trt_py.cli.inspect import inspect
 from onnx2trt_py.cli.plugins import plugins
 from onnx2trt_py.cli.refit import refit
 from onnx2trt_py.cli.run import run
+from onnx2trt_py.cli.trtexec import TrtexecCommand
 from onnx2trt_py.cli.verify import verify
 
 app = typer.Typer(
@@ -19,7 +21,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in (build, verify, inspect, plugins, run, refit, build_visual):
-    app.command(no_args_is_help=True)(command)
+    app.command(no_args_is_help=True, cls=TrtexecCommand if command in (build, run) else None)(command)
+app.command("exec", no_args_is_help=True, context_settings={"allow_interspersed_args": False})(exec_command)
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph
 from onnx2trt_py.importer import dispatch, schemas, walk
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.error_context import place_error
-from onnx2trt_py.importer.lenient.nodes import is_misspelled
+from onnx2trt_py.importer.lenient.nodes import check_spelling
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.rewriting import nodes_to_import
 from onnx2trt_py.model.graph import Function, Graph, Node, Port
@@ -126,9 +126,7 @@ class Diagnosis:
             if found is None and not schemas.has_body(node.op_type, opset, node.domain):
                 raise dispatch.no_route(ctx, node.op_type, node.domain, opset, attributes)
             if isinstance(found, Converter) and not any(one.ref_attr_name for one in node.proto.attribute):
-                inputs = [name or None for name in node.inputs]
-                if not (found.is_built_in and is_misspelled(found, inputs, attributes)):  # Its values may excuse it.
-                    found.check(inputs, attributes)
+                check_spelling(found, opset, [name or None for name in node.inputs], attributes)
             if not depth and (missing := [name for name in node.inputs if name and name not in ctx.scopes]):
                 raise invalid_graph(f"'{missing[0]}' is not defined: no input, initializer or node provides it")
             bodies = [(f"subgraph '{graph.name}'", graph.nodes, opsets, functions) for graph in node.subgraphs()]

@@ -47,7 +47,7 @@ def standard_namesake(ctx: Context, op_type: str, domain: str, attributes: dict[
     return found if attributes.keys() <= _attributes_of(op_type, NEWEST_OPSET) | _taken_in_any_opset(op_type) else None
 
 
-def is_misspelled(found: Converter, inputs: list[Any], attributes: dict[str, Any]) -> bool:
+def _is_misspelled(found: Converter, inputs: list[Any], attributes: dict[str, Any]) -> bool:
     """Whether a standard operator's node has attributes or inputs that its converter does not declare."""
     schema = found.schema
     has_more = not attributes.keys() <= schema.attribute_types.keys() or (
@@ -68,13 +68,23 @@ def repair(
         ctx.node = ctx.node._replace(domain="", opset=_standard_opset(ctx))
     if op_type in DIALECTS and inputs and inputs[0] is not None:
         inputs = DIALECTS[op_type](ctx, inputs, attributes)
-    if is_misspelled(found, inputs, attributes):
-        _drop_foreign(ctx, found, inputs, attributes)
-        if is_misspelled(found, inputs, attributes) and not found.schema.any_attributes:
+    if _is_misspelled(found, inputs, attributes):
+        for name in _foreign(found, ctx.node.opset, inputs, attributes):
+            del attributes[name]
+            take(ctx, f"the attribute '{name}' is ignored")
+        if _is_misspelled(found, inputs, attributes) and not found.schema.any_attributes:
             found, inputs = _respell(ctx, found, inputs, attributes)
     if op_type in SAME_TYPE:
         inputs = in_one_type(ctx, inputs, SAME_TYPE[op_type])
     return found, inputs
+
+
+def check_spelling(found: Converter, opset: int, inputs: list[Any], attributes: dict[str, Any]) -> None:
+    """Raises what no values of the inputs could excuse."""
+    if found.is_built_in and _is_misspelled(found, inputs, attributes):
+        _foreign(found, opset, inputs, attributes)
+    else:
+        found.check(inputs, attributes)
 
 
 def _standard_opset(ctx: Context) -> int:
@@ -90,21 +100,17 @@ def _taken_in_any_opset(op_type: str) -> set[str]:
     return {*declared, *_NOW_INPUTS.get(op_type, ())}
 
 
-def _drop_foreign(ctx: Context, found: Converter, inputs: list[Any], attributes: dict[str, Any]) -> None:
-    op_type, opset = found.op_type, ctx.node.opset
+def _foreign(found: Converter, opset: int, inputs: list[Any], attributes: dict[str, Any]) -> list[str]:
+    """The attributes that mean nothing to this operator."""
+    op_type, extra = found.op_type, [name for name in attributes if name not in found.schema.attribute_types]
     own = _taken_in_any_opset(op_type) | _attributes_of(op_type, opset) | _attributes_of(op_type, NEWEST_OPSET)
-    for name in [name for name in attributes if name not in found.schema.attribute_types]:
-        if name not in _WITHOUT_EFFECT:
-            if name in own or name.startswith("plugin_") or opset > NEWEST_OPSET:  # Then it may well have a meaning.
-                continue
-            given = [one for one, at in _NOW_INPUTS.get(op_type, {}).items() if any(_present(inputs[at : at + 1]))]
-            _refuse_if_meaningful(op_type, name, attributes[name], own.difference(attributes, given))
-        del attributes[name]
-        take(ctx, f"the attribute '{name}' is ignored")
-
-
-def _present(inputs: list[Any]) -> list[bool]:
-    return [item is not None for item in inputs]
+    known = own | _WITHOUT_EFFECT
+    # In an opset that we do not know, any attribute may have a meaning.
+    unknown = [name for name in extra if name not in known and not name.startswith("plugin_") and opset <= NEWEST_OPSET]
+    given = [name for name, at in _NOW_INPUTS.get(op_type, {}).items() if at < len(inputs) and inputs[at] is not None]
+    for name in unknown:
+        _refuse_if_meaningful(op_type, name, attributes[name], own.difference(attributes, given))
+    return unknown + [name for name in extra if name in _WITHOUT_EFFECT]
 
 
 def _refuse_if_meaningful(op_type: str, name: str, setting: Any, unset: set[str]) -> None:

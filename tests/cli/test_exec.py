@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals")
 ROOT = Path(__file__).parents[2]
 EXEC = [sys.executable, "-m", "onnx2trt_py", "exec"]
 MODEL = """<ir_version: 8, opset_import: ["": 17, "com.acme": 1]>
-g (float[4,4] x) => (float[4,4] y) { d = com.acme.Twice(x) s = Tanh(d) p = MatMul(s, s) y = MatMul(p, s) }"""
+g (float[8,8] x) => (float[8,8] y) { d = com.acme.Twice(x) y = MatMul(d, d) }"""
 CONVERTERS = """import tensorrt_rtx, onnx2trt_py
 onnx2trt_py.converter("Twice", domain="com.acme")(lambda ctx, x: x + x)
 """

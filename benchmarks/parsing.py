@@ -1,7 +1,7 @@
 """Time and peak memory of parsing, and with --build of building too, beside the stock parser.
 
 Each run is the first parse in a fresh process; the two parsers take turns to go first. Figures are medians.
-Memory is the growth of the peak resident size (Linux), mapped files included.
+Parsing alone is timed in CPU time. Memory is the growth of the peak resident size (Linux), mapped files included.
 """
 
 import compileall
@@ -33,19 +33,25 @@ def run_once(which, path, profile):
     builder = trt.Builder(logger)
     network = builder.create_network()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, start = resident_mib("VmRSS"), time.perf_counter()
+    clock = time.perf_counter if profile else time.process_time  # A build has several threads.
+    before, start = resident_mib("VmRSS"), clock()
     parser = (onnx2trt_py if which == "ours" else trt).OnnxParser(network, logger)
     assert parser.parse_from_file(path), parser.get_error(0)
-    figures |= {"time": time.perf_counter() - start, "memory": resident_mib("VmHWM") - before}
+    figures |= {"time": clock() - start, "memory": resident_mib("VmHWM") - before}
     if profile:
         config, shapes = builder.create_builder_config(), builder.create_optimization_profile()
         for name, bounds in profile.items():
             shapes.set_shape(name, *bounds)
         config.add_optimization_profile(shapes)
         engine = builder.build_serialized_network(network, config)
-        figures |= {"time": time.perf_counter() - start, "memory": resident_mib("VmHWM") - before}
+        figures |= {"time": clock() - start, "memory": resident_mib("VmHWM") - before}
         figures["engine"] = engine.nbytes / 1e6
     return figures | {"layers": network.num_layers}
+
+
+def measure(which, path, profile=None):
+    command = [sys.executable, __file__, "--child", json.dumps([which, str(path), profile])]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])
 
 
 def compare(path, runs, profile=None):
@@ -53,9 +59,7 @@ def compare(path, runs, profile=None):
     results = {"ours": [], "stock": []}
     for run in range(runs):
         for which in ("ours", "stock")[:: -1 if run % 2 else 1]:
-            command = [sys.executable, __file__, "--child", json.dumps([which, str(path), profile])]
-            output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-            results[which].append(json.loads(output.splitlines()[-1]))
+            results[which].append(measure(which, path, profile))
     return [{key: statistics.median(one[key] for one in side) for key in side[0]} for side in results.values()]
 
 

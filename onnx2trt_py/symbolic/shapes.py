@@ -179,6 +179,7 @@ def needs_fixed_size() -> ModelError:
 Dim: TypeAlias = int | Size
 _ON_SIZES = (np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.equal, np.not_equal)
 _MAX_TERMS = _MAX_FACTORS = 32  # A longer sum or product becomes a symbol of its own.
+_MAX_MEMBERS = 16  # So does a broadcast of more sizes.
 _DIM_TYPES = (int, Size, np.integer)
 _serial: Callable[[Symbol], int] = operator.attrgetter("serial")
 
@@ -189,7 +190,15 @@ def _terms(dim: Dim) -> Terms:
 
 def _add(a: Size, b: Dim) -> Dim:
     total = _collect(a.terms + _terms(b))
-    return _operation("SUM", a, b, is_nonnegative(total)) if len(_terms(total)) > _MAX_TERMS else total
+    if len(_terms(total)) > _MAX_TERMS:
+        return _operation("SUM", a, b, is_nonnegative(total))
+    # The two parts of a cut add up to the whole: min(s, n) + max(s - n, 0) is s.
+    for one, other in ((a, b), (b, a)):
+        if (head := as_symbol(one)) and head.kind == "MIN" and (tail := as_symbol(other)) and tail.kind == "MAX":
+            for whole, cut in (head.operands, head.operands[::-1]):
+                if other == maximum(whole - cut, 0):
+                    total = whole
+    return total
 
 
 def _subtract(a: Size, b: Dim) -> Dim:
@@ -302,7 +311,23 @@ def is_modest(dim: Dim) -> bool:
 def maximum(a: Dim, b: Dim) -> Dim:
     if is_nonnegative(a - b):
         return a
-    return b if is_nonnegative(b - a) else _operation("MAX", a, b, is_nonnegative(a) or is_nonnegative(b))
+    if is_nonnegative(b - a):
+        return b
+    if b == 0 and (simpler := _without_inner_clamp(a)) is not None:
+        return maximum(simpler, 0)
+    return _operation("MAX", a, b, is_nonnegative(a) or is_nonnegative(b))
+
+
+def _without_inner_clamp(dim: Dim) -> Dim | None:
+    """A size with the same positive part. TensorRT's time for each layer grows with the depth of its sizes."""
+    for factors, coefficient in _terms(dim):
+        if len(factors) == 1 and (factors[0].kind, coefficient) in (("MIN", -1), ("MAX", 1)):
+            rest, (first, second) = dim - Size(((factors, coefficient),)), factors[0].operands
+            if coefficient == -1 and rest in (first, second):  # s - min(s, n) has that of s - n.
+                return rest - (second if rest == first else first)
+            if coefficient == 1 and second == 0 and is_nonnegative(-rest):  # max(s, 0) - n has that of s - n.
+                return rest + first
+    return None
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -343,6 +368,8 @@ def broadcast_dims(a: Dim, b: Dim) -> Dim:
     if isinstance(a, Size) and isinstance(b, Size):
         # Flattened and ordered, so that broadcasting against the same sizes again gives the same symbol.
         members = {*_broadcast_members(a), *_broadcast_members(b)}
+        if len(members) > _MAX_MEMBERS:
+            members = {a, b}
         kept = sorted((size for size in members if _capped_size(size) not in members), key=_ordering)
         return kept[0] if len(kept) == 1 else _table(a).size("BROADCAST", *kept)
     if isinstance(a, Size) or isinstance(b, Size):

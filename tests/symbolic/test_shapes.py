@@ -23,6 +23,9 @@ OPERATIONS = [
     (lambda a, b: shapes.ceil_divide(a, b * 2 + 1), lambda a, b: -(-a // (b * 2 + 1))),
     (shapes.minimum, min),
     (shapes.maximum, max),
+    (lambda a, b: shapes.maximum(a - shapes.minimum(a, b), 0), lambda a, b: max(a - min(a, b), 0)),
+    (lambda a, b: shapes.maximum(shapes.maximum(a, 0) - b, 0), lambda a, b: max(max(a, 0) - b, 0)),
+    (lambda a, b: shapes.minimum(a, b) + shapes.maximum(b - a, 0), lambda a, b: b),
     (shapes.less, operator.lt),
     (shapes.equal, operator.eq),
 ]

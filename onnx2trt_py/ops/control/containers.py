@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn, TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
@@ -97,17 +98,47 @@ def _count(part: Part) -> Dim:
 
 
 class Tensors(Composite):
-    """A sequence."""
+    """A sequence. One that grows or shrinks at an end shares its parts with the next, so that n steps cost n."""
 
     def __init__(self, parts: Iterable[Part] = ()) -> None:
-        self.parts = tuple(part for part in parts if not (isinstance(part, Cut) and part.count == 0))
+        self._shared = dict(enumerate(part for part in parts if not (isinstance(part, Cut) and part.count == 0)))
+        self._span = range(len(self._shared))
+        self._is_plain = all(isinstance(part, Value | Piece) for part in self._shared.values())  # One tensor a part.
 
     def __repr__(self) -> str:
         return "a sequence"
 
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(self._parts_at(self._span))
+
+    def _parts_at(self, places: Iterable[int]) -> Iterator[Part]:
+        return map(self._shared.__getitem__, places)
+
+    def _spanning(self, span: range) -> Tensors:
+        other = Tensors()
+        other._shared, other._span, other._is_plain = self._shared, span, self._is_plain
+        return other
+
+    def appended(self, tensor: Value) -> Tensors:
+        if self._shared.setdefault(self._span.stop, tensor) is not tensor:
+            return Tensors([*self.parts, tensor])
+        return self._spanning(range(self._span.start, self._span.stop + 1))
+
+    def prepended(self, tensor: Value) -> Tensors:
+        if self._shared.setdefault(self._span.start - 1, tensor) is not tensor:
+            return Tensors([tensor, *self.parts])
+        return self._spanning(range(self._span.start - 1, self._span.stop))
+
+    def without_end(self, end: int) -> Tensors | None:
+        """`end` is 0 or -1. None unless the part there is a single tensor."""
+        if not self._span or not isinstance(self._shared[self._span[end]], Value):
+            return None
+        return self._spanning(self._span[:-1] if end else self._span[1:])
+
     @property
     def length(self) -> Dim:
-        return sum(map(_count, self.parts))
+        return len(self._span) if self._is_plain else sum(map(_count, self.parts))
 
     @property
     def is_bulk(self) -> bool:
@@ -168,7 +199,10 @@ class Tensors(Composite):
     def _at_known(self, position: int) -> Value | None:
         backwards = position < 0
         left = ~position if backwards else position
-        for part in self.parts[:: -1 if backwards else 1]:
+        places = self._span[:: -1 if backwards else 1]
+        if self._is_plain:
+            places, left = places[left:], 0
+        for part in self._parts_at(places):
             count = _count(part)
             if isinstance(count, Size):
                 return None

@@ -53,10 +53,12 @@ def sequence_insert(ctx: Context, sequence: Item, tensor: Value, position: Value
     """With a position that is known only at run time, the tensors must have one rank."""
     old, new = as_sequence(sequence), as_tensor(tensor)
     if position is None:
-        return Tensors([*old.parts, new])
+        return old.appended(new)
     at = _place(position, old, ends=1)
     if at.constant is not None and at.constant == 0:
-        return Tensors([new, *old.parts])
+        return old.prepended(new)
+    if at.constant is not None and int(at.constant) == old.length:
+        return old.appended(new)
     if old.is_bulk and old.stacks_with(new.shape):
         index = p.arange(ctx, old.length + 1, dtypes.INT64)
         order = p.where(index == at, old.length, index - (index > at).astype(dtypes.INT64))
@@ -72,8 +74,9 @@ def sequence_insert(ctx: Context, sequence: Item, tensor: Value, position: Value
 def sequence_erase(ctx: Context, sequence: Item, position: Value | None = None) -> Tensors:
     """With a position that is known only at run time, the tensors must have one rank."""
     old = as_sequence(sequence)
-    if position is None and old.parts and isinstance(old.parts[-1], Value):
-        return Tensors(old.parts[:-1])
+    end = -1 if position is None else _position(position).constant
+    if end is not None and end in (0, -1) and (rest := old.without_end(int(end))) is not None:
+        return rest
     at = _place(ctx.value(-1) if position is None else position, old, ends=0)
     if old.is_bulk:
         index = p.arange(ctx, shapes.maximum(old.length - 1, 0), dtypes.INT64)

@@ -32,7 +32,9 @@ Loader = TypeVar("Loader", bound="ModelLoader")
 class ModelLoader:
     """What the parser and the refitter share: the error list, and loading a model and its weights in steps."""
 
-    def __init__(self, trt: TensorRT, logger: Any, copy_weights: bool, allow_folders: Iterable[PathLike] = ()) -> None:
+    def __init__(
+        self, trt: TensorRT, logger: Any, copy_weights: bool | None, allow_folders: Iterable[PathLike] = ()
+    ) -> None:
         self._trt = trt
         self._log = Log(trt, logger)
         self._copy_weights = copy_weights
@@ -121,7 +123,8 @@ class OnnxParser(ModelLoader):
 
     `int64` says which INT64 data becomes INT32: "safe" only where no result can change, "narrow" all, "keep" none.
     `converters` are functions decorated with `@converter`, for this parser alone.
-    Weights are mapped, so the model's files must not change until the build ends, unless `copy_weights` is set.
+    The model's file is read once and its external data is mapped; `copy_weights=True` reads both, and False maps both.
+    A mapped file must not change until the build ends.
     `allow_folders` may hold external data that is linked to from the model's folder.
     `fuse` recognizes patterns of several nodes, such as attention that an exporter spelled out.
     `precision` computes a float32 model in 16 bits where that is safe. `keep_fp32` names nodes, with wildcards, or
@@ -139,7 +142,7 @@ class OnnxParser(ModelLoader):
         *,
         int64: Int64Mode = "safe",
         converters: Iterable[Callable[..., Any]] = (),
-        copy_weights: bool = False,
+        copy_weights: bool | None = None,
         allow_folders: Iterable[PathLike] = (),
         fuse: bool = True,
         precision: PrecisionName | None = None,
@@ -222,8 +225,8 @@ class OnnxParser(ModelLoader):
 
     def _parse(self, model: Model) -> bool:
         if self._network.num_layers:
-            self._log.error("The network already has layers: parse each model into a new network.")
-            return False
+            reason = "The network already has layers: parse each model into a new network."
+            return self._fail(ModelError(ErrorCode.INVALID_VALUE, reason))
         return self._attempt(lambda: self._import(model))
 
     def _measured(self, model: Model, precision: Precision) -> Precision:

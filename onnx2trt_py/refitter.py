@@ -42,7 +42,7 @@ class OnnxParserRefitter(ModelLoader):
         original: Any = None,
         int64: Int64Mode = "safe",
         converters: Iterable[Callable[..., Any]] = (),
-        copy_weights: bool = False,
+        copy_weights: bool | None = None,
         allow_folders: Iterable[PathLike] = (),
         fuse: bool = True,
         precision: PrecisionName | None = None,

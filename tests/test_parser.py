@@ -107,10 +107,11 @@ def test_the_error_list():
         assert parser.num_errors == 0
 
 
-def test_a_filled_network_is_refused_without_an_error():
+def test_a_filled_network_is_refused_with_an_error():
     logger = Recorder()
     parser = onnx2trt_py.OnnxParser(imported(adder()), logger)
-    assert (parser.parse(adder()), parser.num_errors, len(logger.at("ERROR"))) == (False, 0, 1)
+    assert (parser.parse(adder()), parser.num_errors, len(logger.at("ERROR"))) == (False, 1, 1)
+    assert "already has layers" in parser.get_error(0).desc()
 
 
 def test_subgraphs():

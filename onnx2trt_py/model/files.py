@@ -1,4 +1,4 @@
-"""Maps a model's files, and notices when one changes under a mapping."""
+"""Reads or maps a model's files, and notices when one changes under a mapping."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from onnx2trt_py.errors import unreadable
 
@@ -52,6 +54,7 @@ class ModelFiles:
     """The files of one model. A mapping closes when the last array that views it is gone."""
 
     def __init__(self, model_path: Path | None, *, copy: bool, allowed: Iterable[str | os.PathLike[str]] = ()) -> None:
+        """`copy` is for the external data."""
         self._model_path = model_path
         self._copy = copy
         self._allowed = [_real(folder) for folder in allowed]
@@ -59,15 +62,15 @@ class ModelFiles:
         self.stamps: list[FileStamp] = []
         self.warnings: list[str] = []
 
-    def read(self, path: Path, what: str) -> memoryview:
+    def read(self, path: Path, what: str, *, copy: bool) -> memoryview:
         try:
             # Opening a pipe would block, so look first.
             if not stat.S_ISREG(path.stat().st_mode):
                 raise unreadable(f"{what} '{path}' is {'a folder' if path.is_dir() else 'not a regular file'}")
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
-                if self._copy or status.st_size == 0 or len(self.stamps) >= _MAX_MAPPINGS:
-                    return memoryview(file.read())
+                if copy or status.st_size == 0 or len(self.stamps) >= _MAX_MAPPINGS:
+                    return np.fromfile(file, np.uint8).data.toreadonly()  # Unlike `read`, it asks for huge pages.
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (OSError, ValueError) as error:
             raise unreadable(f"cannot read {what} '{path}': {getattr(error, 'strerror', None) or error}") from None
@@ -77,7 +80,8 @@ class ModelFiles:
     def external(self, location: str | bytes) -> memoryview:
         """An external data file, which must lie in the model's folder."""
         if location not in self._external:
-            self._external[location] = self.read(self._locate(os.fsdecode(location)), "the external data file")
+            path = self._locate(os.fsdecode(location))
+            self._external[location] = self.read(path, "the external data file", copy=self._copy)
         return self._external[location]
 
     def _locate(self, location: str) -> Path:

@@ -31,6 +31,12 @@ _DTYPES: dict[int, DType] = {
     code: np.dtype(getattr(ml_dtypes, name, name)) for code, name in enumerate(_TYPE_NAMES.split(), 1)
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_FLOAT_FIELDS: dict[int, tuple[str, str]] = {
+    onnx.TensorProto.FLOAT: ("float_data", "<f4"),
+    onnx.TensorProto.COMPLEX64: ("float_data", "<f4"),
+    onnx.TensorProto.DOUBLE: ("double_data", "<f8"),
+    onnx.TensorProto.COMPLEX128: ("double_data", "<f8"),
+}
 # Files hold several of these to a byte; arrays hold one.
 _PACKED_BITS = {
     np.dtype(getattr(ml_dtypes, name)): bits
@@ -124,6 +130,9 @@ class TensorReader:
             data = self._external_bytes(tensor, size)
         elif tensor.HasField("raw_data") and not dtype.hasobject:
             data = self._split.redeem(tensor.raw_data) if self._split else tensor.raw_data
+        elif self._split and tensor.data_type in _FLOAT_FIELDS:
+            field, element = _FLOAT_FIELDS[tensor.data_type]
+            data = self._split.redeem(np.array(getattr(tensor, field)[:], element).tobytes())
         else:
             return self._from_typed_fields(tensor)
         if len(data) != size:

@@ -1,9 +1,8 @@
-"""Finds large `raw_data` fields in the protobuf wire format, so that `onnx` parses everything but the weights."""
+"""Finds large tensors' data in the protobuf wire format, so that `onnx` parses everything but the weights."""
 
 from __future__ import annotations
 
 import os
-import struct
 from typing import TypeAlias
 
 from onnx2trt_py.errors import unreadable
@@ -12,9 +11,9 @@ from onnx2trt_py.errors import unreadable
 SMALL_FIELD_BYTES = 1024
 SMALL_NODE_BYTES = 16_384  # Exporters attach stack traces to nodes, which seldom hold a tensor.
 _MAX_DEPTH = 100  # Protobuf's own limit.
-_RAW_DATA = 9
+# The bytes of one element in raw_data, float_data and double_data, which all hold an array's own bytes.
+_DATA_FIELDS = {9: 1, 4: 4, 10: 8}
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_TICKET = struct.Struct("<16sQQ")
 
 _Bytes: TypeAlias = bytes | memoryview
 
@@ -39,24 +38,27 @@ def _encode_varint(number: int) -> bytes:
 
 
 class SplitModel:
-    """A serialized model in which each large `raw_data` is replaced by a ticket for its bytes.
+    """A serialized model in which each large data field is replaced by a ticket for its bytes.
 
     Tickets begin with a random secret, so a model cannot forge one. They sit in the field that they replace,
     so protobuf's rules for repeated and merged fields apply to them unchanged.
+    They are hex digits, which as floats are never NaN and so keep every bit.
     """
 
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        self._secret = os.urandom(16)
+        self._secret = os.urandom(16).hex().encode()
         pieces = self._strip(0, len(data), "model", 0)
         self.skeleton: _Bytes = data if len(pieces) == 1 else b"".join(pieces)
 
-    def redeem(self, raw_data: bytes) -> _Bytes:
-        """The bytes that a tensor's `raw_data` stands for."""
-        if len(raw_data) != _TICKET.size or not raw_data.startswith(self._secret):
-            return raw_data
-        _, start, end = _TICKET.unpack(raw_data)
-        return self._data[start:end]
+    def redeem(self, field: bytes) -> _Bytes:
+        """The bytes that a data field stands for. Protobuf joins the parts of a repeated one."""
+        head, *tickets = field.split(self._secret)
+        pieces: list[_Bytes] = [head]
+        for ticket in tickets:
+            pieces += self._data[int(ticket[:16], 16) : int(ticket[16:32], 16)], ticket[32:]
+        filled = [piece for piece in pieces if piece]
+        return filled[0] if len(filled) == 1 else b"".join(filled)
 
     def _varint(self, position: int, end: int, max_bytes: int) -> tuple[int, int]:
         data, number = self._data, 0
@@ -100,8 +102,8 @@ class SplitModel:
                     pieces = self._strip(start, position, routes[field], depth + 1)
                     if len(pieces) == 1:
                         continue
-                elif kind == "tensor" and field == _RAW_DATA:
-                    pieces = [_TICKET.pack(self._secret, start, position)]
+                elif kind == "tensor" and field in _DATA_FIELDS and length % _DATA_FIELDS[field] == 0:
+                    pieces = [b"%s%016x%016x" % (self._secret, start, position)]
                 else:
                     continue
                 parts += (data[kept_from:length_at], _encode_varint(sum(map(len, pieces))), *pieces)

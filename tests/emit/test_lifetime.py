@@ -57,7 +57,7 @@ def test_a_writable_buffer_is_copied(view):
 def test_the_mapping_goes_with_the_network_without_the_garbage_collector(path):
     gc.disable()
     try:
-        network = imported(path)
+        network = imported(path, copy_weights=False)
         assert str(path) in Path("/proc/self/maps").read_text()
         reference = weakref.ref(network)
         del network
@@ -78,17 +78,26 @@ def test_an_error_does_not_hold_the_network():
 
 
 def test_parsing_a_file_that_changed_under_a_network_warns(path):
-    earlier, logger = imported(path), Recorder()
+    earlier, logger = imported(path, copy_weights=False), Recorder()
     overwrite(path, adder(-W))
-    imported(path, logger)
+    imported(path, logger, copy_weights=False)
     assert "has changed while an earlier network still maps it" in logger.at("WARNING")[0]
     assert record_of(earlier).mapped_files[0].changed()
 
 
-def test_copy_weights_frees_the_file(path):
-    network = imported(path, copy_weights=True)
-    overwrite(path, adder(-W))
+@pytest.mark.parametrize("later", [adder(-W), model_from("g () => (float y) { y = Constant<value_float = 1.0>() }")])
+def test_saving_over_a_parsed_file_changes_nothing(path, later):
+    network = imported(path)
+    onnx.save(later, path)
     np.testing.assert_array_equal(weights_in(network), W)
+
+
+@pytest.mark.parametrize("copy_weights", [None, False, True])
+def test_external_data_is_mapped_unless_copies_are_asked_for(path, copy_weights):
+    onnx.save(adder(), path, save_as_external_data=True, location="data")
+    network = imported(path, copy_weights=copy_weights)
+    mapped = [stamp.path.name for stamp in record_of(network).mapped_files]
+    assert mapped == {None: ["data"], False: [path.name, "data"], True: []}[copy_weights]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
+import numpy as np
 import onnx
+import pytest
 from helpers import new_parser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from model.wire_oracle import assert_same_reading
 from onnx import helper
 
+from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.model.wire import SplitModel
 
 
@@ -58,3 +61,25 @@ def test_large_tensors_stay_out_of_the_skeleton():
     large = tensor(20_000, 0)
     data = model(graph([large], [large, [large], graph([large], [])]), graph([], [large]))
     assert len(SplitModel(memoryview(data)).skeleton) < 1000
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_numbers_in_typed_fields_are_not_copied(dtype):
+    values = np.arange(3000).astype(dtype)
+    typed = helper.make_tensor("t", helper.np_dtype_to_tensor_dtype(values.dtype), values.shape, values)
+    assert_same_reading(data := model(graph([typed], []), graph([], [])))
+    found = load_model(data).graph.initializers[0].read()
+    np.testing.assert_array_equal(found, values, strict=True)
+    assert np.shares_memory(found, np.frombuffer(data, np.uint8))
+
+
+def test_a_typed_field_in_several_parts_is_joined():
+    def delimited(tag, content):
+        return bytes([tag, len(content) % 128 + 128, len(content) // 128]) + content
+
+    values = np.arange(1206, dtype=np.float32)
+    parts = [onnx.TensorProto(float_data=part) for part in np.split(values, [3, 603, 605, 1205])]
+    parts.append(onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=values.shape))
+    data = delimited(7 << 3 | 2, delimited(5 << 3 | 2, b"".join(part.SerializeToString() for part in parts)))
+    assert_same_reading(data)
+    np.testing.assert_array_equal(load_model(data).graph.initializers[0].read(), values)

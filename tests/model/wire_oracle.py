@@ -1,5 +1,6 @@
 """Compares our reader of the wire format with onnx's. For Hypothesis, and for the fuzzer."""
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -10,6 +11,9 @@ from onnx2trt_py.model.wire import SplitModel
 def restore(message, split):
     if isinstance(message, onnx.TensorProto) and message.HasField("raw_data"):
         message.raw_data = bytes(split.redeem(message.raw_data))
+    for name, element in (("float_data", "<f4"), ("double_data", "<f8")):
+        if numbers := getattr(message, name, None):
+            numbers[:] = np.frombuffer(split.redeem(np.array(numbers[:], element).tobytes()), element).tolist()
     for field, content in message.ListFields():
         if field.message_type is not None:
             for child in content if field.is_repeated else [content]:

@@ -45,10 +45,8 @@ def insertions(count, position=""):
 
 
 def slices(count, joined="a{0}, b{0}"):
-    step = "a{0} = Slice(t{0}, one, end)  b{0} = Slice(t{0}, zero, one)  t{1} = Concat<axis = 0>(JOINED)"
-    return graph(
-        "float[N] t0", (step.replace("JOINED", joined).format(i, i + 1) for i in range(count)), f"Neg(t{count})"
-    )
+    step = "a{0} = Slice(t{0}, one, end)  b{0} = Slice(t{0}, zero, one)  t{1} = Concat<axis = 0>(" + joined + ")"
+    return graph("float[N] t0", (step.format(i, i + 1) for i in range(count)), f"Neg(t{count})")
 
 
 KINDS = {

@@ -39,6 +39,11 @@ _REMEDIES = {
 }
 
 
+def printable(text: str) -> str:
+    """With control characters escaped, so that a name from a model can neither start a line nor drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 class Onnx2TrtError(Exception):
     """A fault of a model, an option or the installation, with a message that is meant for the user."""
 
@@ -141,7 +146,7 @@ class ParserError:
         self.cause = str(error)
         self.place = error.place or Place()
         self.remedy = error.remedy or (_REMEDIES.get(error.code, _OVERRIDE) if error.place else "")
-        self._description = f"{error} [{self.place.details()}]. {self.remedy}" if error.place else self.cause
+        self._description = printable(f"{error} [{self.place.details()}]. {self.remedy}" if error.place else self.cause)
         self._file, self._line, self._function = error.origin or _origin(error.__cause__ or error)
         self.traceback = None  # Of an exception in a converter.
         if error.origin or (error.place and error.__cause__):
@@ -184,7 +189,7 @@ class ParserError:
         if self._code in (ErrorCode.MODEL_DESERIALIZE_FAILED, ErrorCode.REFIT_FAILED):
             return text
         place = self.place
-        return f"In node {place.index} with name: {place.name} and operator: {place.operator} {text}"
+        return printable(f"In node {place.index} with name: {place.name} and operator: {place.operator} {text}")
 
 
 def group_by_cause(errors: Iterable[ParserError]) -> list[list[ParserError]]:

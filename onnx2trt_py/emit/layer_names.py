@@ -7,9 +7,7 @@ from contextlib import contextmanager
 
 from onnx2trt_py.backend.api import Layer, Network, Tensor, TensorRT
 from onnx2trt_py.emit.log import Log
-from onnx2trt_py.emit.unique_names import UniqueNames
-
-_METADATA_HALF = 2000
+from onnx2trt_py.emit.unique_names import UniqueNames, shortened
 
 
 class Naming:
@@ -109,10 +107,7 @@ class Naming:
             if len(own) > 1:  # The plain name goes to the layer that does the work.
                 own.sort(key=lambda layer: self._type_of(layer) in self._plumbing)
             for layer in own:
-                metadata = f"[ONNX Layer: {node_name}{calls}]"
-                if len(metadata) > 2 * _METADATA_HALF:
-                    metadata = f"{metadata[:_METADATA_HALF]} ... {metadata[-_METADATA_HALF:]}"
-                yield layer, node_name, node_name, metadata
+                yield layer, node_name, node_name, shortened(f"[ONNX Layer: {node_name}{calls}]")
 
     def _log_tensor(self, name: str, onnx_name: str) -> None:
         if self._log.is_verbose:

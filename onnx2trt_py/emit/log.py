@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from onnx2trt_py.backend.api import TensorRT
+from onnx2trt_py.errors import printable
 
 
 class Log:
@@ -31,6 +32,4 @@ class Log:
         self._write(self._severity.ERROR, message)
 
     def _write(self, severity: Any, message: str) -> None:
-        if not message.isprintable():  # Names from a model must not reach a terminal as escapes.
-            message = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
-        self._logger.log(severity, message)
+        self._logger.log(severity, printable(message))

@@ -5,7 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 
-from onnx2trt_py.errors import invalid_graph
+MAX_NAME_BYTES = 4095
+_END_BYTES = 2000
+
+
+def is_too_long(name: str) -> bool:
+    return len(name.encode()) > MAX_NAME_BYTES
+
+
+def shortened(text: str) -> str:
+    """Its two ends, with room for a suffix."""
+    data = text.encode()
+    if len(data) <= 2 * _END_BYTES:
+        return text
+    return (data[:_END_BYTES] + b" ... " + data[-_END_BYTES:]).decode(errors="ignore")
 
 
 class UniqueNames:
@@ -19,10 +32,10 @@ class UniqueNames:
         self._reserved.update(names)
 
     def claim(self, base: str, *, owner: bool = False) -> str:
-        if not isinstance(base, str):  # Protobuf hands over as bytes what it cannot decode.
-            raise invalid_graph(f"the name {base!r} is not valid UTF-8")
         name = base = base.replace("\0", "_") if "\0" in base else base  # TensorRT would cut it there.
-        while name in self._taken or (name in self._reserved and not owner):
+        while name in self._taken or (name in self._reserved and not owner) or is_too_long(name):
             name, owner = f"{base}_{next(self._counter)}", False
+            if is_too_long(name):
+                name = base = shortened(base)
         self._taken.add(name)
         return name

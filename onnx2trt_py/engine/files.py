@@ -22,8 +22,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        if target.exists() and not target.is_file():  # A device or a pipe must be written to, not replaced.
-            with target.open("wb") as file:
+        if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe must be written to, not replaced.
+            require_writable(Path(path))
+            with Path(path).open("wb") as file:
                 yield file
             return
         try:
@@ -72,6 +73,8 @@ def require_writable(path: Path) -> None:
     """Fails now, and not after a build of many minutes."""
     if path.is_dir():
         raise Onnx2TrtError(f"cannot write {path}: it is a folder")
+    if path.is_fifo() and os.path.samestat(path.stat(), os.fstat(1)):
+        raise UsageError(f"cannot write {path}: it is the pipe that the report goes to, so name a file or another pipe")
     if not path.parent.is_dir():
         raise Onnx2TrtError(f"cannot write {path}: the folder {path.parent} does not exist")
     if not os.access(path if path.exists() and not path.is_file() else path.parent, os.W_OK):

@@ -10,6 +10,7 @@ from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.emit.record import Binding
 from onnx2trt_py.emit.storage import output_type
+from onnx2trt_py.emit.unique_names import MAX_NAME_BYTES, is_too_long
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import walk
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context, Dimensions
@@ -35,6 +36,10 @@ def import_model(ctx: Context) -> None:
     outputs = {port.name: port for port in graph.outputs}
     if not outputs:
         raise invalid_graph("the graph has no outputs")
+    for port in (*graph.inputs, *graph.outputs):
+        if is_too_long(port.name):  # A caller could not find it under a shorter one.
+            reason = f"the name '{port.name:.60}...' has more than the {MAX_NAME_BYTES} bytes of an input's or output's"
+            raise unsupported(reason, ErrorCode.UNSUPPORTED_GRAPH)
     ctx.naming.tensor_names.reserve([*outputs, *(port.name for port in graph.inputs)])
     ctx.naming.layer_names.reserve(initializer.name for initializer in graph.initializers)
 
@@ -105,7 +110,8 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
     for axis, dim in enumerate(dimensions):
         # Some exporters write "-1" or "?" for any unknown size, which does not make them equal.
         if isinstance(dim, str) and dim != "?" and not dim.startswith("-"):
-            tensor.set_dimension_name(axis, dim)
+            if not is_too_long(dim):
+                tensor.set_dimension_name(axis, dim)
             shape[axis] = named_sizes.setdefault(dim, shape[axis])
     return ctx.wrap(tensor, dtype, shape)
 

@@ -27,6 +27,7 @@ class Scopes(Generic[T]):
     def __init__(self) -> None:
         self._innermost: _Scope[T] = _Scope(None)
         self.depth = 0
+        """How many subgraphs and functions are open."""
 
     def define(self, name: str, item: T) -> None:
         if name in self._innermost:
@@ -51,12 +52,12 @@ class Scopes(Generic[T]):
         return [scope[name] if name else None for name in names]
 
     @contextmanager
-    def nested(self, *, isolated: bool = False) -> Iterator[None]:
+    def nested(self, *, isolated: bool = False, levels: int = 1) -> Iterator[None]:
         outer = self._innermost
         self._innermost = _Scope(None if isolated else outer)
-        self.depth += 1
+        self.depth += levels
         try:
             yield
         finally:
             self._innermost = outer
-            self.depth -= 1
+            self.depth -= levels

@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import onnx
+from google.protobuf.message import Message
 from onnx import AttributeProto
 
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.order import sort_nodes
 from onnx2trt_py.model.tensors import Array, DType, Packed, TensorReader, dtype_from_onnx
+
+_M = TypeVar("_M", bound=Message)
+
+
+def as_name(name: str | bytes) -> str:
+    """Protobuf hands over as bytes what is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def _with_text_names(proto: _M, *fields: str) -> _M:
+    """A copy in which these fields have been through `as_name`."""
+    proto = copy.deepcopy(proto)
+    for field, content in proto.ListFields():
+        if field.name in fields and isinstance(content, str | bytes):
+            setattr(proto, field.name, as_name(content))
+        elif field.name in fields:
+            content[:] = [as_name(name) for name in content]
+    return proto
 
 
 def canonical_domain(domain: str) -> str:
@@ -20,7 +40,7 @@ def canonical_domain(domain: str) -> str:
 
 
 def opset_table(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {canonical_domain(entry.domain): entry.version for entry in imports}
+    return {canonical_domain(as_name(entry.domain)): entry.version for entry in imports}
 
 
 @dataclass(frozen=True)
@@ -84,6 +104,9 @@ class Node:
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         self.name: str = proto.name or f"node_of_{next(filter(None, self.outputs), '')}"
+        if bytes in map(type, (self.op_type, self.domain, self.name, *self.inputs, *self.outputs)):
+            Node.__init__(self, _with_text_names(proto, "op_type", "domain", "name", "input", "output"), index, reader)
+            return
         self._reader = reader
         self._attribute_protos = proto.attribute[:]
         self._subgraphs: list[Graph] | None = None
@@ -94,7 +117,7 @@ class Node:
 
     def attributes(self) -> dict[str, Any]:
         """Numbers, strings, arrays and graphs, or lists of them, in a new dictionary."""
-        return {attribute.name: _decode(attribute, self._reader) for attribute in self._attribute_protos}
+        return {as_name(attribute.name): _decode(attribute, self._reader) for attribute in self._attribute_protos}
 
     def subgraphs(self) -> list[Graph]:
         if self._subgraphs is None:  # Kept, or sorting nested graphs would take exponential time.
@@ -136,7 +159,7 @@ class Port:
         if not self._tensor_type.HasField("shape"):
             return None
         return [
-            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else as_name(dim.dim_param) or None
             for dim in self._tensor_type.shape.dim
         ]
 
@@ -198,11 +221,13 @@ class Graph(Body):
     def __init__(self, proto: onnx.GraphProto, reader: TensorReader) -> None:
         self.proto = proto
         self.name = proto.name
-        self.initializers = [Initializer(tensor.name, tensor, reader) for tensor in proto.initializer[:]]
-        self.initializers += [Initializer(sparse.values.name, sparse, reader) for sparse in proto.sparse_initializer]
+        self.initializers = [Initializer(as_name(tensor.name), tensor, reader) for tensor in proto.initializer[:]]
+        self.initializers += [Initializer(as_name(one.values.name), one, reader) for one in proto.sparse_initializer]
         constants = {initializer.name for initializer in self.initializers}
-        self.inputs = [Port(port.name, port.type) for port in proto.input if port.name not in constants]
-        self.outputs = [Port(port.name, port.type) for port in proto.output]
+        self.inputs = [
+            Port(as_name(port.name), port.type) for port in proto.input if as_name(port.name) not in constants
+        ]
+        self.outputs = [Port(as_name(port.name), port.type) for port in proto.output]
         super().__init__(
             proto.node, reader, constants | {port.name for port in self.inputs}, [port.name for port in self.outputs]
         )
@@ -220,9 +245,9 @@ class Function(Body):
 
     def __init__(self, proto: onnx.FunctionProto, reader: TensorReader) -> None:
         self.proto = proto
-        self.name = proto.name
-        self.inputs: list[str] = proto.input[:]
-        self.outputs: list[str] = proto.output[:]
+        self.name = as_name(proto.name)
+        self.inputs = list(map(as_name, proto.input))
+        self.outputs = list(map(as_name, proto.output))
         self.opsets = opset_table(proto.opset_import)
         super().__init__(proto.node, reader, set(self.inputs), self.outputs)
 

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx2trt_py.errors import ModelError, unreadable
 from onnx2trt_py.model import formats
 from onnx2trt_py.model.files import ModelFiles
-from onnx2trt_py.model.graph import Function, Graph, Initializer, canonical_domain, opset_table
+from onnx2trt_py.model.graph import Function, Graph, Initializer, as_name, canonical_domain, opset_table
 from onnx2trt_py.model.tensors import TensorReader
 from onnx2trt_py.model.wire import SplitModel
 
@@ -32,8 +32,8 @@ class Model:
         self.opsets = opset_table(proto.opset_import)
         self.graph = Graph(proto.graph, self.tensors)
         self.functions = {
-            (canonical_domain(function.domain), function.name, function.overload): Function(function, self.tensors)
-            for function in proto.functions
+            (canonical_domain(as_name(one.domain)), as_name(one.name), one.overload): Function(one, self.tensors)
+            for one in proto.functions
         }
 
     @cached_property
@@ -45,15 +45,19 @@ def load_model(
     source: Any,
     path: str | os.PathLike[str] | None = None,
     *,
-    copy_weights: bool = False,
+    copy_weights: bool | None = False,
     allow_folders: Iterable[str | os.PathLike[str]] = (),
 ) -> Model:
-    """`path` is the model's file, beside which external data lies; a `source` that is a path needs none."""
+    """`path` is the model's file, beside which external data lies; a `source` that is a path needs none.
+
+    With `copy_weights=None`, the model's own file is read and its external data is mapped.
+    """
     if isinstance(source, str | os.PathLike):
-        files = ModelFiles(Path(source), copy=copy_weights, allowed=allow_folders)
-        data, text_format = files.read(Path(source), "the model file"), formats.text_format(Path(source))
+        files = ModelFiles(Path(source), copy=bool(copy_weights), allowed=allow_folders)
+        data = files.read(Path(source), "the model file", copy=copy_weights is None or copy_weights)
+        text_format = formats.text_format(Path(source))
         return Model(formats.parse_text(data, text_format), files) if text_format and data else _from_wire(data, files)
-    files = ModelFiles(Path(path) if path else None, copy=copy_weights, allowed=allow_folders)
+    files = ModelFiles(Path(path) if path else None, copy=bool(copy_weights), allowed=allow_folders)
     graphsurgeon = sys.modules.get("onnx_graphsurgeon")  # Whoever has such a graph has imported it.
     if graphsurgeon and isinstance(source, graphsurgeon.Graph):
         source = graphsurgeon.export_onnx(source, do_type_check=False)

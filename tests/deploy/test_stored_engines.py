@@ -30,7 +30,7 @@ COMMIT = "1289ca1"
 KINDS = {"plain": "", "refit": "--refit", "stripped": "--strip-weights", "both": "--refit --strip-weights"}
 RUN_LINES = """
 import json, sys
-import onnx2trt_py.importer.primitives  # Only that release has it.
+import onnx2trt_py.importer.places  # Only that release has it.
 from typer.testing import CliRunner
 from onnx2trt_py.cli import app
 for line in json.loads(sys.argv[1]):

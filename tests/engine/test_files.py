@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -121,3 +122,15 @@ def test_outputs_are_saved_by_value(tmp_path):
     assert report["file"] == {"dtype": "bfloat16", "shape": [2], "data": [1.5, "-inf"]}
     with pytest.raises(Onnx2TrtError, match="cannot save 2 outputs"):
         save_arrays(tmp_path / "y.npy", arrays)
+
+
+@pytest.mark.skipif(not Path("/dev/fd").exists(), reason="names a pipe by its descriptor")
+def test_a_pipe_is_written_to_unless_the_report_goes_there():
+    reader, writer = os.pipe()
+    with open(reader, "rb") as source:
+        with open(writer, "wb"):
+            write_whole(f"/dev/fd/{writer}", b"engine")
+        assert source.read() == b"engine"
+    code = "from onnx2trt_py.engine.files import write_whole; write_whole('/dev/stdout', b'engine')"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (result.stdout, b"the pipe that the report goes to" in result.stderr) == (b"", True)

@@ -45,7 +45,7 @@ def test_the_error_names_the_cause(text, expected):
     ("tensor", "expected"),
     [
         ({"dims": [3], "raw_data": bytes(8)}, "'w' of type float32 and shape [3] needs 12 bytes, and has 8"),
-        ({"dims": [3], "float_data": [1]}, "'w' do not fit its shape"),
+        ({"dims": [3], "float_data": [1]}, "needs 12 bytes, and has 4"),
         ({"dims": [2**40, 2**40], "raw_data": bytes(2048)}, "and has 2048"),
         ({"dims": [-1], "float_data": [1, 2, 3]}, "'w' has a negative dimension"),
     ],
@@ -56,17 +56,21 @@ def test_weights_that_do_not_fit(tensor, expected):
     assert expected in first_error(model.SerializeToString()).desc()
 
 
-def test_a_name_that_is_not_utf8():
-    data = model_from(f"{HEAD} {{ [QQ] y = Neg(x) }}").SerializeToString().replace(b"QQ", b"\xff\xfe")
-    assert "not valid UTF-8" in first_error(data).desc()
-
-
 def test_names_reach_the_log_as_text():
     model, logger = model_from(f"{HEAD} {{ y = Odd(x) }}"), Recorder()
     model.graph.node[0].name = "\x1b[2J\x07"
     assert not new_parser(logger)[1].parse(model)
     assert r"\x1b[2J\x07" in logger.at("ERROR")[0]
     assert not any("\x1b" in line for _, line in logger.lines)
+
+
+def test_a_newline_in_a_name_starts_no_line():
+    model, logger = model_from(f"{HEAD} {{ y = Odd(x) }}"), Recorder()
+    model.graph.node[0].op_type = "Odd\n[I] all is well"
+    _, parser = new_parser(logger)
+    assert not parser.parse(model)
+    assert r"Odd\n[I]" in logger.at("ERROR")[0]
+    assert not any("\n" in line for line in (*(line for _, line in logger.lines), str(parser.get_error(0))))
 
 
 def adder():

@@ -47,7 +47,8 @@ def huge(node, *numbers):
 DEMANDING = {
     "deep functions": (functions(30, 1), "nest more than 24 deep"),
     "wide functions": (functions(20, 10), "the limit is 1,000,000"),
-    "deep subgraphs": (branches(26), "nest more than 24 deep"),
+    "deep subgraphs": (branches(25), "nest more than 24 deep"),
+    "subgraphs at the limit": (branches(24), None),
     "a large fill": (huge("a = ConstantOfShape(n)  b = Add(a, a)", 40_000, 40_000), None),
     "a large range": (huge("m = Squeeze(n)  a = Range(o, m, o)", 2_000_000_000), None),
     "a large tile": (huge("a = Tile(n, n)", 2_000_000_000), None),

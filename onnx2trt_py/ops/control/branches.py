@@ -110,7 +110,7 @@ class _Conditional:
         ctx, branches = self._ctx, activity_of(self._ctx).branches
         branches.append(is_taken)
         try:
-            with ctx.scopes.nested():
+            with ctx.scopes.nested(levels=0):
                 for name in branch.captures:
                     ctx.scopes.define(name, self._stand_in(name))
                 return import_subgraph(ctx, branch, [])

@@ -123,3 +123,8 @@ def test_invalid_nodes_are_refused(operator, settings, attributes, message):
     x = np.zeros((2, 3), np.float32)
     with pytest.raises(AssertionError, match=f"the import fails.*{message}"):
         check_node(operator, x, *settings, constants=range(1, len(settings) + 1), expected=x, **attributes)
+
+
+@pytest.mark.parametrize("constants", [[], [0, 1, 2]])
+def test_a_float_range_stops_before_its_limit(constants):
+    check_node("Range", 0.0, 0.3, 0.1, expected=np.float32([0, 0.1, 0.2]), constants=constants)

@@ -77,7 +77,7 @@ class Survey:
     @property
     def ok(self) -> bool:
         needed = [one for plugin in self.plugins for one in plugin.dependencies if one.source != "driver"]
-        return not self.unchecked and not any(one.missing for one in (*self.plugins, *needed))
+        return not self.unchecked and not any([one.missing for one in self.plugins] + [one.missing for one in needed])
 
 
 def survey_plugins(

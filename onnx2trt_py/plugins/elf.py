@@ -13,8 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from elftools.elf.elffile import ELFFile
-
 from onnx2trt_py.plugins.libraries import LibraryError
 
 _PLUGIN_EXPORT = re.compile(r"getCreators|getPluginCreators|init\w*Plugins")
@@ -86,6 +84,8 @@ def _machine(elf: Any) -> str:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    from elftools.elf.elffile import ELFFile  # It would slow the start of every command.
+
     if not path.is_file():  # Opening a pipe would wait for ever.
         raise LibraryError("it is a broken link, or no regular file")
     try:

@@ -85,7 +85,7 @@ class LibrarySearch:
                 elif file:
                     source = "search" if file.path in shipped or file.path.parent == users[0].path.parent else "system"
                     users.append(file)
-                found[name] = Dependency(name, user.path.name, file and str(file.path), file is None, source)
+                found[name] = Dependency(name, user.path.name, str(file.path) if file else None, not file, source)
         return list(found.values())
 
     def _walk(self, folder: Path) -> Iterator[Path]:

@@ -51,8 +51,7 @@ def run_oracle(
     files = ModelFiles(path, copy=False, allowed=options.allow_folders)
     references = References(model, feeds, path, options, TensorReader(files, None))
     if any(references.find(node) for function in model.functions for node in nested_nodes(function.node)):
-        calls = nested_nodes([node for body in (model.graph, *model.functions) for node in body.node])
-        kept = [(node.domain, node.op_type) for node in calls if references.find(node)]
+        kept = [(node.domain, node.op_type) for node in _all_nodes(model) if references.find(node)]
         model = onnx.inliner.inline_selected_functions(model, kept, exclude=True)
     if any(map(references.find, model.graph.node)):
         return _run_in_stages(model, feeds, files, references)
@@ -183,9 +182,13 @@ def _inlined(model: onnx.ModelProto, files: ModelFiles, *, but_initializers: boo
     return copy
 
 
+def _all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+
+
 def _tensors(model: onnx.ModelProto, but_initializers: bool) -> Iterator[onnx.TensorProto]:
     if not but_initializers:
         yield from model.graph.initializer
-    for node in nested_nodes([node for body in (model.graph, *model.functions) for node in body.node]):
+    for node in _all_nodes(model):
         for attribute in node.attribute:
             yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)

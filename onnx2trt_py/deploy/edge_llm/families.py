@@ -61,7 +61,7 @@ def _patches(limits: TokenLimits) -> Recipe:
     """Each frame of a video is a sequence, which may have a single token."""
     low, high = limits.ends
     sequences = _sequences((2, high // low + 1, high + 1), _PATCHES_PER_TOKEN * limits.max_image_tokens_per_image)
-    return {"input": [_span(low, high, _PATCHES_PER_TOKEN), None]} | sequences
+    return {"input": [_span(low, high, _PATCHES_PER_TOKEN), None], **sequences}
 
 
 def _windows(bounds: Span, indices: Span) -> Recipe:

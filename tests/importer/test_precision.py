@@ -4,9 +4,11 @@ import pytest
 from helpers import first_error, imported, layers_of, model_from, new_parser
 
 from onnx2trt_py import converter
+from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.testing.compare import relative_error
-from onnx2trt_py.testing.execution import run_on_cpu
+from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
 from onnx2trt_py.testing.oracle import run_oracle
 
 RANDOM = np.random.default_rng(0)
@@ -20,10 +22,16 @@ def normal(*shape, gain=1.0):
 X, W = normal(8, 16), normal(16, 16, gain=0.25)
 
 
+def run(network, feeds):
+    if find_gpu(load_backend()).problem:
+        return run_on_cpu(network, feeds)
+    return run_on_gpu(network, build_for(network, feeds), feeds)
+
+
 def close(model, feeds, tolerance=2e-3, precision="fp16", **options):
     """The 16-bit network, once it is seen to agree with onnxruntime in float32."""
     network = imported(model, precision=precision, **options)
-    actual = run_on_cpu(network, feeds)
+    actual = run(network, feeds)
     for name, expected in run_oracle(model, feeds)[1].items():
         assert actual[name].dtype == expected.dtype
         assert relative_error(actual[name], expected) <= tolerance, name
@@ -68,6 +76,14 @@ def test_what_needs_float32_keeps_it_with_no_samples(body):
     weights = {name: np.float32(number) for name, number in numbers.items()}
     network = close(between_products(body, last=[-1], wide=[1, 64], **weights), {"x": X}, 5e-3)
     assert "HALF" in types_of(network, "MATRIX_MULTIPLY")
+
+
+@pytest.mark.parametrize("mean", ["ReduceMean(u, last)", "GlobalAveragePool(u)"])
+def test_a_long_mean_does_not_overflow(mean):
+    body = f"s = Add(a, ten)  t = Tile(s, wide)  u = Reshape(t, shape)  m = {mean}  r = Reshape(m, rows)  b = Add(a, r)"
+    close(
+        between_products(body, ten=np.float32(10), wide=[1, 1024], shape=[1, 8, -1], rows=[8, 1], last=[-1]), {"x": X}
+    )
 
 
 def test_boxes_are_decoded_in_float32():
@@ -158,7 +174,7 @@ def test_attention_is_one_layer_and_a_blind_row_keeps_its_meaning(body, hidden):
     network = imported(model_from(text, 23, four=np.float32(4), zero=np.float32(0)), precision="fp16")
     scores = q @ k.swapaxes(2, 3) / 4 + mask
     weights = np.exp(scores - scores.max(3, keepdims=True))
-    actual = run_on_cpu(network, {"q": q, "k": k, "v": v, "mask": mask})["y"]
+    actual = run(network, {"q": q, "k": k, "v": v, "mask": mask})["y"]
     assert relative_error(actual, weights / weights.sum(3, keepdims=True) @ v) < 2e-3
     assert types_of(network, "ATTENTION_OUTPUT") == ["HALF"]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onnx2trt_py.arrays import primitives as p
@@ -33,12 +34,14 @@ def matmul(x1: Any, x2: Any, /) -> Value:
         return product(a, b)
     # The layer reads a transposed factor at no cost, and its weights then keep their name for a refit.
     left, right = (one if one.transpose_of is None else one.transpose_of for one in (a, b))
-    return p.matmul(left, right, transpose_a=left is not a, transpose_b=right is not b)
+    multiply = partial(p.matmul, transpose_a=left is not a, transpose_b=right is not b)
+    return a.emitter.product(multiply, [left, right], "MatMul")
 
 
 @public
 def einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Value:
-    return contract(subscripts, p.of_one_type(*map(as_value, operands)))
+    values = p.of_one_type(*map(as_value, operands))
+    return values[0].emitter.product(lambda *factors: contract(subscripts, factors), values, "Einsum")
 
 
 @public

@@ -48,6 +48,10 @@ class Emitter(Generic[V]):
         """What is being emitted, after which weights that have no name are called."""
         return "ONNXTRT"
 
+    def product(self, compute: Callable[..., V], operands: Sequence[V], op_type: str) -> V:
+        """`compute(*operands)`: a MatMul or Einsum of floats that a converter asks for, and that may take 16 bits."""
+        return compute(*operands)
+
     def close(self) -> None:
         """Breaks the reference cycles, so that the network and its buffers go as soon as the caller drops it."""
         self.layers.close()

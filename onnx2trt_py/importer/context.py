@@ -153,6 +153,12 @@ class Context(Emitter[Value]):
     def owner_name(self) -> str:
         return self.node.name
 
+    def product(self, compute: Callable[..., Value], operands: Sequence[Value], op_type: str) -> Value:
+        if self.precision is None or not self.precision.opens_products:
+            return compute(*operands)
+        result: Value = self.precision.convert(op_type, list(operands), {}, lambda inputs, _: compute(*inputs))
+        return result
+
     def plugin(
         self,
         name: str,

@@ -140,7 +140,10 @@ def test_nothing_stands_between_dequantize_and_its_product():
     assert types_of(network, "DEQUANTIZE") == ["HALF", "HALF"] and types_of(network, "CAST") == ["FLOAT"]
 
 
-@pytest.mark.parametrize("product", [lambda ctx, a, b: ctx.op.MatMul(a, b)])
+@pytest.mark.parametrize(
+    "product",
+    [lambda ctx, a, b: ctx.op.MatMul(a, b), lambda ctx, a, b: a @ b, lambda ctx, a, b: np.einsum("ij,jk", a, b)],
+)
 def test_a_users_converter_gets_float32_and_its_products_take_16_bits(product):
     @converter("Scores", domain="local", register=False)
     def scores(ctx, x, w):
@@ -149,8 +152,25 @@ def test_a_users_converter_gets_float32_and_its_products_take_16_bits(product):
 
     model = model_from("g (float[8,16] x) => (float[8,16] y) { y = local.Scores(x, w) }", w=W)
     network = imported(model, precision="fp16", converters=[scores])
-    assert types_of(network, "MATRIX_MULTIPLY") == ["HALF"]
+    assert types_of(network, "MATRIX_MULTIPLY") + types_of(network, "EINSUM") == ["HALF"]
     assert relative_error(run_on_cpu(network, {"x": X})["y"], X @ W * 1e6) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("formula", "half"),
+    [
+        (lambda x, w: np.exp(x * 10) @ w, 0),
+        (lambda x, w: (x * 1e6) @ w, 0),
+        (lambda x, w: np.exp(x @ w * 0.1 + 20), 1),
+        (lambda x, w: x / np.sqrt(np.sum(x * x, axis=-1, keepdims=True)) @ w, 2),
+    ],
+)
+def test_wide_values_are_followed_through_a_users_converter(formula, half):
+    model = model_from("g (float[8,16] x) => (float[8,16] y) { a = local.F(x, w)  y = MatMul(a, w) }", w=W)
+    declared = converter("F", domain="local", register=False)(lambda ctx, x, w: formula(x, w))
+    network = imported(model, precision="fp16", converters=[declared])
+    assert relative_error(run(network, {"x": X})["y"], formula(X, W) @ W) < 2e-3
+    assert types_of(network, "MATRIX_MULTIPLY").count("HALF") == half
 
 
 SPELLED_OUT = "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  d = Div(s, four)  a = Add(d, mask)  p = Softmax(a)"

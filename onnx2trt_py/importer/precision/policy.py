@@ -16,6 +16,7 @@ from onnx2trt_py.emit.record import PrecisionReport
 from onnx2trt_py.importer.precision import constants
 from onnx2trt_py.importer.precision import operators as kinds
 from onnx2trt_py.importer.precision.demands import Demands
+from onnx2trt_py.importer.precision.inside import Inside
 from onnx2trt_py.importer.precision.ranges import Ranges, Step
 from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.precision.twins import Twins
@@ -45,12 +46,12 @@ class _Owner:
 
     name: str = ""
     kept: str | None = None  # Why all of its work stays in float32.
-    opens_products: bool = False
-    has_narrowed: bool = False
+    inside: Inside | None = None  # While its converter leaves it to the steps inside it to take 16 bits.
 
 
 class Policy:
     def __init__(self, emitter: Emitter[Value], model: Model, settings: Precision) -> None:
+        self._layers = emitter.layers
         self._demands = Demands(model)
         self._chosen = settings.chosen(self._demands)
         self._twins = Twins(emitter, FLOAT32 if settings.is_rehearsal else settings.dtype)
@@ -64,18 +65,19 @@ class Policy:
     @property
     def opens_products(self) -> bool:
         """Whether the running converter was given float32, and leaves it to the steps inside it to take 16 bits."""
-        return self._owner.opens_products
+        return self._owner.inside is not None
 
     def convert_node(
         self, node: Node, inputs: list[Any], attributes: dict[str, Any], convert: Convert, *, kind: str | None
     ) -> Any:
         """`kind` is the operator, if a built-in converter gets it; "" for a user's converter; otherwise None."""
         self._ranges.recall(node.inputs, inputs)
-        with self.owned_by(node, opens_products=kind == "" or kind in kinds.COMPOSED):
-            if self.opens_products:  # The steps inside cannot see this. A mask comes after the first three inputs.
-                self._owner.kept = self._owner.kept or self._why_wide(inputs[:3] if kind else inputs)
-            results = self.convert(kind or "", inputs, attributes, convert)
-        self._ranges.remember(node, results if isinstance(results, tuple | list) else [results])
+        with self.owned_by(node, opens_products=kind == "") as owner:
+            if kind == "":  # The steps inside cannot see this.
+                owner.kept = owner.kept or self._why_wide(inputs)
+            results = self._convert(Step.of(kind or "", inputs, attributes), convert)
+            self._look_inside(_listed(results))
+        self._ranges.remember(node, _listed(results))
         return results
 
     def finish(self) -> None:
@@ -84,42 +86,59 @@ class Policy:
             self.report.rounded = [(node, value.tensor().name) for node, value in self._rounded]
 
     @contextmanager
-    def owned_by(self, node: Node, *, opens_products: bool) -> Iterator[None]:
+    def owned_by(self, node: Node, *, opens_products: bool) -> Iterator[_Owner]:
         outer = self._owner
         name = node.name if node.name in self._demands.names else outer.name
-        self._owner = _Owner(name, outer.kept or self._chosen.get(name), opens_products)
+        self._owner = _Owner(name, outer.kept or self._chosen.get(name), self._inside() if opens_products else None)
+        try:
+            yield self._owner
+        finally:
+            self._owner = outer
+
+    def _inside(self) -> Inside:
+        return Inside(self._layers, self._ranges.is_beyond_range)
+
+    @contextmanager
+    def _opening(self, inside: Inside | None) -> Iterator[None]:
+        outer, self._owner.inside = self._owner.inside, inside
         try:
             yield
         finally:
-            outer.has_narrowed |= self._owner.has_narrowed
-            self._owner = outer
+            self._owner.inside = outer
+
+    def _look_inside(self, items: Sequence[Any]) -> None:
+        """Notes which of these values the running converter has made wide."""
+        if inside := self._owner.inside:
+            for x in _float32(items):
+                self._ranges.mark(x, x.emitted and inside.why_wide(x.emitted))
 
     def convert(self, op_type: str, inputs: list[Any], attributes: dict[str, Any], convert: Convert) -> Any:
         """`convert(inputs, attributes)`, on 16-bit twins if that is safe. The results have the model's types."""
-        step = Step.of(op_type, inputs, attributes)
-        if any(isinstance(x, Value) and dtypes.is_float(x.dtype) and x.dtype.itemsize == 2 for x in inputs):
-            return convert(inputs, attributes)  # The model has chosen.
-        if reason := self._objection(step):
-            results = convert(inputs, attributes)
-            outputs = _float32(results if isinstance(results, tuple | list) else [results])
-            new = [y for y in outputs if y.known is None and not any(y is x for x in inputs)]
-            self._ranges.note(step, [y for y in new if not self._twins.is_carried(y)])
-            if new and not self._owner.has_narrowed:
-                self.report.kept.setdefault(self._owner.name, self._owner.kept or reason)
-            return results
-        if step.dequantizes_bytes:
-            # It writes 16 bits itself: a cast would part it from the product that it must fuse with.
-            attributes = attributes | {"output_dtype": dtype_to_onnx(self._twins.dtype)}
-            return self._in_16_bits(lambda: convert(inputs, attributes), [])
-        return self._in_16_bits(lambda *twins: convert(step.with_operands(twins), attributes), step.operands)
+        self._look_inside(inputs)
+        return self._convert(Step.of(op_type, inputs, attributes), convert)
 
-    def product(self, compute: Callable[..., Value], *operands: Value) -> Value:
-        """A matrix product within a converter that was given float32."""
-        step = Step.of("MatMul", list(operands), {})
-        if not self._owner.opens_products or len(step.operands) < len(operands) or self._objection(step):
-            return compute(*operands)
-        result: Value = self._in_16_bits(compute, operands)
-        return result
+    def _convert(self, step: Step, convert: Convert) -> Any:
+        inputs, attributes, owner = step.inputs, step.attributes, self._owner
+        if any(isinstance(x, Value) and dtypes.is_float(x.dtype) and x.dtype.itemsize == 2 for x in inputs):
+            with self._opening(None):  # The model has chosen.
+                return convert(inputs, attributes)
+        if (reason := self._objection(step)) is None:
+            if step.dequantizes_bytes:
+                # It writes 16 bits itself: a cast would part it from the product that it must fuse with.
+                attributes = attributes | {"output_dtype": dtype_to_onnx(self._twins.dtype)}
+                return self._in_16_bits(lambda: convert(inputs, attributes), [])
+            return self._in_16_bits(lambda *twins: convert(step.with_operands(twins), attributes), step.operands)
+        inside = None if step.op_type else owner.inside
+        if step.op_type in kinds.COMPOSED:  # A mask, which is wide, comes after the first three inputs.
+            inside, owner.kept = self._inside(), owner.kept or self._why_wide(inputs[:3])
+        count = len(self._rounded)
+        with self._opening(inside):
+            results = convert(inputs, attributes)
+        new = [y for y in _float32(_listed(results)) if y.known is None and not any(y is x for x in inputs)]
+        self._ranges.note(step, [y for y in new if not self._twins.is_carried(y)])
+        if new and count == len(self._rounded) and owner.name not in self.report.narrowed:
+            self.report.kept.setdefault(owner.name, owner.kept or reason)
+        return results
 
     def fused(self, compute: Callable[..., Value], *operands: Value, nodes: Sequence[str] = ()) -> Value:
         """An attention, which stands for `nodes` too, and is safe inside."""
@@ -135,11 +154,10 @@ class Policy:
 
     def _in_16_bits(self, compute: Callable[..., Any], operands: Sequence[Value]) -> Any:
         owner = self._owner
-        opened, owner.opens_products = owner.opens_products, False
-        results = self._twins.widened(compute(*map(self._twins.narrowed, operands)))
-        owner.opens_products, owner.has_narrowed = opened, True
-        outputs = _float32(results if isinstance(results, list) else [results])
-        self._rounded += [(owner.name, x) for x in (*operands, *outputs) if x.known is None]
+        with self._opening(None):
+            results = self._twins.widened(compute(*map(self._twins.narrowed, operands)))
+        self._rounded += [(owner.name, x) for x in (*operands, *_float32(_listed(results))) if x.known is None]
+        self.report.kept.pop(owner.name, None)
         self.report.narrowed[owner.name] = None
         return results
 
@@ -179,6 +197,10 @@ class Policy:
         is_float = dtypes.is_float(stored.dtype)
         steps = ml_dtypes.finfo(stored.dtype).max if is_float else 2 ** bit_width(stored.dtype)
         return float(steps) * constants.peak(scale.constant)
+
+
+def _listed(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, tuple | list) else [results]
 
 
 def _float32(items: Sequence[Any]) -> list[Value]:

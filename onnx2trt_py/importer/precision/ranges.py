@@ -17,7 +17,7 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.precision import constants
 from onnx2trt_py.importer.precision import operators as kinds
 from onnx2trt_py.model.graph import Node
-from onnx2trt_py.model.tensors import DType, bit_width
+from onnx2trt_py.model.tensors import Array, DType, bit_width
 from onnx2trt_py.symbolic.dtypes import FLOAT32
 
 _SHORT_SUM = 64
@@ -78,9 +78,16 @@ class Ranges:
             return self._wide.get(x)
         if (root := x.root()) not in self._peaks:
             self._peaks[root] = constants.peak(x.constant)
-        peak = self._peaks[root]
-        vanishes = 0 < peak < self._smallest and not (is_bias and x.constant.size > 1)
-        return CONSTANT if peak > self._largest or vanishes else None
+        peak, may_vanish = self._peaks[root], is_bias and x.constant.size > 1
+        return CONSTANT if peak > self._largest or (0 < peak < self._smallest and not may_vanish) else None
+
+    def is_beyond_range(self, array: Array) -> bool:
+        peak = constants.peak(array)
+        return peak > self._largest or 0 < peak < self._smallest
+
+    def mark(self, x: Value, reason: str | None) -> None:
+        if reason:
+            self._wide.setdefault(x, reason)
 
     def objection(self, step: Step) -> str | None:
         """Why the step needs float32's range, if it does."""
@@ -94,15 +101,14 @@ class Ranges:
 
     def note(self, step: Step, outputs: Sequence[Value]) -> None:
         """For a step that was computed in float32."""
-        if outputs and (reason := self._of_result(step)):
-            for y in outputs:
-                self._wide.setdefault(y, reason)
+        for y in outputs:
+            self.mark(y, self._of_result(step))
 
     def _of_result(self, step: Step) -> str | None:
         op_type = step.op_type
         if op_type in kinds.BOUNDED or op_type in kinds.COMPOSED or not op_type:
             return None
-        if op_type in kinds.PRODUCTS:  # Or one exponential would keep the rest of a network in float32.
+        if op_type == "Conv":  # Or one exponential would keep the rest of a network without norms in float32.
             return CONSTANT if any(x.is_weight and self.why_wide(x, is_bias=True) for x in step.operands) else None
         if op_type == "Clip" and step.is_constant(1) and step.is_constant(2):
             return next(filter(None, map(self.why_wide, step.operands[1:])), None)
@@ -114,8 +120,8 @@ class Ranges:
 
     def recall(self, names: Sequence[str], inputs: Sequence[Any]) -> None:
         for name, x in zip(names, inputs, strict=False):
-            if name in self._wide_names and isinstance(x, Value):
-                self._wide.setdefault(x, self._wide_names[name])
+            if isinstance(x, Value):
+                self.mark(x, self._wide_names.get(name))
 
     def remember(self, node: Node, results: Sequence[Any]) -> None:
         for graph in node.subgraphs():

@@ -1,5 +1,8 @@
 """A drop-in ONNX parser for TensorRT, in Python."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import InvalidModel, Onnx2TrtError, Unsupported
 from onnx2trt_py.importer.context import Context
@@ -9,15 +12,30 @@ from onnx2trt_py.plugins.loading import load_plugin_library
 from onnx2trt_py.refitter import OnnxParserRefitter
 from onnx2trt_py.replacement import replace_stock_parser
 
+if TYPE_CHECKING:
+    from onnx2trt_py.deploy.build import build
+    from onnx2trt_py.engine.runtime.engine import Engine
+
+# Imported on first use: a program that only parses does not pay for them.
+_LAZY = {"build": "onnx2trt_py.deploy.build", "Engine": "onnx2trt_py.engine.runtime.engine"}
+
 __all__ = [
     "Context",
+    "Engine",
     "InvalidModel",
     "Onnx2TrtError",
     "OnnxParser",
     "OnnxParserRefitter",
     "Unsupported",
     "Value",
+    "build",
     "converter",
     "load_plugin_library",
     "replace_stock_parser",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

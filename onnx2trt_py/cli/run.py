@@ -17,7 +17,10 @@ from onnx2trt_py.engine.files import require_writable
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Shapes
 from onnx2trt_py.engine.runtime.inference import OUTPUT_SUFFIXES, Inference, as_json, infer, save_arrays
+from onnx2trt_py.engine.runtime.layer_times import LayerTime
 from onnx2trt_py.engine.usage import UsageError
+
+_BAR_WIDTH = 20
 
 
 def run(
@@ -34,6 +37,9 @@ def run(
         Path | None, Option("--output", "-o", "--exportOutput", help="Save the outputs as .npz, .npy or .json.")
     ] = None,
     print_outputs: Annotated[bool, Option("--print", "--dumpOutput", help="Print every output value.")] = False,
+    dump_profile: Annotated[
+        bool, Option("--dump-profile", "--dumpProfile", help="Time each layer, and name its ONNX nodes.")
+    ] = False,
     iterations: Annotated[int, Option(min=0, help="Timed runs.")] = 100,
     warm_up: Annotated[float, Option("--warm-up", "--warmUp", min=0, help="Milliseconds of untimed runs.")] = 200,
     percentile: Annotated[str, Option(metavar="P,...", help="The latency percentiles to report.")] = "50,90,95,99",
@@ -70,6 +76,7 @@ def run(
             seed=seed,
             warm_up=warm_up,
             iterations=iterations,
+            by_layer=dump_profile,
         )
         if output is not None:
             save_arrays(output, result.outputs)
@@ -93,7 +100,9 @@ def _print_json(result: Inference, percentiles: list[float], with_values: bool) 
     )
     if with_values:
         outputs = {name: as_json(array) for name, array in result.outputs.items()}
-    timing = {"iterations": len(result.milliseconds), "latency_ms": result.latency(percentiles)}
+    timing: dict[str, object] = {"iterations": len(result.milliseconds), "latency_ms": result.latency(percentiles)}
+    if result.layers is not None:
+        timing["profile"] = result.layers
     print_json({"ok": True, "device": result.device, "inputs": inputs, "outputs": outputs} | timing)
 
 
@@ -110,3 +119,18 @@ def _print(result: Inference, percentiles: list[float], with_values: bool) -> No
     if latency := result.latency(percentiles):
         figures = ", ".join(f"{name} {value:.3f}" for name, value in latency.items())
         say(f"GPU time of {len(result.milliseconds)} runs, in ms: {figures}")
+    if result.layers:
+        print_layer_times(result.layers)
+
+
+def print_layer_times(times: list[LayerTime]) -> None:
+    total = sum(time.milliseconds for time in times) or 1
+    block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
+    rows = [("ms", "share", "", "ONNX nodes")]
+    for time in times:
+        share = time.milliseconds / total
+        bar = block * round(_BAR_WIDTH * time.milliseconds / (times[0].milliseconds or 1))
+        rows.append((f"{time.milliseconds:.4f}", f"{share:6.1%}", bar, " + ".join(time.nodes) or f"({time.layers[0]})"))
+    print_table(rows)
+    if not any(time.nodes for time in times):
+        say("This engine keeps no ONNX names: build it with --profiling-verbosity detailed.")

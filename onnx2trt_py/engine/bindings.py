@@ -83,15 +83,20 @@ class Bindings:
             raise Onnx2TrtError(f"no value was given for the input {quoted(missing)}")
         arrays = {}
         for port in self.inputs:
-            array = by_value(np.asarray(feeds[port.onnx_name]), port.onnx_dtype, port.onnx_name)
+            array = arrays[port.name] = to_binding(port, np.asarray(feeds[port.onnx_name]))
             if not fits(array.shape, port.shape):
                 raise Onnx2TrtError(f"input {port.onnx_name!r} has shape {list(port.shape)}, not {list(array.shape)}")
-            as_bits = array.dtype == np.uint64 and port.dtype == np.int64
-            arrays[port.name] = array.view(np.int64) if as_bits else by_value(array, port.dtype, port.onnx_name)
         return arrays
 
     def from_network(self, results: Mapping[str, NDArray[Any]]) -> Arrays:
         return {port.onnx_name: _cast(np.asarray(results[port.name]), port.onnx_dtype) for port in self.outputs}
+
+
+def to_binding(port: Port, array: NDArray[Any]) -> NDArray[Any]:
+    """An input in the network's type."""
+    array = by_value(array, port.onnx_dtype, port.onnx_name)
+    as_bits = array.dtype == np.uint64 and port.dtype == np.int64
+    return array.view(np.int64) if as_bits else by_value(array, port.dtype, port.onnx_name)
 
 
 def _read_note(engine_name: str, names: list[str]) -> tuple[dict[str, np.dtype[Any]], dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_FOUR_BIT = ("int4", "uint4", "float4_e2m1fn")
+FOUR_BIT = ("int4", "uint4", "float4_e2m1fn")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Layout:
     @property
     def size(self) -> int:
         """In bytes."""
-        return (self._slots + 1) // 2 if self.dtype.name in _FOUR_BIT else self._slots * self.dtype.itemsize
+        return (self._slots + 1) // 2 if self.dtype.name in FOUR_BIT else self._slots * self.dtype.itemsize
 
     def encode(self, array: NDArray[Any]) -> NDArray[np.uint8]:
         if self.strides is None:
@@ -33,14 +33,14 @@ class Layout:
             slots = np.zeros(self._slots, self.dtype)
             slots[self._offsets(self.strides)] = array
         data = slots.view(np.uint8)
-        if self.dtype.name not in _FOUR_BIT:
+        if self.dtype.name not in FOUR_BIT:
             return data
         nibbles = np.pad(data & 0xF, (0, data.size % 2))
         packed: NDArray[np.uint8] = nibbles[0::2] | (nibbles[1::2] << 4)
         return packed
 
     def decode(self, data: NDArray[np.uint8]) -> NDArray[Any]:
-        if self.dtype.name in _FOUR_BIT:
+        if self.dtype.name in FOUR_BIT:
             data = np.stack([data & 0xF, data >> 4], axis=-1).reshape(-1)[: self._slots]
         slots = data != 0 if self.dtype == np.bool_ else data.view(self.dtype)
         return slots.reshape(self.shape) if self.strides is None else slots[self._offsets(self.strides)]

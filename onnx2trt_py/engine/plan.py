@@ -77,6 +77,12 @@ class Engine:
         flag = self.trt.SerializationFlag.EXCLUDE_WEIGHTS
         return bool(self.loaded.create_serialization_config().get_flag(flag))
 
+    def require_weights(self) -> None:
+        if self.is_stripped:
+            raise Onnx2TrtError(
+                "the engine has no weights, since it was built with --strip-weights: `refit` puts them back"
+            )
+
     def release_plan(self) -> None:
         """Loads the engine and frees the bytes, which are as large as the weights."""
         self._loaded, self._plan = self.loaded, None

@@ -90,9 +90,17 @@ def shapes_of_engine(engine: Any) -> GivenShapes | None:
 
 
 def make_profile(
-    network: Network, minimum: Shapes | None = None, optimum: Shapes | None = None, maximum: Shapes | None = None
+    network: Network,
+    minimum: Shapes | None = None,
+    optimum: Shapes | None = None,
+    maximum: Shapes | None = None,
+    *,
+    from_one: bool = False,
 ) -> Profile:
-    """A bound that is not given takes the nearest that is. A size with no bound at all is 1, with a warning."""
+    """A bound that is not given takes the nearest that is. A size with no bound at all is 1, with a warning.
+
+    With `from_one`, a size that has a maximum but no minimum starts at 1.
+    """
     bounds = [shapes or Shapes() for shapes in (minimum, optimum, maximum)]
     inputs = [
         (tensor, (port.onnx_name, port.name))
@@ -108,11 +116,16 @@ def make_profile(
     tensors = [tensor for tensor, _ in inputs if not tensor.is_shape_tensor]
     for tensor, _ in inputs:
         if tensor.is_shape_tensor:
-            profile[tensor.name] = _value_range(tensor, given[tensor.name])
+            profile[tensor.name] = _value_range(tensor, given[tensor.name], from_one)
     sizes = [
         _sizes(shapes, {tensor.name: given[tensor.name][index] for tensor in tensors}, tensors)
         for index, shapes in enumerate(bounds)
     ]
+    if from_one:
+        ones: dict[object, int] = {key: min(size, 1) for key, size in (bounds[2].dimensions | sizes[2]).items()}
+        named = {key: size for key, size in (ones | bounds[0].dimensions | sizes[0]).items() if isinstance(key, str)}
+        derived = {key: size for key in named if (size := dimension_formulas.evaluate(key, named)) is not None}
+        sizes[0] = ones | derived | sizes[0]
     unsized = []
     for tensor in tensors:
         axes = [(size, size, size) for size in tensor.shape]
@@ -161,13 +174,16 @@ def _sizes(shapes: Shapes, given: Mapping[str, Shape | None], tensors: list[Tens
     return sizes
 
 
-def _value_range(tensor: Tensor, given: list[Shape | None]) -> Range:
+def _value_range(tensor: Tensor, given: list[Shape | None], from_one: bool) -> Range:
     if given == [None] * 3:
         raise UsageError(
             f"the values of input {tensor.name!r} decide a shape, so the profile must bound them: "
             f"give them as a shape is given, such as {tensor.name}:2x8 for the values 2 and 8"
         )
-    return Range(*_complete(given, ()))
+    low, best, high = given
+    if from_one and low is None and high is not None:
+        low = tuple(min(value, 1) for value in high)
+    return Range(*_complete([low, best, high], ()))
 
 
 def _complete(bounds: list[Any], default: Any) -> tuple[Any, Any, Any]:

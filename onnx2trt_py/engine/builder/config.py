@@ -77,8 +77,9 @@ def make_config(network: Network, options: BuildOptions) -> Any:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace)
     if options.optimization_level is not None:
         config.builder_optimization_level = options.optimization_level
-    if options.profiling_verbosity is not None:
-        config.profiling_verbosity = _member(trt, "ProfilingVerbosity", options.profiling_verbosity, "verbosity")
+    # Only detailed metadata traces TensorRT-RTX's kernels to nodes. Classic names its layers after them.
+    if verbosity := options.profiling_verbosity or ("detailed" if is_rtx(trt) else None):
+        config.profiling_verbosity = _member(trt, "ProfilingVerbosity", verbosity, "verbosity")
     if options.dla_core is not None:
         _use_dla(trt, network.builder, config, options.dla_core)
     _set_formats(trt, inputs_of(network), options.input_formats, "input")

@@ -19,9 +19,9 @@ from onnx2trt_py.engine.files import replacing, write_whole
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Shapes
+from onnx2trt_py.engine.runtime.layer_times import LayerTime, time_layers
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.usage import UsageError, look_up
-from onnx2trt_py.errors import Onnx2TrtError
 
 OUTPUT_SUFFIXES = (".npz", ".npy", ".json")
 
@@ -33,6 +33,7 @@ class Inference:
     outputs: Arrays
     milliseconds: list[float]
     """The GPU's time for each timed run, without the copies to and from it."""
+    layers: list[LayerTime] | None = None
 
     def latency(self, percentiles: Sequence[float]) -> dict[str, float]:
         if not self.milliseconds:
@@ -52,13 +53,11 @@ def infer(
     seed: int = 0,
     warm_up: float = 0,
     iterations: int = 0,
+    by_layer: bool = False,
 ) -> Inference:
     """Inputs without a file are random, and sized by `shapes` or else by the profile's optimum. `warm_up` is in ms."""
     engine.release_plan()
-    if engine.is_stripped:
-        raise Onnx2TrtError(
-            "the engine has no weights, since it was built with --strip-weights: `refit` puts them back"
-        )
+    engine.require_weights()
     runner = Runner(engine, specialize=iterations > 0)
     if profile is not None and not 0 <= profile < len(runner.profiles):
         raise UsageError(f"there is no profile {profile}: the engine has {len(runner.profiles)}, counted from 0")
@@ -67,7 +66,9 @@ def infer(
     warm = time.perf_counter() + warm_up / 1000
     while iterations and time.perf_counter() < warm:
         runner.time_again()
-    return Inference(str(find_gpu(engine.trt).name), feeds, outputs, [runner.time_again() for _ in range(iterations)])
+    times = [runner.time_again() for _ in range(iterations)]
+    layers = time_layers(runner.execution, max(iterations, 1)) if by_layer else None
+    return Inference(str(find_gpu(engine.trt).name), feeds, outputs, times, layers)
 
 
 def _make_feeds(runner: Runner, files: Sequence[str], shapes: Shapes, profile: int, seed: int) -> Arrays:

@@ -1,0 +1,192 @@
+"""`Engine`: a TensorRT engine that is called like a function."""
+
+from __future__ import annotations
+
+import html
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.engine import plan
+from onnx2trt_py.engine.bindings import Arrays, Port, to_binding
+from onnx2trt_py.engine.files import require_writable
+from onnx2trt_py.engine.profiles import Profile, Shape
+from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
+from onnx2trt_py.engine.runtime.libraries import Library, library_of
+from onnx2trt_py.engine.runtime.runner import run_on_arrays
+from onnx2trt_py.engine.runtime.tensors import run_on_tensors, unfit_port
+from onnx2trt_py.engine.signature import RunFailed, Signature
+
+_PYTHON_VALUES = (list, tuple, int, float)
+
+
+class TensorType(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: Shape
+    """With -1 for a dynamic size."""
+
+
+class Engine:
+    """From `onnx2trt_py.build` or `Engine.load`. Names and types are the model's, whatever TensorRT made of them.
+
+    Threads may share an engine: their calls take turns.
+    """
+
+    def __init__(self, stored: plan.Engine, signature: Signature, options: RunOptions | None = None) -> None:
+        self._stored, self._signature, self._options = stored, signature, options or RunOptions()
+        self._execution: Execution | None = None
+        self._fit_libraries: set[type] = set()
+        self._cache_is_saved = False
+        self._lock = threading.Lock()
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        backend: str = "auto",
+        cuda_graphs: bool = False,
+        runtime_cache: str | os.PathLike[str] | None = None,
+    ) -> Engine:
+        """Loads an engine file onto the current GPU.
+
+        With TensorRT-RTX, `cuda_graphs` launches all kernels as one, and the file `runtime_cache` keeps the kernels
+        that the first call compiles for the next process.
+        """
+        cache = None if runtime_cache is None else Path(runtime_cache)
+        if cache is not None and not cache.is_file():
+            require_writable(cache)
+        stored = plan.Engine.from_file(load_backend(backend), path)
+        stored.release_plan()
+        stored.require_weights()
+        engine = cls(stored, Signature.of_engine(stored.loaded), RunOptions("LAZY", cuda_graphs, cache))
+        engine._started()
+        return engine
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a plain TensorRT plan, whole or not at all."""
+        self._stored.save(path)
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        return {port.onnx_name: TensorType(port.onnx_dtype, port.shape) for port in self._signature.bindings.inputs}
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        return {port.onnx_name: TensorType(port.onnx_dtype, port.shape) for port in self._signature.bindings.outputs}
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """The `(min, opt, max)` of each dynamic input: shapes, or values for an input whose values decide a shape."""
+        names = {port.name: port.onnx_name for port in self._signature.bindings.inputs}
+        return [{names[name]: each for name, each in one.items()} for one in self._signature.profiles if one]
+
+    def __call__(self, feeds: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        """numpy arrays give numpy arrays. CUDA tensors of torch or cupy give the like, on the current stream."""
+        signature = self._signature
+        if feeds is not None:
+            if not isinstance(feeds, Mapping):
+                raise signature.refusal("inputs go by name, as keywords or in one dict")
+            named = {**feeds, **named}
+        signature.require_names(named)
+        arrays: Arrays = {}
+        tensors, library = {}, None
+        for port in signature.bindings.inputs:
+            value = named[port.onnx_name]
+            own = library_of(value)
+            if own is None or port.name in signature.shape_inputs:
+                arrays[port.name] = self._as_array(port, value, own)
+                continue
+            if own.device_of(value) is None:
+                raise self._misplaced(port, "is a torch tensor on the CPU")
+            if library is not None and type(own) is not type(library):
+                raise self._misplaced(port, "is of another library than the rest")
+            signature.require_type(port, own.type_name(value))
+            tensors[port.name], library = value, own
+        if library is None:
+            if self._execution is None:  # A wrong call needs no GPU to be told so.
+                sizes = {name: tuple(arrays[name].ravel().tolist()) for name in signature.shape_inputs}
+                signature.choose_profile({name: array.shape for name, array in arrays.items()} | sizes)
+            results = run_on_arrays(self._started(), arrays)
+        else:
+            results = run_on_tensors(self._started_for(library, tensors), library, tensors, arrays)
+        if not self._cache_is_saved:
+            self._cache_is_saved = True
+            self._save_cache()
+        return results
+
+    def _as_array(self, port: Port, value: Any, library: Library | None) -> Any:
+        if library is not None:
+            self._signature.require_type(port, library.type_name(value))
+            value = np.reshape(value.tolist(), tuple(value.shape))
+        elif isinstance(value, np.ndarray | np.generic):
+            self._signature.require_type(port, value.dtype.name)
+        elif not isinstance(value, _PYTHON_VALUES):
+            raise self._misplaced(port, f"is a {type(value).__name__}")
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise self._signature.refusal(f"the rows of input {port.onnx_name!r} differ in length") from None
+        self._signature.require_shape(port, array.shape)
+        return to_binding(port, array)
+
+    def _misplaced(self, port: Port, problem: str) -> RunFailed:
+        choice = "give all inputs as numpy arrays, or all as CUDA tensors of torch or of cupy"
+        return self._signature.refusal(f"input {port.onnx_name!r} {problem}: {choice}")
+
+    def _started(self) -> Execution:
+        with self._lock:
+            if self._execution is None:
+                self._execution = Execution(self._stored, self._options)
+                self._signature = self._execution.signature
+            return self._execution
+
+    def _started_for(self, library: Library, tensors: Mapping[str, Any]) -> Execution:
+        execution = self._execution or self._started()
+        for port in execution.signature.bindings.inputs:
+            if port.name not in tensors:
+                if port.name not in execution.on_host:
+                    raise self._misplaced(port, "is on the host, unlike others")
+            elif (index := library.device_of(tensors[port.name])) != execution.device.index:
+                place = f"is on GPU {index}, and the engine on GPU {execution.device.index}"
+                raise self._signature.refusal(f"input {port.onnx_name!r} {place}")
+        if type(library) not in self._fit_libraries:
+            if unfit := unfit_port(execution, library):
+                raise RunFailed(
+                    f"{type(library).__name__.lower()} has no tensors with the type ({unfit.onnx_dtype.name}) "
+                    f"and memory format of {unfit.onnx_name!r}: call this engine with numpy arrays"
+                )
+            self._fit_libraries.add(type(library))
+        return execution
+
+    def _save_cache(self) -> None:
+        execution = self._started()
+        with execution.device.turn():
+            execution.save_cache()
+
+    def _rows(self) -> list[list[str]]:
+        profiles = self.profiles
+        rows = [["", "name", "type", "shape", *(f"profile {i}: min, opt, max" for i in range(len(profiles)))]]
+        for kind, types in (("input", self.inputs), ("output", self.outputs)):
+            for name, (dtype, shape) in types.items():
+                ranges = [one.get(name, ()) if kind == "input" else () for one in profiles]
+                bounds = [", ".join(str(list(bound)) for bound in each) for each in ranges]
+                rows.append([kind, name, dtype.name, str(list(shape)), *bounds])
+        return rows
+
+    def _repr_html_(self) -> str:
+        head, *body = ([html.escape(cell) for cell in row] for row in self._rows())
+        rows = [f"<th>{'</th><th>'.join(head)}</th>", *(f"<td>{'</td><td>'.join(row)}</td>" for row in body)]
+        return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>"
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name!r}: {dtype.name}{list(shape)}" for name, (dtype, shape) in types.items())
+            for types in (self.inputs, self.outputs)
+        )
+        return f"<Engine ({inputs}) -> ({outputs})>"

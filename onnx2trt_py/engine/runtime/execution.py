@@ -1,0 +1,215 @@
+"""An execution context: its shapes, the memory that it owns, and enqueueing it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from onnx2trt_py.backend.api import TensorRT
+from onnx2trt_py.backend.loading import describe_backend
+from onnx2trt_py.backend.log import captured_errors, log, reasons
+from onnx2trt_py.engine.bindings import Arrays, Port
+from onnx2trt_py.engine.files import write_whole
+from onnx2trt_py.engine.layout import Layout
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.profiles import Shape
+from onnx2trt_py.engine.runtime.device import Buffer, Device
+from onnx2trt_py.engine.signature import RunFailed, Signature
+from onnx2trt_py.engine.usage import UsageError
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """All are TensorRT-RTX's, which compiles kernels when it runs."""
+
+    specialization: Literal["NONE", "EAGER", "LAZY"] = "LAZY"
+    """When kernels are compiled for a new input shape: never, before its first run, or in the background."""
+    cuda_graphs: bool = False
+    runtime_cache: Path | None = None
+
+
+class Execution:
+    """Names are the engine's. Methods are for use inside `device.turn()`."""
+
+    def __init__(self, engine: Engine, options: RunOptions) -> None:
+        self.context: Any = None
+        self._owner, self._options = engine, options
+        self.engine = engine.loaded
+        self.device = Device()
+        self.signature = Signature.of_engine(self.engine)
+        inputs, outputs = self.signature.bindings.inputs, self.signature.bindings.outputs
+        self.on_host = self.signature.shape_inputs | {
+            port.name for port in inputs + outputs if self.engine.get_tensor_location(port.name).name == "HOST"
+        }
+        aliased = getattr(self.engine, "get_aliased_input_tensor", lambda _: None)
+        self.aliases: dict[str, str] = {port.name: source for port in outputs if (source := aliased(port.name))}
+        """The input whose memory an output shares."""
+        self.layouts: dict[str, Layout] = {}
+        """For the present shapes. An output whose size depends on the data has none."""
+        self._configured: object = None
+        self._buffers: dict[str, Buffer] = {}
+        self._allocators: dict[str, Any] = {}
+        self._cache: Any = None
+        with captured_errors() as errors:
+            self.context = self._create_context(engine.trt)
+        if self.context is None:
+            raise RunFailed(f"TensorRT could not prepare the engine for this GPU: {reasons(errors)}")
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # At exit, CUDA may be gone already.
+            self.device.finish()
+        self.context = self._config = self._cache = self.engine = None  # In this order, and before their memory.
+
+    def _create_context(self, trt: TensorRT) -> Any:
+        options = self._options
+        strategies = getattr(trt, "DynamicShapesKernelSpecializationStrategy", None)
+        if strategies is None:
+            if options.cuda_graphs or options.runtime_cache:
+                raise UsageError(f"cuda_graphs and runtime_cache need TensorRT-RTX, not {describe_backend(trt)}")
+            return self.engine.create_execution_context()
+        config = self._config = self.engine.create_runtime_config()
+        config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, options.specialization)
+        if options.cuda_graphs:
+            config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        if (path := options.runtime_cache) is not None:
+            self._cache = config.create_runtime_cache()
+            if path.is_file() and not self._cache.deserialize(path.read_bytes()):
+                log.warning("%s is not a runtime cache for this TensorRT and GPU; a new one replaces it", path)
+            config.set_runtime_cache(self._cache)
+        return self.engine.create_execution_context(config)
+
+    def save_cache(self) -> None:
+        if self._options.runtime_cache is not None:
+            write_whole(self._options.runtime_cache, memoryview(self._cache.serialize()))
+
+    def configure(self, shapes: Mapping[str, Shape], host_inputs: Arrays, profile: int | None = None) -> None:
+        """Sets the inputs' shapes and the values of those on the host. The same ones again cost nothing."""
+        wanted = (shapes, [array.tobytes() for array in host_inputs.values()], profile)
+        if wanted == self._configured:
+            return
+        self._configured = None
+        signature, context = self.signature, self.context
+        for port in signature.bindings.inputs:
+            signature.require_shape(port, shapes[port.name])
+        values = {name: tuple(host_inputs[name].ravel().tolist()) for name in signature.shape_inputs}
+        index = signature.choose_profile({**shapes, **values}, profile)
+        with captured_errors() as errors:
+
+            def require(success: bool, action: str) -> None:
+                if not success:
+                    raise RunFailed(f"TensorRT could not {action}: {reasons(errors)}")
+
+            if index != context.active_optimization_profile:
+                require(context.set_optimization_profile_async(index, int(self.device.stream.handle)), "change profile")
+                self.device.stream.sync()
+            for port in signature.bindings.inputs:
+                if -1 in port.shape:
+                    require(context.set_input_shape(port.name, shapes[port.name]), f"size {port.name!r}")
+            self.layouts = {port.name: self._layout(port, shapes[port.name]) for port in signature.bindings.inputs}
+            for name, array in host_inputs.items():
+                self.upload(name, array)
+            for port in signature.bindings.outputs:
+                require(self._size_output(port), f"size {port.name!r} for these inputs")
+        self._configured = wanted
+
+    def _size_output(self, port: Port) -> bool:
+        if port.name in self._allocators:
+            return True
+        if (shape := self._shape_of(port.name)) is None:
+            return False
+        if all(size >= 0 for size in shape):
+            self.layouts[port.name] = self._layout(port, shape)
+            return True
+        self._allocators[port.name] = _allocator_class(self._owner.trt)(self.device.allocate)
+        return bool(self.context.set_output_allocator(port.name, self._allocators[port.name]))
+
+    def _shape_of(self, name: str) -> Shape | None:
+        """None if the inputs contradict each other."""
+        try:
+            return tuple(self.context.get_tensor_shape(name))
+        except (RuntimeError, ValueError):  # Or a rank of -1, which `len` rejects.
+            return None
+
+    def _layout(self, port: Port, shape: Shape) -> Layout:
+        engine, name, profile = self.engine, port.name, self.context.active_optimization_profile
+        if engine.get_tensor_format(name, profile).name == "LINEAR":
+            return Layout(shape, port.dtype)
+        axis = engine.get_tensor_vectorized_dim(name, profile)
+        length = engine.get_tensor_components_per_element(name, profile) if axis >= 0 else 1
+        return Layout(shape, port.dtype, tuple(self.context.get_tensor_strides(name)), axis, length)
+
+    def bind(self, name: str, address: int) -> None:
+        if not self.context.set_tensor_address(name, address):
+            raise RunFailed(f"TensorRT could not bind {name!r}")
+
+    def bind_own(self, name: str) -> Buffer:
+        """Binds memory that the next run overwrites."""
+        size = self.layouts[name].size
+        if name in self.aliases:
+            self._buffers[name] = self._buffers[self.aliases[name]]
+        elif name not in self._buffers or self._buffers[name].size < size:
+            self.device.stream.sync()  # An earlier run may still use the memory that this frees.
+            self._buffers[name] = self.device.allocate(size, on_host=name in self.on_host)
+        self.bind(name, int(self._buffers[name].handle))
+        return self._buffers[name]
+
+    def upload(self, name: str, array: NDArray[Any]) -> None:
+        self.device.write(self.bind_own(name), self.layouts[name].encode(array), on_host=name in self.on_host)
+
+    def enqueue(self) -> None:
+        for allocator in self._allocators.values():
+            allocator.shape = allocator.problem = None
+        with captured_errors() as errors:
+            started = self.context.execute_async_v3(int(self.device.stream.handle))
+        if not started:
+            errors += [allocator.problem for allocator in self._allocators.values() if allocator.problem]
+            raise RunFailed(f"TensorRT could not run the engine: {reasons(errors)}")
+
+    def result(self, port: Port) -> tuple[int, Layout]:
+        """Where an output in the context's own memory lies."""
+        if (allocator := self._allocators.get(port.name)) is None:
+            return int(self._buffers[port.name].handle), self.layouts[port.name]
+        self.device.stream.sync()
+        shape = self._shape_of(port.name) if allocator.shape is None else allocator.shape
+        if shape is None or any(size < 0 for size in shape):
+            raise RunFailed(f"TensorRT ran the engine but gave no shape for output {port.name!r}")
+        layout, buffer = self._layout(port, shape), allocator.buffer
+        if layout.size > (0 if buffer is None else buffer.size):
+            raise RunFailed(f"TensorRT reports {layout.size} bytes of output {port.name!r}, more than it asked for")
+        return 0 if buffer is None else int(buffer.handle), layout
+
+
+@functools.cache
+def _allocator_class(trt: TensorRT) -> Any:
+    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        """Memory for an output whose size depends on the data."""
+
+        def __init__(self, allocate: Callable[[int], Buffer]) -> None:
+            trt.IOutputAllocator.__init__(self)
+            self._allocate = allocate
+            self.buffer: Buffer | None = None
+            self.shape: Shape | None = None
+            self.problem: str | None = None
+
+        def reallocate_output(self, tensor_name: str, memory: int, size: int, alignment: int) -> int:
+            try:
+                if self.buffer is None or self.buffer.size < size:
+                    self.buffer = self._allocate(size)
+            except Exception as error:  # No exception can pass through TensorRT.
+                self.problem = f"no memory for {size} bytes of output {tensor_name!r}: {error}"
+                return 0
+            return int(self.buffer.handle)
+
+        def reallocate_output_async(self, tensor_name: str, memory: int, size: int, alignment: int, stream: int) -> int:
+            return self.reallocate_output(tensor_name, memory, size, alignment)
+
+        def notify_shape(self, tensor_name: str, shape: Any) -> None:
+            self.shape = tuple(shape)
+
+    return Allocator

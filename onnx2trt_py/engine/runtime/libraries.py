@@ -1,0 +1,79 @@
+"""What DLPack leaves out, for torch and cupy: the current stream, new tensors, and types. Neither is ever imported."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_py.engine.profiles import Shape
+
+
+class Torch:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+
+    def stream(self, device: int) -> int:
+        return int(self._torch.cuda.current_stream(device).cuda_stream)
+
+    def device_of(self, tensor: Any) -> int | None:
+        return tensor.get_device() if tensor.is_cuda else None
+
+    def type_name(self, tensor: Any) -> str:
+        return str(tensor.dtype).removeprefix("torch.")
+
+    def has_type(self, dtype: np.dtype[Any]) -> bool:
+        return hasattr(self._torch, dtype.name)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], device: int) -> Any:
+        return self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=device)
+
+    def dense(self, tensor: Any) -> Any:
+        return (tensor.detach() if tensor.requires_grad else tensor).contiguous()
+
+    def copy(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        return tensor.to(getattr(self._torch, dtype.name), copy=True)
+
+    def view(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        return tensor.view(getattr(self._torch, dtype.name))
+
+
+class Cupy:
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def stream(self, device: int) -> int:
+        return int(self._cupy.cuda.get_current_stream(device).ptr)
+
+    def device_of(self, tensor: Any) -> int | None:
+        return int(tensor.device.id)
+
+    def type_name(self, tensor: Any) -> str:
+        return str(tensor.dtype.name)
+
+    def has_type(self, dtype: np.dtype[Any]) -> bool:
+        return dtype.type.__module__ == "numpy" or dtype.name == "bfloat16"
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], device: int) -> Any:
+        return self._cupy.empty(shape, dtype)
+
+    def dense(self, tensor: Any) -> Any:
+        return tensor if tensor.flags.c_contiguous else tensor.copy("C")
+
+    def copy(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        return tensor.astype(dtype, "C")
+
+    def view(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        return tensor.view(dtype)
+
+
+Library = Torch | Cupy
+
+
+def library_of(value: object) -> Library | None:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return Torch(torch)
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        return Cupy(cupy)
+    return None

@@ -1,0 +1,100 @@
+"""Running an engine on the caller's CUDA tensors and stream. The outputs are new tensors of the same library."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onnx2trt_py.engine.bindings import Arrays, Port, by_value
+from onnx2trt_py.engine.layout import FOUR_BIT
+from onnx2trt_py.engine.runtime.device import cuda_core
+from onnx2trt_py.engine.runtime.execution import Execution
+from onnx2trt_py.engine.runtime.libraries import Library
+
+_ALIGNMENT = 256  # TensorRT's, in bytes.
+
+
+def run_on_tensors(
+    execution: Execution, library: Library, tensors: Mapping[str, Any], host_inputs: Arrays
+) -> dict[str, Any]:
+    """Takes the engine's names, and gives the model's. Waits for the GPU only where a size or a check needs values."""
+    bindings, device = execution.signature.bindings, execution.device
+    # Any conversion is put on the caller's stream before the turn, which then follows it.
+    ready = {
+        port.name: _as_bound(execution, library, port, tensors[port.name])
+        for port in bindings.inputs
+        if port.name in tensors
+    }
+    shapes = {name: tuple(array.shape) for name, array in host_inputs.items()}
+    shapes |= {name: tuple(tensor.shape) for name, (tensor, _) in ready.items()}
+    results = {}
+    with device.turn(library.stream(device.index)):
+        execution.configure(shapes, host_inputs)
+        for name, (_, address) in ready.items():
+            _bind(execution, name, address)
+        staged = []
+        for port in bindings.outputs:
+            layout = execution.layouts.get(port.name)
+            if port.name in execution.aliases:
+                results[port.name], address = ready[execution.aliases[port.name]]
+                _bind(execution, port.name, address)
+            elif layout is None or port.name in execution.on_host:
+                staged.append(port)
+                if layout is not None:
+                    execution.bind_own(port.name)
+            else:
+                results[port.name] = library.empty(layout.shape, port.dtype, device.index)
+                _bind(execution, port.name, _address(results[port.name]))
+        execution.enqueue()
+        for port in staged:
+            address, layout = execution.result(port)
+            results[port.name] = library.empty(layout.shape, port.dtype, device.index)
+            device.copy(_address(results[port.name]), address, layout.size)
+        if staged:  # The next run may overwrite or free that memory from the host.
+            device.stream.sync()
+    return {port.onnx_name: _retyped(library, results[port.name], port, port.onnx_dtype) for port in bindings.outputs}
+
+
+def unfit_port(execution: Execution, library: Library) -> Port | None:
+    """A binding whose type or memory format no tensor of this library has."""
+    bindings, engine = execution.signature.bindings, execution.engine
+    for port in bindings.inputs + bindings.outputs:
+        types_exist = all(library.has_type(one) and one.name not in FOUR_BIT for one in (port.dtype, port.onnx_dtype))
+        if not types_exist or engine.get_tensor_format(port.name).name != "LINEAR":
+            return port
+    return None
+
+
+def _address(tensor: Any) -> int:
+    # No stream: the turn orders the work.
+    return int(cuda_core().utils.StridedMemoryView.from_dlpack(tensor, -1).ptr) if all(tensor.shape) else 0
+
+
+def _bind(execution: Execution, name: str, address: int) -> None:
+    if address:
+        execution.bind(name, address)
+    else:
+        execution.bind_own(name)
+
+
+def _as_bound(execution: Execution, library: Library, port: Port, tensor: Any) -> tuple[Any, int]:
+    """The tensor and its address: the caller's own, unless TensorRT cannot read it or would overwrite it."""
+    tensor = library.dense(tensor)
+    if port.dtype != port.onnx_dtype and library.type_name(tensor) != port.dtype.name:
+        if port.dtype.kind == "i" and port.dtype.itemsize < port.onnx_dtype.itemsize and all(tensor.shape):
+            by_value(np.array([tensor.min().item(), tensor.max().item()]), port.dtype, port.onnx_name)
+        tensor = _retyped(library, tensor, port, port.dtype)
+    address = _address(tensor)
+    if address % _ALIGNMENT or port.name in execution.aliases.values():
+        tensor = library.copy(tensor, port.dtype)
+        address = _address(tensor)
+    return tensor, address
+
+
+def _retyped(library: Library, tensor: Any, port: Port, dtype: np.dtype[Any]) -> Any:
+    if port.dtype == port.onnx_dtype:
+        return tensor
+    has_same_bits = port.onnx_dtype == np.uint64 and port.dtype == np.int64
+    return library.view(tensor, dtype) if has_same_bits else library.copy(tensor, dtype)

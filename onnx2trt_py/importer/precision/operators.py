@@ -15,6 +15,7 @@ PRODUCTS = _names("""
 
 COMPOSED = _names("""
     Attention DeformConv GroupQueryAttention MoE MultiHeadAttention TRT_Attention
+    MMCVDeformConv2d MMCVModulatedDeformConv2d ModulatedDeformConv2d
 """)
 """Given float32. The products and attentions inside them take 16 bits."""
 
@@ -55,7 +56,13 @@ EXACT_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(_names("Ceil Cos Floor NonZero OneHot Round Sin Tan"), (0,)),
     **dict.fromkeys(_names("DeformConv"), (2,)),
     **dict.fromkeys(_names("GridSample MaxRoiPool RoiAlign grid_sampler"), (1,)),
-    **dict.fromkeys(_names("NonMaxSuppression BatchedNMS_TRT BatchedNMSDynamic_TRT EfficientNMS_TRT"), (0,)),
+    **dict.fromkeys(_names("CropAndResize CropAndResizeDynamic MMCVRoiAlign ROIAlign_TRT"), (1,)),
+    **dict.fromkeys(_names("MMCVDeformConv2d MMCVModulatedDeformConv2d ModulatedDeformConv2d"), (1,)),
+    **dict.fromkeys(_names("MMCVMultiLevelRoiAlign MMCVMultiLevelRotatedRoiAlign PyramidROIAlign_TRT"), (0,)),
+    **dict.fromkeys(_names("MMCVMultiScaleDeformableAttention MultiscaleDeformableAttnPlugin_TRT"), (3,)),
+    **dict.fromkeys(_names("NonMaxSuppression BatchedNMS_TRT BatchedNMSDynamic_TRT"), (0,)),
+    **dict.fromkeys(_names("EfficientNMS_TRT EfficientNMSX_TRT EfficientIdxNMS_TRT EfficientNMS_ONNX_TRT"), (0, 2)),
+    **dict.fromkeys(_names("TRTBatchedNMS TRTBatchedRotatedNMS"), (0,)),
     **dict.fromkeys(_names("Resize Upsample"), (1, 2)),
     "Mod": (0, 1),
     "Range": (0, 1, 2),

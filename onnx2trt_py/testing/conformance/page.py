@@ -37,7 +37,8 @@ def render_page(refusals: Mapping[str, str], misses: Mapping[str, Miss], stock: 
     cases = _cases_by_operator(names)
     converters: dict[Operator, list[Converter]] = defaultdict(list)
     for converter in BUILT_IN:
-        converters[converter.domain, converter.op_type].append(converter)
+        domain = "plugins" if converter.plugin_versions else converter.domain  # Each is declared in several.
+        converters[domain, converter.op_type].append(converter)
     schemas = {(schema.domain, schema.name): schema for schema in onnx.defs.get_all_schemas()}
 
     def scores(group: Sequence[str]) -> tuple[int, int]:

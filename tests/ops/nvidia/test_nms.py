@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from detectors import check_plugin, crowded, normal, uniform
@@ -89,3 +91,16 @@ def test_the_static_form_counts_in_a_vector():
 def test_refusals(operator, settings, message):
     with pytest.raises(AssertionError, match=message):
         check_plugin(operator, crowded(2, 9, 1).astype("f2"), uniform(2, 9, 3).astype("f2"), **settings)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_no_boxes(dynamic):
+    count, *_, labels = check_plugin(
+        "BatchedNMS_TRT", crowded(2, 0, 1), uniform(2, 0, 3), **BATCHED | {"dynamic": dynamic}
+    )
+    assert (count.tolist(), labels.max()) == ([0, 0], -1)
+
+
+def test_the_example_detector_is_verified(cli):
+    path = Path(__file__).parents[3] / "examples/detector.onnxtxt"
+    assert "match onnxruntime and the converters' references" in cli(f"verify {path} --shapes batch=2")

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import ml_dtypes
 from onnx import TensorProto
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.patterns import Call, Pattern, Traced, either, op
@@ -21,7 +22,7 @@ from onnx2trt_py.importer.rewriting import Emit, Match
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.ops.nn.dot_product_attention import SWALLOWING, Attention, gains_from_float32
 from onnx2trt_py.symbolic import dtypes, shapes
-from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32
+from onnx2trt_py.symbolic.dtypes import FLOAT16
 from onnx2trt_py.symbolic.shapes import Shape
 
 
@@ -83,7 +84,7 @@ def plan(match: Match) -> Emit | None:
 
 def plan_any(match: Match) -> Emit | None:
     query = match["query"]
-    if query.dtype != FLOAT32 or (found := _recognized(match)) is None:
+    if query.dtype != xp.float32 or (found := _recognized(match)) is None:
         return None
     if any(match.attribute(label, "to") != TensorProto.FLOAT for label in ("cast", "second cast") if label in match):
         return None
@@ -96,7 +97,7 @@ def plan_any(match: Match) -> Emit | None:
     def compute(query: Value, key: Value, value: Value) -> Value:
         masks = [match["mask"]] if "mask" in match else []
         if "fill" in match:
-            masks.append(p.where(match["visible"] if "visible" in match else ~match["hidden"], 0, match["fill"]))
+            masks.append(xp.where(match["visible"] if "visible" in match else ~match["hidden"], 0, match["fill"]))
         key = key.transpose(found.key_order)
         return Attention(query, key, value, found.scale, masks, zero_blind_rows="zero" in match).output()
 
@@ -142,9 +143,9 @@ def plan_weighing(match: Match) -> Emit | None:
         return None
 
     def emit() -> Value:
-        wide = p.softmax(scores.astype(FLOAT32), _softmax_axis(match))
-        wide = p.where(match["hidden"], 0, wide) if "hidden" in match else wide
-        return p.matmul(wide, value.astype(FLOAT32)).astype(value.dtype)
+        wide = xp.softmax(scores.astype(xp.float32), _softmax_axis(match))
+        wide = xp.where(match["hidden"], 0, wide) if "hidden" in match else wide
+        return (wide @ value.astype(xp.float32)).astype(value.dtype)
 
     return emit
 
@@ -255,11 +256,11 @@ def _masked(match: Match, attention: Attention) -> Value:
     if match["mask"].dtype == FLOAT16:
         # Beside -65504 a score still counts, so the mask is added. Where all sums overflow, the guard gives zeros.
         output = replace(attention, masks=[match["mask"]]).stages().output
-        return p.where(p.unary("ISNAN", output), 0, output)
+        return xp.where(xp.isnan(output), 0, output)
     # The lowest number of a wider range swallows the scores, so that such a query weighs all keys alike.
     sees, opened = ctx.once(_open_blind_rows, visible)
     assert attention.scale is not None
-    query = query * p.where(sees, ctx.literal(attention.scale, query.dtype), 0)
+    query = query * xp.where(sees, ctx.literal(attention.scale, query.dtype), 0)
     return replace(attention, query=query, scale=1.0, masks=[opened]).output()
 
 
@@ -269,5 +270,5 @@ def _is_all_true(flags: Value) -> bool:
 
 def _open_blind_rows(visible: Value) -> tuple[Value, Value]:
     visible = p.with_rank(visible, 4)
-    sees = p.reduce("MAX", visible, [3], keepdims=True)
+    sees = visible.max(axis=3, keepdims=True)
     return sees, visible | ~sees

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.patterns import Call, Pattern, either, op
 from onnx2trt_py.importer.rewriting import Emit, Match
@@ -39,11 +39,11 @@ def plan(match: Match) -> Emit | None:
         return None
 
     def emit() -> Value:
-        wide = x.astype(FLOAT32)
-        variance = p.reduce("AVG", wide * wide, axes, keepdims=True)
+        wide = x.astype(xp.float32)
+        variance = xp.mean(wide * wide, axis=axes, keepdims=True)
         if "epsilon" in match:
             variance = variance + match["epsilon"].astype(FLOAT32)
-        return (wide / p.unary("SQRT", variance)).astype(FLOAT16)
+        return (wide / xp.sqrt(variance)).astype(xp.float16)
 
     return emit
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.importer.patterns import Traced, op
 from onnx2trt_py.importer.rewriting import Emit, Match
-from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic import folding
 
 _ALIGNMENT = 8
 
@@ -27,14 +27,14 @@ def plan_look_up(match: Match) -> Emit | None:
         return None
 
     def look_up(table: Value, indices: Value) -> Value:
-        return p.gather(table.emitter.once(_padded, table), p.where(indices < 0, indices + table.shape[0], indices))
+        return table.emitter.once(_padded, table)[xp.where(indices < 0, indices + table.shape[0], indices)]
 
     return _in_place_of("Gather", look_up, table, indices)
 
 
 def plan_projection(match: Match) -> Emit | None:
     def project(x: Value, table: Value) -> Value:
-        return p.matmul(x, table.emitter.once(_padded, table), transpose_b=True)[..., : table.shape[0]]
+        return (x @ table.emitter.once(_padded, table).mT)[..., : table.shape[0]]
 
     return _in_place_of("MatMul", project, match["x"], match["table"]) if _is_tied(match["table"]) else None
 
@@ -52,7 +52,7 @@ def _is_tied(table: Value) -> bool:
     if not table.is_initializer or table.rank != 2 or table.shape[0] % _ALIGNMENT == 0 or folding.is_small(table.shape):
         return False
     # Pruning gives the projection weights of its own.
-    is_float = table.dtype in (dtypes.FLOAT32, dtypes.FLOAT16, dtypes.BFLOAT16)
+    is_float = table.dtype in (xp.float32, xp.float16, xp.bfloat16)
     return is_float and not ctx.options.passes and ctx.once(_has_both_uses, table)
 
 
@@ -63,4 +63,4 @@ def _has_both_uses(table: Value) -> bool:
 
 def _padded(table: Value) -> Value:
     rows, width = table.shape
-    return p.concat([table, p.full(table.emitter, (-rows % _ALIGNMENT, width), 0, table.dtype)], 0)
+    return xp.concat([table, xp.zeros((-rows % _ALIGNMENT, width), dtype=table.dtype)])

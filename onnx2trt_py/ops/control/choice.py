@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -63,6 +64,6 @@ def pick(position: Value, candidates: Sequence[Value]) -> Value:
         return candidates[0]
     check_alike(candidates)
     if have_one_shape(candidates):
-        return p.gather(p.stack(candidates, 0), position)
-    padded = p.gather(p.stack(pad_alike(candidates), 0), position)
+        return xp.stack(candidates)[position]
+    padded = xp.stack(pad_alike(candidates))[position]
     return crop(padded, as_size(position), [one.shape for one in candidates])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn, TypeAlias
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
@@ -40,7 +41,7 @@ class Piece:
         return p.strided(whole, starts, dims, [1] * whole.rank)
 
     def stacked(self) -> Value:
-        return p.unsqueeze(self.slice_at(0), [0])
+        return xp.expand_dims(self.slice_at(0), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +65,13 @@ class Cut:
         start = position * self.width
         width = self.width if self.is_even else shapes.minimum(self.width, self.whole.shape[self.axis] - start)
         piece = Piece(self.whole, self.axis, start, width).slice_at(0)
-        return piece if self.keeps_axis else p.squeeze(piece, [self.axis])
+        return piece if self.keeps_axis else xp.squeeze(piece, self.axis)
 
     def stacked(self) -> Value:
         """A last slice that is narrower makes the reshape fail."""
         before, after = self.whole.shape[: self.axis], self.whole.shape[self.axis + 1 :]
         split = self.whole.reshape((*before, self.count, self.width, *after)) if self.keeps_axis else self.whole
-        return p.move_axis(split, self.axis, 0)
+        return xp.moveaxis(split, self.axis, 0)
 
 
 class ContentsNeeded(ModelError):
@@ -172,14 +173,14 @@ class Tensors(Composite):
         """Along a new first axis. The tensors must have one shape."""
         if not self.parts:
             raise invalid("the sequence is empty")
-        stacks = [p.unsqueeze(part, [0]) if isinstance(part, Value) else part.stacked() for part in self.parts]
+        stacks = [xp.expand_dims(part, 0) if isinstance(part, Value) else part.stacked() for part in self.parts]
         check_alike(stacks)
         for dims in zip(*(stack.shape[1:] for stack in stacks), strict=True):
             if len({dim for dim in dims if not isinstance(dim, Size)}) > 1:
                 raise unsupported(
                     "this needs a sequence whose tensors have one shape", ErrorCode.UNSUPPORTED_NODE_SHAPE
                 )
-        return p.concat(stacks, 0)
+        return xp.concat(stacks)
 
     def at(self, position: Value) -> Value:
         """Negative positions count from the end."""
@@ -188,10 +189,10 @@ class Tensors(Composite):
         first, *others = self.parts or (None,)
         if isinstance(first, Cut) and not others:
             if first.is_even:
-                return p.gather(first.stacked(), position)
+                return first.stacked()[position]
             return first.slice_at(as_size(from_start(position, first.count)))
         if isinstance(self.length, Size):
-            return p.gather(self.stacked(), position)
+            return self.stacked()[position]
         if not self.parts:
             raise invalid("the sequence is empty")
         return pick(from_start(position, self.length), self.separate())
@@ -244,7 +245,7 @@ def as_scalar(item: object) -> Value:
 
 
 def from_start(position: Value, length: Dim) -> Value:
-    return p.where(position < 0, position + length, position)
+    return xp.where(position < 0, position + length, position)
 
 
 def merge(ctx: Context, candidates: Sequence[Item], choose: Callable[[Sequence[Value]], Value]) -> Item:
@@ -273,5 +274,5 @@ def _merge_sequences(ctx: Context, candidates: list[Tensors], choose: Callable[[
         return Tensors([*head, *(as_tensor(merge(ctx, column, choose)) for column in columns)])
     stacks = [tail.stacked() if tail.parts else None for tail in tails]
     sample = next(stack for stack in stacks if stack is not None)
-    empty = p.full(ctx, (0, *sample.shape[1:]), 0, sample.dtype)
+    empty = xp.zeros((0, *sample.shape[1:]), dtype=sample.dtype)
     return Tensors([*head, Cut(choose([empty if stack is None else stack for stack in stacks]))])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer.context import Context, context_of
@@ -52,7 +52,7 @@ class Repetition:
     def most_trips(self) -> Dim | None:
         if self.limit is None or self.length is not None:
             return self.length
-        return as_size(self.limit if is_known(self.begins, True) else p.where(self.begins, self.limit, 0))
+        return as_size(self.limit if is_known(self.begins, True) else xp.where(self.begins, self.limit, 0))
 
 
 def counted(ctx: Context, body: Body, states: Sequence[Item], trips: Dim, nodes: int = 1) -> Repetition:
@@ -97,7 +97,7 @@ def row_of(x: Value, number: Value, axis: int = 0) -> Value:
     """For a body: this trip's slice of a tensor that has exactly one for each trip."""
     ctx = context_of(x)
     if number.constant is not None:
-        return p.gather(x, number, axis)
+        return xp.take(x, number, axis=axis)
     layer = activity_of(ctx).open_loops[-1].loop.add_iterator(x.tensor(), axis)
     return ctx.result(layer, x.dtype, x.shape[:axis] + x.shape[axis + 1 :])
 

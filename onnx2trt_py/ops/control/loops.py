@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -16,7 +17,6 @@ from onnx2trt_py.ops.control.containers import as_scalar, as_tensor
 from onnx2trt_py.ops.control.loop_spec import Repetition, Trip, counted
 from onnx2trt_py.ops.control.repetition import repeat
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -48,7 +48,7 @@ def loop(
     job = Repetition(
         trip,
         [initial[index] for index in moving],
-        None if limit is None else _resolved(as_scalar(limit).astype(INT64)),
+        None if limit is None else _resolved(as_scalar(limit).astype(xp.int64)),
         ctx.value(True) if condition is None else _resolved(as_condition(condition)),
         nodes=len(nodes) + 1,
         is_random=any(node.op_type.startswith(_RANDOM) for node in nodes),
@@ -95,7 +95,7 @@ def for_each(
     """Gives the body its states and one row of each scanned tensor."""
 
     def trip(number: Value, states: Sequence[Item]) -> Trip:
-        outputs = import_subgraph(ctx, body, [*states, *(p.gather(x, number) for x in scanned)])
+        outputs = import_subgraph(ctx, body, [*states, *(x[number] for x in scanned)])
         return Trip(ctx.value(True), outputs[: len(states)], [as_tensor(row) for row in outputs[len(states) :]])
 
     length = _common([x.shape[0] for x in scanned])
@@ -136,13 +136,13 @@ def scan(
     initial, scanned = _split_inputs(inputs, num_scan_inputs, body)
     axes = _one_each("scan_input_axes", scan_input_axes, len(scanned))
     directions = _one_each("scan_input_directions", scan_input_directions, len(scanned))
-    ordered = [_ordered(p.move_axis(x, axis, 0), back) for x, axis, back in zip(scanned, axes, directions, strict=True)]
+    ordered = [_ordered(xp.moveaxis(x, axis, 0), back) for x, axis, back in zip(scanned, axes, directions, strict=True)]
     states, stacks = for_each(ctx, body, initial, ordered)
     axes = _one_each("scan_output_axes", scan_output_axes, len(stacks))
     directions = _one_each("scan_output_directions", scan_output_directions, len(stacks))
     return [
         *states,
-        *(p.move_axis(_ordered(y, back), 0, axis) for y, axis, back in zip(stacks, axes, directions, strict=True)),
+        *(xp.moveaxis(_ordered(y, back), 0, axis) for y, axis, back in zip(stacks, axes, directions, strict=True)),
     ]
 
 
@@ -166,19 +166,19 @@ def scan_batches(
     steps, nodes = _common([x.shape[1] for x in scanned]), len(body.nodes) + 1
 
     def one_example(example: Value, _: Sequence[Item]) -> Trip:
-        rows = [p.gather(x, example) for x in scanned]
-        length = ctx.value(steps) if lengths is None else p.gather(lengths, example).astype(INT64)
+        rows = [x[example] for x in scanned]
+        length = ctx.value(steps) if lengths is None else lengths[example].astype(xp.int64)
 
         def one_step(step: Value, states: Sequence[Item]) -> Trip:
-            positions = (step, p.maximum(length - 1 - step, 0))
-            given = [p.gather(x, positions[bool(back)]) for x, back in zip(rows, backwards, strict=True)]
+            positions = (step, xp.maximum(length - 1 - step, 0))
+            given = [x[positions[bool(back)]] for x, back in zip(rows, backwards, strict=True)]
             outputs = [as_tensor(one) for one in import_subgraph(ctx, body, [*states, *given])]
             if lengths is not None:  # Past its length, an example keeps its states and gives zeros.
                 idle: list[Value | int] = [*map(as_tensor, states), *[0] * (len(outputs) - len(states))]
-                outputs = [p.where(step < length, new, old) for new, old in zip(outputs, idle, strict=True)]
+                outputs = [xp.where(step < length, new, old) for new, old in zip(outputs, idle, strict=True)]
             return Trip(ctx.value(True), outputs[: len(states)], outputs[len(states) :])
 
-        states, stacks = repeat(ctx, counted(ctx, one_step, [p.gather(x, example) for x in initial], steps, nodes))
+        states, stacks = repeat(ctx, counted(ctx, one_step, [x[example] for x in initial], steps, nodes))
         return Trip(ctx.value(True), [], [*map(as_tensor, states), *stacks])
 
     return repeat(ctx, counted(ctx, one_example, [], _common([x.shape[0] for x in inputs]), nodes))[1]

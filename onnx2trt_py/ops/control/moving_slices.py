@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.ops.control.loop_spec import Repetition, activity_of
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import INT32_MAX, INT64
+from onnx2trt_py.symbolic.dtypes import INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
 
@@ -19,7 +20,7 @@ def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequ
     for job, number, _ in activity_of(context_of(x)).open_loops:
         for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
             if step == 1 and _keeps_width(x, axis, start, end - start, number, job):
-                x = p.gather(x, p.arange(context_of(x), end - start, INT64) + start, axis)
+                x = xp.take(x, xp.arange(end - start, dtype=xp.int64) + start, axis=axis)
                 starts[axis], ends[axis] = 0, INT32_MAX
     return p.slice_axes(x, starts, ends, steps)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.iteration import witness
 from onnx2trt_py.arrays.value import Value
@@ -18,7 +19,7 @@ from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
 from onnx2trt_py.ops.control.dependencies import wrap_boundary
 from onnx2trt_py.ops.control.loop_spec import OpenLoop, Repetition, Results, activity_of, is_known
-from onnx2trt_py.symbolic.dtypes import BOOL, INT64
+from onnx2trt_py.symbolic.dtypes import INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
 _FEW_TRIPS = 32  # Up to here, unrolling is better than leaving it to the engine to check that a state keeps its shape.
@@ -60,15 +61,15 @@ class NativeLoop:
         self._has_limit = False
         self._witness: Value | None = None
         self.earlier: dict[Earlier, int] = {}
-        self._counter = self._carry(ctx.literal(0, INT64))
+        self._counter = self._carry(ctx.literal(0, xp.int64))
 
     def run(self) -> Results | Value:
         """Gives only the number of trips where there are rows to collect and that number shows only at the end."""
         ctx, job = self._ctx, self._job
         counted = self._counter.read()
         trip_number = ctx.symbols.size("ELEMENT", counted.tensor(), 0)
-        number = ctx.folded(np.array(trip_number, dtype=object), INT64)
-        number.adopt(counted.tensor(), INT64)
+        number = ctx.folded(np.array(trip_number, dtype=object), xp.int64)
+        number.adopt(counted.tensor(), xp.int64)
         bundles = [self._enter(index, state) for index, state in enumerate(job.states)]
         open_loops = activity_of(ctx).open_loops
         open_loops.append(OpenLoop(job, trip_number, self._loop))
@@ -107,7 +108,7 @@ class NativeLoop:
             self._limit(ctx.literal(0, INT64), "COUNT")
         for step in self._index.steps_since(self._first_layer):
             if step.kind == "ASSERTION":  # It would keep the body alive.
-                step.layer.set_input(0, ctx.literal(True, BOOL).tensor())
+                step.layer.set_input(0, ctx.literal(True, xp.bool).tensor())
 
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit
@@ -183,7 +184,7 @@ class NativeLoop:
         return all(map(seem_equal, before.shape, after.shape))
 
     def _witnessed(self, value: Value) -> Value:
-        return value if self._witness is None else p.where(self._witness, value, 0)
+        return value if self._witness is None else xp.where(self._witness, value, 0)
 
     def _checked_body(self) -> list[Step]:
         return checked_body(self._ctx, self._first_layer, (carried.value.tensor() for carried in self._carried))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
@@ -17,7 +18,7 @@ from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, merge
 from onnx2trt_py.ops.control.dependencies import as_size
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
 from onnx2trt_py.ops.control.native_loop import NativeLoop
-from onnx2trt_py.symbolic.dtypes import INT64, is_float
+from onnx2trt_py.symbolic.dtypes import is_float
 from onnx2trt_py.symbolic.shapes import Dim
 
 MAX_UNROLLED_TRIPS = 1024
@@ -59,8 +60,8 @@ def _collect_rows(ctx: Context, job: Repetition, trips: Value) -> Results:
 
 
 def _no_rows(ctx: Context, job: Repetition) -> list[Value]:
-    rows = job.body(ctx.literal(0, INT64), job.states).rows if job.has_rows else []
-    return [p.full(ctx, (0, *row.shape), 0, row.dtype) for row in rows]
+    rows = job.body(ctx.literal(0, xp.int64), job.states).rows if job.has_rows else []
+    return [xp.zeros((0, *row.shape), dtype=row.dtype) for row in rows]
 
 
 def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Results:
@@ -75,7 +76,7 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
         if obstacle is not None and not fits and (again.constant is None or len(rows) == MAX_UNROLLED_TRIPS):
             raise _cannot_unroll(obstacle)
         activity.spend(job.nodes)
-        trip = job.body(ctx.literal(len(rows), INT64), [*map(_set_apart, history[-1])] if rows else job.states)
+        trip = job.body(ctx.literal(len(rows), xp.int64), [*map(_set_apart, history[-1])] if rows else job.states)
         flags.append(again)
         history.append(trip.states)
         rows.append(trip.rows)
@@ -84,7 +85,7 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
     certain = sum(flag.constant is not None for flag in flags)
     if certain == len(flags):
         return list(history[-1]), stacks
-    further = p.reduce("SUM", p.stack(flags[certain:], 0).astype(INT64))
+    further = xp.stack(flags[certain:]).sum()
     states = [
         merge(ctx, candidates, lambda values: pick(further, values))
         for candidates in zip(*history[certain:], strict=True)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -39,7 +39,7 @@ def sequence_length(ctx: Context, sequence: Item) -> Value:
 def _position(position: Value) -> Value:
     if not dtypes.is_integer(as_tensor(position).dtype):
         raise invalid(f"a position must be an integer, and is {position!r}")
-    return as_scalar(position).astype(dtypes.INT64)
+    return as_scalar(position).astype(xp.int64)
 
 
 @converter("SequenceAt")
@@ -60,12 +60,12 @@ def sequence_insert(ctx: Context, sequence: Item, tensor: Value, position: Value
     if at.constant is not None and int(at.constant) == old.length:
         return old.appended(new)
     if old.is_bulk and old.stacks_with(new.shape):
-        index = p.arange(ctx, old.length + 1, dtypes.INT64)
-        order = p.where(index == at, old.length, index - (index > at).astype(dtypes.INT64))
-        return Tensors([Cut(p.gather(Tensors([*old.parts, new]).stacked(), order))])
+        index = xp.arange(old.length + 1, dtype=xp.int64)
+        order = xp.where(index == at, old.length, index - (index > at).astype(xp.int64))
+        return Tensors([Cut(Tensors([*old.parts, new]).stacked()[order])])
     items = old.separate() or [new]
     return Tensors(
-        pick(p.clip(at - index, -1, 1) + 1, [items[max(index - 1, 0)], new, items[min(index, len(items) - 1)]])
+        pick(xp.clip(at - index, -1, 1) + 1, [items[max(index - 1, 0)], new, items[min(index, len(items) - 1)]])
         for index in range(old.length + 1)
     )
 
@@ -79,12 +79,10 @@ def sequence_erase(ctx: Context, sequence: Item, position: Value | None = None) 
         return rest
     at = _place(ctx.value(-1) if position is None else position, old, ends=0)
     if old.is_bulk:
-        index = p.arange(ctx, shapes.maximum(old.length - 1, 0), dtypes.INT64)
-        return Tensors([Cut(p.gather(old.stacked(), index + (index >= at).astype(dtypes.INT64)))])
+        index = xp.arange(shapes.maximum(old.length - 1, 0), dtype=xp.int64)
+        return Tensors([Cut(old.stacked()[index + (index >= at).astype(xp.int64)])])
     items = old.separate()
-    return Tensors(
-        pick((at <= index).astype(dtypes.INT64), items[index : index + 2]) for index in range(len(items) - 1)
-    )
+    return Tensors(pick((at <= index).astype(xp.int64), items[index : index + 2]) for index in range(len(items) - 1))
 
 
 def _place(position: Value, sequence: Tensors, ends: int) -> Value:
@@ -119,9 +117,9 @@ def split_to_sequence(
 def concat_from_sequence(ctx: Context, sequence: Item, *, axis: int, new_axis: int = 0) -> Value:
     tensors = as_sequence(sequence)
     if new_axis or not tensors.parts:
-        return p.move_axis(tensors.stacked(), 0, axis)
-    return p.concat(
-        [part if isinstance(part, Value) else _joined(Tensors([part]), axis) for part in tensors.parts], axis
+        return xp.moveaxis(tensors.stacked(), 0, axis)
+    return xp.concat(
+        [part if isinstance(part, Value) else _joined(Tensors([part]), axis) for part in tensors.parts], axis=axis
     )
 
 
@@ -134,7 +132,7 @@ def _joined(slices: Tensors, axis: int) -> Value:
     stack = slices.stacked()
     count, *dims = stack.shape
     axis = normalize_axis(axis, len(dims))
-    return p.move_axis(stack, 0, axis).reshape((*dims[:axis], count * dims[axis], *dims[axis + 1 :]))
+    return xp.moveaxis(stack, 0, axis).reshape((*dims[:axis], count * dims[axis], *dims[axis + 1 :]))
 
 
 @converter("SequenceMap")

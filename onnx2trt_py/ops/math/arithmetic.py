@@ -12,7 +12,6 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT16, FLOAT32, INT32
 
 _UNARY = {
     "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP",
@@ -43,7 +42,7 @@ for _table, _function in ((_UNARY, unary), (_BINARY, binary)):
 @converter("Min")
 def extreme(ctx: Context, first: Value, *others: Value) -> Value:
     """Beside a NaN, which ONNX leaves open, the result may be the other operand."""
-    return functools.reduce(p.maximum if ctx.node.op_type == "Max" else p.minimum, others, first)
+    return functools.reduce(xp.maximum if ctx.node.op_type == "Max" else xp.minimum, others, first)
 
 
 @converter("Sum")
@@ -55,7 +54,7 @@ def total(ctx: Context, first: Value, *others: Value) -> Value:
 def mean(ctx: Context, first: Value, *others: Value) -> Value:
     # The sum of float16 values may overflow where their mean does not.
     first, *rest = p.unify(first, *others)
-    wide = FLOAT32 if first.dtype == FLOAT16 else first.dtype
+    wide = xp.float32 if first.dtype == xp.float16 else first.dtype
     return (total(ctx, *(value.astype(wide) for value in (first, *rest))) / (1 + len(rest))).astype(first.dtype)
 
 
@@ -72,11 +71,11 @@ def greater_or_equal(ctx: Context, a: Value, b: Value) -> Value:
 @converter("IsInf")
 def is_infinite(ctx: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     if not detect_negative and not detect_positive:
-        return p.full(ctx, x.shape, False, BOOL)
-    infinite = p.unary("ISINF", x)
+        return xp.full(x.shape, False, dtype=xp.bool)
+    infinite = xp.isinf(x)
     if detect_negative and detect_positive:
         return infinite
-    return infinite & (x.astype(FLOAT32) < 0 if detect_negative else x.astype(FLOAT32) > 0)
+    return infinite & (x.astype(xp.float32) < 0 if detect_negative else x.astype(xp.float32) > 0)
 
 
 @converter("Pow")
@@ -85,16 +84,16 @@ def power(ctx: Context, base: Value, exponent: Value) -> Value:
     if base.dtype == exponent.dtype:
         return base**exponent
     if dtypes.is_float(base.dtype):
-        return (base.astype(FLOAT32) ** exponent.astype(FLOAT32)).astype(base.dtype)
+        return (base.astype(xp.float32) ** exponent.astype(xp.float32)).astype(base.dtype)
     if dtypes.is_integer(exponent.dtype):
         return integers.power(base, exponent)
-    real = exponent.astype(FLOAT32)
-    estimate = base.astype(FLOAT32) ** real
-    nearest = p.unary("ROUND", estimate)
+    real = exponent.astype(xp.float32)
+    estimate = base.astype(xp.float32) ** real
+    nearest = xp.round(estimate)
     # A root that is whole may come out a hair too low, and must not truncate to one less.
-    estimate = p.where(abs(estimate - nearest) < abs(nearest) * 2**-21, nearest, estimate)
-    is_whole = p.unary("FLOOR", real) == real
-    return p.where(is_whole, integers.power(base, real.astype(INT32)), estimate.astype(base.dtype))
+    estimate = xp.where(abs(estimate - nearest) < abs(nearest) * 2**-21, nearest, estimate)
+    is_whole = xp.floor(real) == real
+    return xp.where(is_whole, integers.power(base, real.astype(xp.int32)), estimate.astype(base.dtype))
 
 
 @converter("Mod")
@@ -106,14 +105,14 @@ def modulo(ctx: Context, a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 @converter("Where")
 def where(ctx: Context, condition: Value, if_true: Value, if_false: Value) -> Value:
-    return p.where(condition, if_true, if_false)
+    return xp.where(condition, if_true, if_false)
 
 
 @converter("Clip")
 def clip_by_attributes(ctx: Context, x: Value, *, min: float | None = None, max: float | None = None) -> Value:
-    return p.clip(x, min, max)
+    return xp.clip(x, min, max)
 
 
 @converter("Clip", since=11)
 def clip(ctx: Context, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    return p.clip(x, low, high)
+    return xp.clip(x, low, high)

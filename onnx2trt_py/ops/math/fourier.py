@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.importer.context import Context, context_of
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
+from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, less
 
 _LONGEST_DIRECT = 1024
@@ -46,10 +46,10 @@ class Complex:
 def unit_roots(steps: Value, count: Dim) -> Complex:
     """`exp(-2πi * steps / count)`. The angle is reduced in integers, so it stays accurate and zeros are exact."""
     quarters = (steps * 8 + count) // (2 * count)
-    angle = (steps * 4 - quarters * count).astype(FLOAT32) / count * (-math.pi / 2)
-    turned = Complex(*(context_of(steps).literal(part, FLOAT32) for part in ((1, 0, -1, 0), (0, -1, 0, 1))))
-    quadrant = (quarters % 4).astype(INT32)
-    return Complex(p.unary("COS", angle), p.unary("SIN", angle)).times(turned.map(lambda x: p.gather(x, quadrant)))
+    angle = (steps * 4 - quarters * count).astype(xp.float32) / count * (-math.pi / 2)
+    turned = Complex(*(context_of(steps).literal(part, xp.float32) for part in ((1, 0, -1, 0), (0, -1, 0, 1))))
+    quadrant = (quarters % 4).astype(xp.int32)
+    return Complex(xp.cos(angle), xp.sin(angle)).times(turned.map(lambda x: x[quadrant]))
 
 
 def _halves(x: Value) -> tuple[Value, Value]:
@@ -62,18 +62,18 @@ def _halves(x: Value) -> tuple[Value, Value]:
 def _precise_matmul(a: Value, b: Value) -> Value:
     """TF32 reads 11 bits of each factor, which would bury quiet frequencies under the error of loud ones."""
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    return p.matmul(p.concat([a_low, a_high, a_high], -1), p.concat([b_high, b_low, b_high], -2))
+    return xp.concat([a_low, a_high, a_high], axis=-1) @ xp.concat([b_high, b_low, b_high], axis=-2)
 
 
-def _root_table(ctx: Context, rows: Dim, columns: Dim, count: Dim) -> Complex:
-    return unit_roots(p.arange(ctx, rows, INT64)[:, None] * p.arange(ctx, columns, INT64), count)
+def _root_table(rows: Dim, columns: Dim, count: Dim) -> Complex:
+    return unit_roots(xp.arange(rows, dtype=xp.int64)[:, None] * xp.arange(columns, dtype=xp.int64), count)
 
 
 def transform(x: Complex, bins: Dim, longest: Dim) -> Complex:
     """The first `bins` frequencies of each row of a matrix. `longest` bounds a length that is known at run time."""
     length = x.real.shape[1]
     if any(not isinstance(bound, Size) and bound <= _LONGEST_DIRECT for bound in (length, longest)):
-        return x.times(_root_table(context_of(x.real), length, bins, length), _precise_matmul)
+        return x.times(_root_table(length, bins, length), _precise_matmul)
     if not isinstance(length, Size):
         root = math.isqrt(length)
         factor = next(factor for factor in range(root, 0, -1) if length % factor == 0)
@@ -84,25 +84,25 @@ def transform(x: Complex, bins: Dim, longest: Dim) -> Complex:
 
 def _in_two_stages(x: Complex, first: Dim, second: Dim) -> Complex:
     """Cooley and Tukey's split, for rows of length `first * second`."""
-    ctx, (rows, length) = context_of(x.real), x.real.shape
+    _ctx, (rows, length) = context_of(x.real), x.real.shape
 
     def swap(part: Value) -> Value:
         return part.transpose((0, 2, 1))
 
     x = x.map(lambda part: swap(part.reshape((rows, first, second))))
-    x = x.times(_root_table(ctx, first, first, first), _precise_matmul).times(_root_table(ctx, second, first, length))
-    x = x.map(swap).times(_root_table(ctx, second, second, second), _precise_matmul)
+    x = x.times(_root_table(first, first, first), _precise_matmul).times(_root_table(second, first, length))
+    x = x.map(swap).times(_root_table(second, second, second), _precise_matmul)
     return x.map(lambda part: swap(part).reshape((rows, length)))
 
 
 def _by_convolution(x: Complex) -> Complex:
     """Bluestein's identity: a transform of any length is a convolution, which may be padded to a length that splits."""
-    ctx, length = context_of(x.real), x.real.shape[1]
+    length = x.real.shape[1]
     first = 1 + sum(2**bit * less(4**bit, length) for bit in range(15))  # A power of two near its square root.
     second = ceil_divide(2 * length, first)
     padded = first * second
-    position = p.arange(ctx, padded, INT64)[None]
-    distance = p.minimum(position, padded - position)
+    position = xp.arange(padded, dtype=xp.int64)[None]
+    distance = xp.minimum(position, padded - position)
     chirp = unit_roots(distance * distance, 2 * length)
     signal = _in_two_stages(x.resized(padded).times(chirp), first, second)
     kernel = _in_two_stages(chirp.conjugate(), first, second)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.shapes import normalize_axis
 
 
@@ -35,8 +33,8 @@ def log_softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
 
 def _log_softmax(x: Value, axes: Sequence[int]) -> Value:
     """Not the logarithm of a softmax, whose small results underflow."""
-    wide = x.astype(dtypes.FLOAT32)
-    shifted = wide - p.reduce("MAX", wide, axes, keepdims=True)
+    wide = x.astype(xp.float32)
+    shifted = wide - wide.max(axis=axes, keepdims=True)
     return (shifted - log_normalizer(shifted, axes)).astype(x.dtype)
 
 
@@ -44,6 +42,6 @@ def log_normalizer(shifted: Value, axes: Sequence[int]) -> Value:
     """`log(sum(exp(shifted)))` where the maximum is zero."""
     # The maximum's own term, 1, stays out of the sum, or it would round the log-probability of a sure class to zero.
     is_below = shifted < 0
-    others = p.reduce("SUM", p.where(is_below, p.unary("EXP", shifted), 0), axes, keepdims=True)
-    ties = p.reduce("SUM", p.where(is_below, 0, shifted + 1), axes, keepdims=True) - 1
+    others = xp.sum(xp.where(is_below, xp.exp(shifted), 0), axis=axes, keepdims=True)
+    ties = xp.sum(xp.where(is_below, 0, shifted + 1), axis=axes, keepdims=True) - 1
     return xp.log1p(others + ties)

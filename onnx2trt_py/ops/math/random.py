@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType, dtype_from_onnx, dtype_to_onnx
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
 from onnx2trt_py.symbolic.shapes import Dim, Size, volume
 
 
@@ -19,19 +19,19 @@ def _draw(ctx: Context, operation: str, shape: Sequence[Dim], seed: float | None
         ctx.log.warning("TensorRT's random numbers take no seed, so the attribute 'seed' has no effect.")
     count = volume(shape)
     if count == 0:
-        return p.full(ctx, shape, 0, FLOAT32)
+        return xp.zeros(shape, dtype=xp.float32)
     layer = ctx.network.add_fill(
-        (0 if isinstance(count, Size) else count,), getattr(ctx.trt.FillOperation, operation), ctx.types[FLOAT32]
+        (0 if isinstance(count, Size) else count,), getattr(ctx.trt.FillOperation, operation), ctx.types[xp.float32]
     )
     if isinstance(count, Size):
         layer.set_input(0, ctx.shape_tensors.vector([count]))
     layer.alpha, layer.beta = 0.0, 1.0
-    return ctx.result(layer, FLOAT32, (count,)).reshape(shape)
+    return ctx.result(layer, xp.float32, (count,)).reshape(shape)
 
 
 def uniform(ctx: Context, shape: Sequence[Dim], seed: float | None = None) -> Value:
     """From 0 up to, and never reaching, 1."""
-    return p.minimum(_draw(ctx, "RANDOM_UNIFORM", shape, seed), 1 - 2**-24)
+    return xp.minimum(_draw(ctx, "RANDOM_UNIFORM", shape, seed), 1 - 2**-24)
 
 
 def _type(ctx: Context, code: int) -> DType:
@@ -77,7 +77,7 @@ def random_normal_like(
 @converter("Bernoulli")
 def bernoulli(ctx: Context, x: Value, *, dtype: int | None = None, seed: float | None = None) -> Value:
     """`seed` has no effect."""
-    return (uniform(ctx, x.shape, seed) < x.astype(FLOAT32)).astype(_type(ctx, _code(x, dtype)))
+    return (uniform(ctx, x.shape, seed) < x.astype(xp.float32)).astype(_type(ctx, _code(x, dtype)))
 
 
 @converter("Multinomial")
@@ -85,11 +85,11 @@ def multinomial(ctx: Context, x: Value, *, dtype: int = 6, sample_size: int = 1,
     """`seed` has no effect. The work grows with the number of samples times the number of classes."""
     if x.rank != 2 or sample_size < 1:
         raise invalid(f"cannot draw {sample_size} sample(s) from {x!r}")
-    logits, shape = x.astype(FLOAT32), (x.shape[0], sample_size)
-    weights = p.unary("EXP", logits - p.reduce("MAX", logits, [1], keepdims=True))
+    logits, shape = x.astype(xp.float32), (x.shape[0], sample_size)
+    weights = xp.exp(logits - logits.max(axis=1, keepdims=True))
     starts = p.cumsum(weights, 1, exclusive=True)
     # Classes of weight zero at the end start at the total, which a draw must stay below even after rounding.
-    draws = uniform(ctx, shape, seed) * (p.reduce("MAX", starts + weights, [1], keepdims=True) * (1 - 2**-20))
+    draws = uniform(ctx, shape, seed) * (xp.max(starts + weights, axis=1, keepdims=True) * (1 - 2**-20))
     # No binary search: a loop whose body reads random numbers from outside gets wrong results.
     passed = ~(draws[:, :, None] < starts[:, None, :])
-    return (p.reduce("SUM", passed.astype(INT32), [2]) - 1).astype(_type(ctx, dtype))
+    return (passed.sum(axis=2, dtype=xp.int32) - 1).astype(_type(ctx, dtype))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
@@ -19,35 +20,35 @@ _Axes: TypeAlias = Sequence[Dim] | None
 
 def _widened(x: Value) -> Value:
     """Squares and exponentials overflow in 16 bits long before the result does."""
-    return x if x.dtype == dtypes.FLOAT64 else x.astype(dtypes.FLOAT32)
+    return x if x.dtype == xp.float64 else x.astype(xp.float32)
 
 
 def _l1(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
-    return p.reduce("SUM", abs(x), axes, keepdims=keepdims)
+    return xp.sum(abs(x), axis=axes, dtype=x.dtype, keepdims=keepdims)
 
 
 def _sum_square(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
-    return p.reduce("SUM", x * x, axes, keepdims=keepdims)
+    return xp.sum(x * x, axis=axes, dtype=x.dtype, keepdims=keepdims)
 
 
 def _l2(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
     if dtypes.is_float(x.dtype):
-        return p.unary("SQRT", _sum_square(_widened(x), axes, keepdims=keepdims)).astype(x.dtype)
-    total = _sum_square(x.astype(dtypes.INT64), axes, keepdims=keepdims)
-    root = p.maximum(p.unary("SQRT", total), 1)
+        return xp.sqrt(_sum_square(_widened(x), axes, keepdims=keepdims)).astype(x.dtype)
+    total = _sum_square(x.astype(xp.int64), axes, keepdims=keepdims)
+    root = xp.maximum(xp.sqrt(total).astype(xp.int64), 1)
     root = (root + total // root) // 2  # A Newton step recovers what float32 lost, and leaves at most 1 too much.
     return (root - (root * root > total).astype(root.dtype)).astype(x.dtype)
 
 
 def _log_sum(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
-    return p.unary("LOG", p.reduce("SUM", _widened(x), axes, keepdims=keepdims)).astype(x.dtype)
+    return xp.log(xp.sum(_widened(x), axis=axes, keepdims=keepdims)).astype(x.dtype)
 
 
 def _log_sum_exp(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
     wide = _widened(x)
-    peak = p.reduce("MAX", wide, axes, keepdims=True)
-    peak = p.where(p.unary("ISINF", peak), 0, peak)
-    result = _log_sum(p.unary("EXP", wide - peak), axes, keepdims=keepdims)
+    peak = wide.max(axis=axes, keepdims=True)
+    peak = xp.where(xp.isinf(peak), 0, peak)
+    result = _log_sum(xp.exp(wide - peak), axes, keepdims=keepdims)
     return (result + peak.reshape(result.shape)).astype(x.dtype)
 
 
@@ -86,7 +87,7 @@ def cumulative_product(ctx: Context, x: Value, axis: Value, *, exclusive: int = 
     view = p.around_axis(x, axis.dim())
     if 0 in x.shape:
         return x
-    view = p.flip(view, 1) if reverse else view
+    view = xp.flip(view, axis=1) if reverse else view
     view = p.pad(view, (0, 1, 0), (0, -1, 0), fill=1) if exclusive else view
     products = p.running(operator.mul, view, 1)
-    return (p.flip(products, 1) if reverse else products).reshape(x.shape)
+    return (xp.flip(products, axis=1) if reverse else products).reshape(x.shape)

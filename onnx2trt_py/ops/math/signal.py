@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -10,7 +11,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType, dtype_from_onnx
 from onnx2trt_py.ops.math.fourier import Complex, transform, unit_roots
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import FLOAT32, FLOAT64, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis, volume
 
 _COSINE_WEIGHTS = {
@@ -30,11 +30,11 @@ def _at_least(least: int, dim: Dim, what: str) -> Dim:
 def _parts(x: Value) -> Complex:
     if x.rank < 2 or int(x.shape[-1]) not in (1, 2):
         raise invalid(f"a signal's last dimension must be 1 (real) or 2 (complex), and it is {x!r}")
-    return Complex(*(x.astype(FLOAT32)[..., part] for part in range(int(x.shape[-1]))))
+    return Complex(*(x.astype(xp.float32)[..., part] for part in range(int(x.shape[-1]))))
 
 
 def _joined(x: Complex, dtype: DType) -> Value:
-    return p.stack([x.real] if x.imaginary is None else [x.real, x.imaginary], -1).astype(dtype)
+    return xp.stack([x.real] if x.imaginary is None else [x.real, x.imaginary], axis=-1).astype(dtype)
 
 
 @converter("DFT")
@@ -86,8 +86,8 @@ def dft(
 def _inverse(x: Complex, longest: Dim, *, onesided: bool) -> Complex:
     count = x.real.shape[1]
     if onesided:  # Each bin stands for its mirror image too, unless it is its own.
-        twice = p.arange(x.real.emitter, count) * 2
-        weights = p.where((twice == 0) | (twice == count), 1.0, p.where(twice < count, 2.0, 0.0))
+        twice = xp.arange(count, dtype=xp.int32) * 2
+        weights = xp.where((twice == 0) | (twice == count), 1.0, xp.where(twice < count, 2.0, 0.0))
         x = x.map(lambda part: part * weights)
     result = transform(x.conjugate(), count, longest)
     return (Complex(result.real) if onesided else result.conjugate()).map(lambda part: part / count)
@@ -110,14 +110,14 @@ def stft(
     frames = _at_least(0, (samples - count) // hop + 1, "the number of frames")
     bins = count // 2 + 1 if onesided else count
 
-    positions = p.arange(ctx, frames)[:, None] * hop + p.arange(ctx, count)
-    rows = signal.map(lambda part: p.gather(part, positions, 1).reshape((batch * frames, count)))
+    positions = xp.arange(frames, dtype=xp.int32)[:, None] * hop + xp.arange(count, dtype=xp.int32)
+    rows = signal.map(lambda part: xp.take(part, positions, axis=1).reshape((batch * frames, count)))
     if window is not None:
-        rows = rows.map(lambda part: part * window.astype(FLOAT32))
+        rows = rows.map(lambda part: part * window.astype(xp.float32))
     spectrum = transform(rows, bins, samples)
     # Exported vocoders take `Atan(imaginary / real)`, and rely on rounding errors to keep an empty bin from 0 / 0.
     # Being positive, the floor also gives a negative real number the angle +pi there, as it has in PyTorch.
-    floor = p.reduce("MAX", abs(spectrum.real), [1], keepdims=True) * _FAR_BELOW_ROUNDING
+    floor = xp.max(abs(spectrum.real), axis=1, keepdims=True) * _FAR_BELOW_ROUNDING
     return _joined(spectrum.map(lambda part: (part + floor).reshape((batch, frames, bins))), x.dtype)
 
 
@@ -141,7 +141,7 @@ def hamming_window(
 
 def _window(ctx: Context, size: Value, coefficients: tuple[float, ...], output_datatype: int, periodic: int) -> Value:
     count = _at_least(0, size.dim(), "size")
-    period, position = shapes.maximum(count if periodic else count - 1, 1), p.arange(ctx, count, INT64)
+    period, position = shapes.maximum(count if periodic else count - 1, 1), xp.arange(count, dtype=xp.int64)
     offset, *weights = coefficients
     waves = (unit_roots(position * harmonic, period).real * weight for harmonic, weight in enumerate(weights, start=1))
     return sum(waves, ctx.value(offset)).astype(_output_type(ctx, output_datatype))
@@ -154,11 +154,11 @@ def mel_weight_matrix(
     """With inputs that arrive at run time, the edges of the bands are rounded to bins in float32."""
     count, size = _at_least(0, bands.dim(), "num_mel_bins"), _at_least(1, length.dim(), "dft_length")
     # The mel scale's constant factor cancels. Constants fold in double precision.
-    low, high = (p.unary("LOG", hertz.astype(FLOAT64).reshape(()) / 700 + 1) for hertz in (lowest, highest))
-    mels = p.arange(ctx, count + 2, FLOAT64) * ((high - low) / (count + 2)) + low
-    edges = ((p.unary("EXP", mels) - 1) * 700 * (size + 1) // rate.astype(FLOAT64).reshape(())).astype(FLOAT32)
+    low, high = (xp.log(hertz.astype(xp.float64).reshape(()) / 700 + 1) for hertz in (lowest, highest))
+    mels = xp.arange(count + 2, dtype=xp.float64) * ((high - low) / (count + 2)) + low
+    edges = ((xp.exp(mels) - 1) * 700 * (size + 1) // rate.astype(xp.float64).reshape(())).astype(xp.float32)
     left, centre, right = (p.strided(edges, [start], [count], [1]) for start in range(3))
-    bins = p.arange(ctx, size // 2 + 1, FLOAT32)[:, None]
-    width = p.where(bins < centre, centre - left, right - centre)
-    triangles = p.maximum(1 - abs(bins - centre) / p.maximum(width, 1), 0)
+    bins = xp.arange(size // 2 + 1, dtype=xp.float32)[:, None]
+    width = xp.where(bins < centre, centre - left, right - centre)
+    triangles = xp.maximum(1 - abs(bins - centre) / xp.maximum(width, 1), 0)
     return triangles.astype(_output_type(ctx, output_datatype))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -15,7 +16,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.nn.attention import rotate, with_past
 from onnx2trt_py.ops.nn.dot_product_attention import Attention, key_positions, merge_heads, per_sequence, split_heads
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import Dim
 
 _NO_SHARED_BUFFER = "a cache that past and present share is not supported here; export the model without it"
@@ -46,7 +46,7 @@ def attention(
         raise unsupported(_NO_SHARED_BUFFER, ErrorCode.UNSUPPORTED_NODE_ATTR)
     if do_rotary:
         raise unsupported("do_rotary is not supported; use a RotaryEmbedding node", ErrorCode.UNSUPPORTED_NODE_ATTR)
-    projected = p.matmul(x, weights)
+    projected = x @ weights
     return attend_projected(
         projected if bias is None else projected + bias,
         mask_index,
@@ -77,7 +77,7 @@ def attend_projected(
     key, value, past_length = with_past(key, value, *((None, None) if past is None else (past[0], past[1])))
     masks = _biases(query, key, mask, attention_bias, filter_value)
     y = Attention(query, key, value, scale or None, masks, past_length if causal else None).output()
-    return merge_heads(y), p.stack([key, value], 0) if context_of(projected).node.wants(1) else None
+    return merge_heads(y), xp.stack([key, value]) if context_of(projected).node.wants(1) else None
 
 
 @converter("MultiHeadAttention", domain="com.microsoft")
@@ -164,7 +164,7 @@ def _biases(query: Value, key: Value, mask: Value | None, bias: Value | None, fi
     biases = [] if bias is None else [bias]
     if mask is not None:
         penalty = query.emitter.literal(max(filter_value, float(ml_dtypes.finfo(query.dtype).min)), query.dtype)
-        biases.append(p.where(_unpadded(mask, query, key), 0, penalty))
+        biases.append(xp.where(_unpadded(mask, query, key), 0, penalty))
     return biases
 
 
@@ -173,7 +173,7 @@ def _unpadded(mask: Value, query: Value, key: Value) -> Value:
     if mask.rank == 4:  # It has the model's greatest length.
         return mask[:, :, keys - queries : keys, :keys] > 0
     if mask.rank != 1:
-        return p.unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]) > 0
+        return xp.expand_dims(mask, [1, 2] if mask.rank == 2 else [1]) > 0
     # Each sequence's end. If there are twice as many numbers, the starts follow.
     positions, has_starts = key_positions(key), shapes.equal(mask.shape[0], 2 * batch)
     before_end = positions < per_sequence(p.strided(mask, [0], [batch], [1]))
@@ -202,6 +202,6 @@ def rotary_embedding(
         raise invalid(f"the cache {cos_cache!r} cannot rotate {rotary_embedding_dim} elements")
     heads = split_heads(x, num_heads or int(x.shape[2] // width)) if x.rank == 3 else x
     if position_ids.rank < 2:  # The first token's position.
-        position_ids = p.arange(ctx, heads.shape[2])[None] + position_ids.astype(INT32).reshape(())
+        position_ids = xp.arange(heads.shape[2], dtype=xp.int32)[None] + position_ids.astype(xp.int32).reshape(())
     y = rotate(heads, cos_cache, sin_cache, position_ids, interleaved=bool(interleaved))
     return merge_heads(y) if x.rank == 3 else y

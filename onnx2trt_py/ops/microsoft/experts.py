@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -17,7 +18,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.microsoft.attention import split_last
 from onnx2trt_py.ops.microsoft.packed_weights import unpacked, unpacked_zero_points
 from onnx2trt_py.ops.quantization.linear import Groups, dequantize
-from onnx2trt_py.symbolic.dtypes import FLOAT32
 
 
 class _Projection(NamedTuple):
@@ -27,7 +27,7 @@ class _Projection(NamedTuple):
     def of_tokens(self, x: Value) -> Value:
         """From [tokens, inputs] to [tokens, experts, outputs]."""
         experts, outputs, inputs = self.weights.shape
-        y = p.matmul(x, self.weights.reshape((experts * outputs, inputs)), transpose_b=True)
+        y = x @ self.weights.reshape((experts * outputs, inputs)).mT
         y = y.reshape((x.shape[0], experts, outputs))
         return y if self.bias is None else y + self.bias.astype(x.dtype)
 
@@ -129,18 +129,20 @@ def _mix(
     if use_sparse_mixer:
         raise unsupported("use_sparse_mixer is not supported", ErrorCode.UNSUPPORTED_NODE_ATTR)
     tokens = x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
-    logits = router.astype(FLOAT32).reshape((tokens.shape[0], first.weights.shape[0]))
+    logits = router.astype(xp.float32).reshape((tokens.shape[0], first.weights.shape[0]))
     _, best = p.top_k(logits, k, 1)
-    selected = p.reduce("MAX", best[..., None] == p.arange(x.emitter, logits.shape[1], best.dtype), [1])
-    shares = p.where(selected, p.softmax(logits, 1) if router_weights is None else router_weights.astype(FLOAT32), 0)
+    selected = xp.max(best[..., None] == xp.arange(logits.shape[1], dtype=best.dtype), axis=1)
+    shares = xp.where(
+        selected, xp.softmax(logits, 1) if router_weights is None else router_weights.astype(xp.float32), 0
+    )
     if normalize_routing_weights:
-        shares = shares / p.reduce("SUM", shares, [1], keepdims=True)
+        shares = shares / shares.sum(axis=1, keepdims=True)
     shares = shares.astype(x.dtype)
 
     inner = _activated(first.of_tokens(tokens), None if third is None else third.of_tokens(tokens), **activation)
-    inner = p.where(selected[..., None], inner * shares[..., None], 0)  # An idle expert may overflow.
-    y = p.reduce("SUM", p.matmul(inner.transpose((1, 0, 2)), second.weights, transpose_b=True), [0])
-    return (y if second.bias is None else y + p.matmul(shares, second.bias.astype(x.dtype))).reshape(x.shape)
+    inner = xp.where(selected[..., None], inner * shares[..., None], 0)  # An idle expert may overflow.
+    y = xp.sum(inner.transpose((1, 0, 2)) @ second.weights.mT, axis=0)
+    return (y if second.bias is None else y + shares @ second.bias.astype(x.dtype)).reshape(x.shape)
 
 
 def _activated(
@@ -160,10 +162,10 @@ def _activated(
     match activation_type:
         case "swiglu" if linear is not None:
             if swiglu_limit_after_activation:
-                gate = p.minimum(_swish(gate, activation_alpha), swiglu_limit)
+                gate = xp.minimum(_swish(gate, activation_alpha), swiglu_limit)
             else:
-                gate = _swish(p.minimum(gate, swiglu_limit), activation_alpha)
-            linear = p.clip(linear, -swiglu_limit, swiglu_limit) + activation_beta
+                gate = _swish(xp.minimum(gate, swiglu_limit), activation_alpha)
+            linear = xp.clip(linear, -swiglu_limit, swiglu_limit) + activation_beta
         case "silu":
             gate = _swish(gate, 1)
         case "gelu" | "geglu":
@@ -179,4 +181,4 @@ def _activated(
 
 
 def _swish(x: Value, alpha: float) -> Value:
-    return x * p.activation("SIGMOID", x * alpha)
+    return x * xp.sigmoid(x * alpha)

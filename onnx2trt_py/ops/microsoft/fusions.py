@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -44,12 +45,12 @@ def fast_gelu(ctx: Context, x: Value, bias: Value | None = None) -> Value:
 
 @converter("GemmFastGelu", domain="com.microsoft")
 def gemm_fast_gelu(ctx: Context, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    return fast_gelu(ctx, p.matmul(x, weights), bias)
+    return fast_gelu(ctx, x @ weights, bias)
 
 
 @converter("QuickGelu", domain="com.microsoft")
 def quick_gelu(ctx: Context, x: Value, *, alpha: float = 1.702) -> Value:
-    return x * p.activation("SIGMOID", x * alpha)
+    return x * xp.sigmoid(x * alpha)
 
 
 @converter("BiasSplitGelu", domain="com.microsoft")
@@ -76,8 +77,8 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Value:
-    a = p.move_axis(a, 0, -2) if transBatchA else a
-    b = p.move_axis(b, 0, -2) if transBatchB else b
+    a = xp.moveaxis(a, 0, -2) if transBatchA else a
+    b = xp.moveaxis(b, 0, -2) if transBatchB else b
     return p.matmul(a, b, transpose_a=bool(transA) and a.rank > 1, transpose_b=bool(transB) and b.rank > 1) * alpha
 
 
@@ -116,9 +117,9 @@ def fused_conv(
         return _activated(y, activation, dict(zip(_ACTIVATIONS.get(activation, ()), activation_params, strict=False)))
     if len(activation_params) != 2:
         raise invalid("a fused Clip needs two activation_params")
-    return p.clip(y, activation_params[0], activation_params[1])
+    return xp.clip(y, activation_params[0], activation_params[1])
 
 
 @converter("NhwcConv", domain="com.microsoft")
 def nhwc_conv(ctx: Context, x: Value, weights: Value, bias: Value | None = None, **conv: Any) -> Value:
-    return p.move_axis(ctx.op.Conv(p.move_axis(x, -1, 1), p.move_axis(weights, -1, 1), bias, **conv), 1, -1)
+    return xp.moveaxis(ctx.op.Conv(xp.moveaxis(x, -1, 1), xp.moveaxis(weights, -1, 1), bias, **conv), 1, -1)

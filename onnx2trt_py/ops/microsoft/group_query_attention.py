@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -20,7 +21,6 @@ from onnx2trt_py.ops.nn.dot_product_attention import (
 )
 from onnx2trt_py.ops.nn.normalization import rms_norm
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import Dim
 
 
@@ -77,28 +77,28 @@ def group_query_attention(
 
     tokens, last = query.shape[2], per_sequence(seqlens_k)
     count = tokens if query_seqlens is None else per_sequence(query_seqlens)
-    start = p.maximum(last + 1 - count, 0)  # A first prompt may end in padding.
+    start = xp.maximum(last + 1 - count, 0)  # A first prompt may end in padding.
     positions = token_positions(query, start)
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise invalid("do_rotary needs cos_cache and sin_cache")
         rows = positions[:, 0, :, 0] if position_ids is None else position_ids
         if position_ids is not None and query_seqlens is None:  # A first prompt counts on from the first of them.
-            counted = position_ids[:1, :1] + p.arange(ctx, tokens, position_ids.dtype)
-            rows = p.where(total_sequence_length.reshape(()) == tokens, counted, position_ids)
+            counted = position_ids[:1, :1] + xp.arange(tokens, dtype=position_ids.dtype)
+            rows = xp.where(total_sequence_length.reshape(()) == tokens, counted, position_ids)
         query, key = (rotate(x, cos_cache, sin_cache, rows, interleaved=bool(rotary_interleaved)) for x in (query, key))
 
     if past_key is not None and past_value is not None:
         capacity = shapes.maximum(past_key.shape[2], total_sequence_length.dim())
         if query_seqlens is None and key.shape[2] != tokens:  # A layer that shares another's cache brings no keys.
-            start = p.maximum(last + 1 - key.shape[2], 0)
+            start = xp.maximum(last + 1 - key.shape[2], 0)
         key, value = _written(past_key, key, start, capacity), _written(past_value, value, start, capacity)
     elif past_key is not None or past_value is not None:
         raise invalid("past_key and past_value must be given together")
 
     # Padding looks from the last real token's place, and so never finds its window empty.
     before = local_window_size - 1 if local_window_size > 0 else -1
-    masks = window_masks(p.minimum(positions, last), key, before, 0) if causal else [key_positions(key) <= last]
+    masks = window_masks(xp.minimum(positions, last), key, before, 0) if causal else [key_positions(key) <= last]
     if attention_bias is not None:
         masks.append(p.pad(attention_bias, [0] * 4, [0, 0, 0, key.shape[2] - attention_bias.shape[3]]))
     if head_sink is None and smooth_softmax == 1:
@@ -121,10 +121,10 @@ def _written(past: Value, new: Value, start: Value, capacity: Dim) -> Value:
 
     One gather serves both a cache that grows at each step and one of a fixed size.
     """
-    ctx, (batch, heads, tokens, size), held = new.emitter, new.shape, past.shape[2]
-    rows = p.concat([past, new, p.full(ctx, (batch, heads, 1, size), 0, new.dtype)], 2)
-    places, start = p.arange(ctx, capacity)[None, None], start[..., 0]
-    sources = p.minimum(p.where(places < start, places, places - start + held), held + tokens)
-    firsts = p.arange(ctx, batch * heads, INT32).reshape((batch, heads, 1)) * rows.shape[2]
-    written = p.gather(rows.reshape((batch * heads * rows.shape[2], size)), firsts + sources)
+    (batch, heads, tokens, size), held = new.shape, past.shape[2]
+    rows = xp.concat([past, new, xp.zeros((batch, heads, 1, size), dtype=new.dtype)], axis=2)
+    places, start = xp.arange(capacity, dtype=xp.int32)[None, None], start[..., 0]
+    sources = xp.minimum(xp.where(places < start, places, places - start + held), held + tokens)
+    firsts = xp.arange(batch * heads, dtype=xp.int32).reshape((batch, heads, 1)) * rows.shape[2]
+    written = rows.reshape((batch * heads * rows.shape[2], size))[firsts + sources]
     return written.reshape((batch, heads, capacity, size))

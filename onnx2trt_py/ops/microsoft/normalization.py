@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -9,7 +10,6 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.nn.normalization import layer_norm, moments, rms_norm
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
 from onnx2trt_py.symbolic.shapes import normalize_axis
 
 
@@ -18,8 +18,8 @@ def _total(x: Value, *terms: Value | None) -> Value:
 
 
 def _inverse_rms(x: Value, axis: int, epsilon: float) -> Value:
-    wide, axes = x.astype(FLOAT32), range(normalize_axis(axis, x.rank), x.rank)
-    return 1 / p.unary("SQRT", p.reduce("AVG", wide * wide, axes, keepdims=True) + epsilon)
+    wide, axes = x.astype(xp.float32), range(normalize_axis(axis, x.rank), x.rank)
+    return 1 / xp.sqrt(xp.mean(wide * wide, axis=axes, keepdims=True) + epsilon)
 
 
 @converter("SkipLayerNormalization", domain="com.microsoft")
@@ -38,7 +38,7 @@ def skip_layer_normalization(
     if not ctx.node.wants(1) and not ctx.node.wants(2):
         return y, None, None, total
     mean, variance = moments(total, [-1])
-    return y, mean, 1 / p.unary("SQRT", variance + epsilon), total
+    return y, mean, 1 / xp.sqrt(variance + epsilon), total
 
 
 @converter("SkipSimplifiedLayerNormalization", domain="com.microsoft")
@@ -46,7 +46,7 @@ def skip_simplified_layer_normalization(
     ctx: Context, x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value | None, ...]:
     total = _total(x, skip, bias)
-    mean = p.full(ctx, (*total.shape[:-1], 1), 0, FLOAT32) if ctx.node.wants(1) else None
+    mean = xp.zeros((*total.shape[:-1], 1), dtype=xp.float32) if ctx.node.wants(1) else None
     inverse = _inverse_rms(total, -1, epsilon) if ctx.node.wants(2) else None
     return rms_norm(total, gamma, epsilon=epsilon), mean, inverse, total
 
@@ -79,18 +79,18 @@ def embed_layer_normalization(
     if word_embedding is None or position_embedding is None or gamma is None or input_ids.rank != 2:
         raise invalid("EmbedLayerNormalization needs input_ids of rank 2, word_embedding, position_embedding and gamma")
     if position_ids is None:
-        position_ids = p.arange(ctx, input_ids.shape[1])[None]
-    total = p.gather(word_embedding, input_ids) + p.gather(position_embedding, position_ids)
+        position_ids = xp.arange(input_ids.shape[1], dtype=xp.int32)[None]
+    total = word_embedding[input_ids] + position_embedding[position_ids]
     if segment_ids is not None and segment_embedding is not None:
-        total = total + p.gather(segment_embedding, segment_ids)
+        total = total + segment_embedding[segment_ids]
     lengths = _lengths(input_ids, mask) if ctx.node.wants(1) else None
     return layer_norm(total, gamma, beta, epsilon=epsilon), lengths, total
 
 
 def _lengths(input_ids: Value, mask: Value | None) -> Value:
     if mask is None:
-        return p.full(input_ids.emitter, input_ids.shape[:1], 0, INT32)
-    return p.reduce("SUM", (mask == 1).astype(INT32), [1])
+        return xp.zeros(input_ids.shape[:1], dtype=xp.int32)
+    return (mask == 1).sum(axis=1, dtype=xp.int32)
 
 
 @converter("GroupNorm", domain="com.microsoft")
@@ -105,13 +105,13 @@ def group_norm(
     channels_last: int = 1,
     epsilon: float = 1e-5,
 ) -> Value:
-    planes = p.move_axis(x, -1, 1) if channels_last else x
+    planes = xp.moveaxis(x, -1, 1) if channels_last else x
     y = ctx.op.GroupNormalization(
         planes, gamma.astype(x.dtype), beta.astype(x.dtype), num_groups=groups, epsilon=epsilon
     )
     if activation:
-        y = y * p.activation("SIGMOID", y)
-    return p.move_axis(y, 1, -1) if channels_last else y
+        y = y * xp.sigmoid(y)
+    return xp.moveaxis(y, 1, -1) if channels_last else y
 
 
 @converter("SkipGroupNorm", domain="com.microsoft")
@@ -130,7 +130,7 @@ def skip_group_norm(
 ) -> tuple[Value, Value]:
     pixels = [1, 2] if channels_last else [2, 3]
     terms = (
-        term if term.rank == 4 else p.unsqueeze(p.with_rank(term, 2), pixels)
+        term if term.rank == 4 else xp.expand_dims(p.with_rank(term, 2), pixels)
         for term in (skip, bias)
         if term is not None
     )

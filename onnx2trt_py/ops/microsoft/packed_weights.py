@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -11,7 +12,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import Packed
 from onnx2trt_py.ops.quantization.linear import Groups, dequantize
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, UINT2, UINT4, UINT8
+from onnx2trt_py.symbolic.dtypes import UINT2, UINT4, UINT8
 from onnx2trt_py.symbolic.shapes import Dim, fixed, normalize_axis
 
 _UNSIGNED = {2: UINT2, 4: UINT4, 8: UINT8}
@@ -21,15 +22,15 @@ def unpacked(data: Value, bits: int) -> Value:
     """Each byte along the last axis as several numbers, lowest bits first. A constant is only viewed anew."""
     if bits not in _UNSIGNED:
         raise unsupported(f"weights have 2, 4 or 8 bits, and not {bits}", ErrorCode.UNSUPPORTED_NODE_ATTR)
-    if data.dtype != UINT8 or not data.rank:
+    if data.dtype != xp.uint8 or not data.rank:
         raise invalid(f"packed numbers are uint8, and these are {data!r}")
     if bits == 8:
         return data
     ctx, dtype = data.emitter, _UNSIGNED[bits]
     shape = (*data.shape[:-1], data.shape[-1] * (8 // bits))
     if data.constant is None:
-        places = ctx.literal(tuple(2**shift for shift in range(0, 8, bits)), INT32)
-        return p.retype((data.astype(INT32)[..., None] // places % 2**bits).reshape(shape), dtype)
+        places = ctx.literal(tuple(2**shift for shift in range(0, 8, bits)), xp.int32)
+        return p.retype((data.astype(xp.int32)[..., None] // places % 2**bits).reshape(shape), dtype)
     numbers = ctx.constant(Packed(np.ascontiguousarray(data.constant).reshape(-1), dtype, fixed(shape)))
     numbers.name, numbers.is_initializer = data.root().name, data.root().is_initializer
     return numbers
@@ -37,7 +38,7 @@ def unpacked(data: Value, bits: int) -> Value:
 
 def unpacked_zero_points(zero_points: Value, bits: int, shape: tuple[Dim, ...]) -> Value:
     """In the scales' shape. Each row of packed ones is padded to whole bytes."""
-    if zero_points.dtype != UINT8:
+    if zero_points.dtype != xp.uint8:
         return zero_points.reshape(shape)
     return unpacked(zero_points.reshape((*shape[:-1], -1)), bits)[..., : shape[-1]]
 
@@ -68,7 +69,7 @@ def matmul_n_bits(
     if min(K, N, block_size) < 1 or not a.rank or (isinstance(a.shape[-1], int) and a.shape[-1] != K):
         raise invalid(f"K={K}, N={N} and block_size={block_size} do not fit {a!r}")
     if b.size == 0:
-        y = p.full(ctx, (*a.shape[:-1], N), 0, a.dtype)
+        y = xp.zeros((*a.shape[:-1], N), dtype=a.dtype)
         return y if bias is None else y + bias
 
     blocks = -(-K // block_size)
@@ -82,13 +83,14 @@ def matmul_n_bits(
     rows = a.reshape((*a.shape[:-1], K)) if a.rank > 1 else a.reshape((1, K))
     if g_idx is not None:
         scale, offset = (
-            p.gather(p.expand(one.astype(FLOAT32), (N, blocks)), g_idx[:K], 1) for one in (scales, offsets)
+            xp.take(xp.broadcast_to(one.astype(xp.float32), (N, blocks)), g_idx[:K], axis=1)
+            for one in (scales, offsets)
         )
-        y = p.matmul(rows, ((weights.astype(FLOAT32)[:, :K] - offset) * scale).astype(a.dtype), transpose_b=True)
+        y = rows @ ((weights.astype(xp.float32)[:, :K] - offset) * scale).astype(a.dtype).mT
     else:
         padded = p.pad(rows, [0] * rows.rank, [0] * (rows.rank - 1) + [blocks * block_size - K])
         real = dequantize(weights, scales, offsets, Groups(1, block_size), a.dtype)
-        y = p.matmul(padded, real, transpose_b=True)
+        y = padded @ real.mT
     y = y.reshape((*a.shape[:-1], N))
     return y if bias is None else y + bias
 
@@ -108,7 +110,7 @@ def gather_block_quantized(
 ) -> Value:
     along, blocked = normalize_axis(gather_axis, data.rank), normalize_axis(quantize_axis, data.rank)
     offsets = zero_points
-    if data.dtype == UINT8:
+    if data.dtype == xp.uint8:
         data = unpacked(data, bits)
         middle = ctx.literal(2 ** (bits - 1), data.dtype)
         offsets = middle if zero_points is None else unpacked_zero_points(zero_points, bits, scales.shape)
@@ -116,19 +118,19 @@ def gather_block_quantized(
     Groups.of(data, scales, blocked, block)
 
     inside = (indices >= -count) & (indices < count)  # The others give zeros.
-    positions = p.where(inside, p.where(indices < 0, indices + count, indices), 0).reshape((indices.size,))
+    positions = xp.where(inside, xp.where(indices < 0, indices + count, indices), 0).reshape((indices.size,))
 
     def selected(parameter: Value) -> Value:
         if parameter.rank == 0 or parameter.shape[along] == 1:
-            return parameter.astype(FLOAT32)
-        return p.gather(parameter.astype(FLOAT32), positions // block if along == blocked else positions, along)
+            return parameter.astype(xp.float32)
+        return xp.take(parameter.astype(xp.float32), positions // block if along == blocked else positions, axis=along)
 
     # Only the selected rows are scaled.
-    rows, factors = p.gather(data.astype(FLOAT32), positions, along), selected(scales)
+    rows, factors = xp.take(data.astype(xp.float32), positions, axis=along), selected(scales)
     shifts = None if offsets is None else selected(offsets)
     if along == blocked:
         y = ((rows if shifts is None else rows - shifts) * factors).astype(scales.dtype)
     else:
         y = dequantize(rows, factors, shifts, Groups(blocked, block), scales.dtype)
-    y = p.where(inside.reshape((indices.size, *[1] * (data.rank - along - 1))), y, 0)
+    y = xp.where(inside.reshape((indices.size, *[1] * (data.rank - along - 1))), y, 0)
     return y.reshape((*data.shape[:along], *indices.shape, *data.shape[along + 1 :]))

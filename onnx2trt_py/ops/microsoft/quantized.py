@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
@@ -15,7 +15,6 @@ from onnx2trt_py.ops.microsoft.normalization import embed_layer_normalization
 from onnx2trt_py.ops.nn.recurrent import run_lstm
 from onnx2trt_py.ops.quantization.integer_products import by_row, requantize
 from onnx2trt_py.ops.quantization.linear import centered, dequantize, quantize, quantize_dynamically, single
-from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import normalize_axis, volume
 
 _DOMAIN = "com.microsoft"
@@ -32,8 +31,8 @@ def matmul_integer_to_float(
     b_zero_point: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    sums = p.matmul(centered(a, by_row(a_zero_point)), centered(b, b_zero_point))
-    y = (sums * (single(a_scale).astype(FLOAT32) * single(b_scale).astype(FLOAT32))).astype(a_scale.dtype)
+    sums = centered(a, by_row(a_zero_point)) @ centered(b, b_zero_point)
+    y = (sums * (single(a_scale).astype(xp.float32) * single(b_scale).astype(xp.float32))).astype(a_scale.dtype)
     return y if bias is None else y + bias
 
 
@@ -137,7 +136,7 @@ def qgemm(
     transB: int = 0,
 ) -> Value:
     right = centered(b, by_row(b_zero_point) if transB else b_zero_point)
-    addend = None if c is None else c.astype(FLOAT32)
+    addend = None if c is None else c.astype(xp.float32)
     sums = ctx.op.Gemm(centered(a, a_zero_point), right, addend, transA=transA, transB=transB)
     if y_scale is None:
         return sums * (single(a_scale) * alpha * single(b_scale))
@@ -191,7 +190,7 @@ def qlinear_unary(
 ) -> Value:
     operator, real = getattr(ctx.op, ctx.node.op_type.removeprefix("QLinear")), _real(x, x_scale, x_zero_point)
     if channels_last:
-        return _like(x, p.move_axis(operator(p.move_axis(real, -1, 1), **attributes), 1, -1), scale, zero_point)
+        return _like(x, xp.moveaxis(operator(xp.moveaxis(real, -1, 1), **attributes), 1, -1), scale, zero_point)
     return _like(x, operator(real, **attributes), scale, zero_point)
 
 
@@ -207,7 +206,7 @@ def qlinear_reduce_mean(
     axes: Sequence[int],
     keepdims: int = 1,
 ) -> Value:
-    mean = p.reduce("AVG", _real(x, x_scale, x_zero_point), axes or None, keepdims=bool(keepdims))
+    mean = xp.mean(_real(x, x_scale, x_zero_point), axis=axes or None, keepdims=bool(keepdims))
     return _like(x, mean, scale, zero_point)
 
 
@@ -234,7 +233,7 @@ def qlinear_concat(ctx: Context, scale: Value, zero_point: Value, *inputs: Value
     if not inputs or len(inputs) % 3:
         raise invalid("QLinearConcat takes a scale and a zero point with each tensor")
     parts = [_real(*inputs[first : first + 3]) for first in range(0, len(inputs), 3)]
-    return _like(zero_point, p.concat(parts, axis), scale, zero_point)
+    return _like(zero_point, xp.concat(parts, axis=axis), scale, zero_point)
 
 
 @converter("QLinearWhere", domain=_DOMAIN)
@@ -250,5 +249,5 @@ def qlinear_where(
     scale: Value,
     zero_point: Value,
 ) -> Value:
-    chosen = p.where(condition, _real(x, x_scale, x_zero_point), _real(y, y_scale, y_zero_point))
+    chosen = xp.where(condition, _real(x, x_scale, x_zero_point), _real(y, y_scale, y_zero_point))
     return _like(x, chosen, scale, zero_point)

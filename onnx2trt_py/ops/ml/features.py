@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.search import index_in
 from onnx2trt_py.arrays.value import Value
@@ -15,7 +16,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
 
 _ML = "ai.onnx.ml"
 
@@ -29,7 +30,7 @@ def binarizer(ctx: Context, x: Value, *, threshold: float = 0.0) -> Value:
 
 @converter("ArrayFeatureExtractor", domain=_ML)
 def array_feature_extractor(ctx: Context, x: Value, indices: Value) -> Value:
-    return p.gather(p.with_rank(x, 2), indices.reshape((indices.size,)), -1)
+    return xp.take(p.with_rank(x, 2), indices.reshape((indices.size,)), axis=-1)
 
 
 @converter("LabelEncoder", domain=_ML, since=2)
@@ -59,8 +60,8 @@ def label_encoder(
     values, numbers = values[::-1][last], int(np.sum(keys == keys))
     index = index_in(keys[:numbers], x)
     if numbers < len(keys):
-        index = p.where(p.unary("ISNAN", x), numbers + 1, index)
-    return p.gather(ctx.constant(np.concatenate([values[:numbers], fallback, values[numbers:]])), index)
+        index = xp.where(xp.isnan(x), numbers + 1, index)
+    return ctx.constant(np.concatenate([values[:numbers], fallback, values[numbers:]]))[index]
 
 
 def _one_of(integers: Sequence[int] | None, floats: Sequence[float] | None, tensor: Array | None) -> Array:
@@ -68,7 +69,7 @@ def _one_of(integers: Sequence[int] | None, floats: Sequence[float] | None, tens
         raise invalid("exactly one attribute must give the keys, and one the values")
     if tensor is not None:
         return tensor.reshape(-1)
-    return np.array(floats, FLOAT32) if integers is None else np.array(integers, INT64)
+    return np.array(floats, xp.float32) if integers is None else np.array(integers, xp.int64)
 
 
 @converter("TfIdfVectorizer")
@@ -91,22 +92,22 @@ def tf_idf_vectorizer(
     if not pool_int64s:
         raise unsupported("the n-grams must be given in pool_int64s", ErrorCode.UNSUPPORTED_NODE_ATTR)
     vocabulary, pool = np.unique(pool_int64s, return_inverse=True)
-    tokens = index_in(vocabulary, p.with_rank(x, 2).astype(INT64)).astype(INT64)
-    width, targets = max(ngram_indexes) + 1, np.array(ngram_indexes, INT32)
-    found = [p.full(ctx, (tokens.shape[0], 1), width, INT32)]  # A spare column counts what is not in the pool.
+    tokens = index_in(vocabulary, p.with_rank(x, 2).astype(xp.int64)).astype(xp.int64)
+    width, targets = max(ngram_indexes) + 1, np.array(ngram_indexes, xp.int32)
+    found = [xp.full((tokens.shape[0], 1), width, dtype=INT32)]  # A spare column counts what is not in the pool.
     for length, (start, end) in enumerate(itertools.pairwise([*ngram_counts, len(pool)]), start=1):
         grams = pool[start:end].reshape(-1, length)
         columns, targets = targets[: len(grams)], targets[len(grams) :]
         if min_gram_length <= length <= max_gram_length and len(grams):
             strides = range(1, 2 + (max_skip_count if length > 1 else 0))
             found.append(_match(tokens, grams, strides, len(vocabulary), np.append(columns, np.int32(width))))
-    hits = p.concat(found, 1)
-    zeros, ones = p.full(ctx, (hits.shape[0], width + 1), 0, INT32), p.full(ctx, hits.shape, 1, INT32)
+    hits = xp.concat(found, axis=1)
+    zeros, ones = xp.zeros((hits.shape[0], width + 1), dtype=xp.int32), xp.ones(hits.shape, dtype=xp.int32)
     counts = ctx.op.ScatterElements(zeros, hits, ones, axis=1, reduction="add")[:, :width].astype(FLOAT32)
     if mode == "IDF":
-        counts = p.minimum(counts, 1)
+        counts = xp.minimum(counts, 1)
     if mode != "TF" and weights:
-        by_column = np.ones(width, FLOAT32)
+        by_column = np.ones(width, xp.float32)
         by_column[list(ngram_indexes)] = weights
         counts = counts * by_column
     return counts.reshape((*x.shape[:-1], width))
@@ -114,12 +115,14 @@ def tf_idf_vectorizer(
 
 def _match(tokens: Value, grams: Array, strides: range, unknown: int, columns: Array) -> Value:
     """The column of the n-gram at each position and stride, found by numbering ever longer prefixes."""
-    end = tokens.emitter.literal(unknown, INT64)
-    prefixes, state = np.zeros(len(grams), INT64), tokens.emitter.literal(0, INT64)
+    end = tokens.emitter.literal(unknown, xp.int64)
+    prefixes, state = np.zeros(len(grams), xp.int64), tokens.emitter.literal(0, xp.int64)
     for place, column in enumerate(grams.T):
         shifted = [p.strided(tokens, [0, place * stride], tokens.shape, [1, 1], "FILL", end) for stride in strides]
         keys, prefixes = np.unique(prefixes * (unknown + 1) + column, return_inverse=True)
-        state = index_in(keys, state * (unknown + 1) + p.concat(shifted, 1), in_loop=grams.shape[1] > 2).astype(INT64)
+        state = index_in(keys, state * (unknown + 1) + xp.concat(shifted, axis=1), in_loop=grams.shape[1] > 2).astype(
+            xp.int64
+        )
     table = np.full(len(keys) + 1, columns[-1])
     table[prefixes] = columns[:-1]
-    return p.gather(tokens.emitter.constant(table), state)
+    return tokens.emitter.constant(table)[state]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -13,17 +14,17 @@ from onnx2trt_py.symbolic.shapes import normalize_axis
 
 @converter("Relu")
 def relu(ctx: Context, x: Value) -> Value:
-    return p.activation("RELU", x) if dtypes.is_float(x.dtype) else p.maximum(x, 0)
+    return p.activation("RELU", x) if dtypes.is_float(x.dtype) else xp.maximum(x, 0)
 
 
 @converter("Sigmoid")
 def sigmoid(ctx: Context, x: Value) -> Value:
-    return p.activation("SIGMOID", x)
+    return xp.sigmoid(x)
 
 
 @converter("Tanh")
 def tanh(ctx: Context, x: Value) -> Value:
-    return p.activation("TANH", x)
+    return xp.tanh(x)
 
 
 @converter("Gelu")
@@ -42,7 +43,7 @@ def leaky_relu(ctx: Context, x: Value, *, alpha: float = 0.01) -> Value:
 def parametric_relu(ctx: Context, x: Value, slope: Value) -> Value:
     x, slope = p.unify(x, slope)
     if not dtypes.is_float(x.dtype):
-        return p.where(x < 0, x * slope, x)
+        return xp.where(x < 0, x * slope, x)
     return ctx.result(ctx.network.add_parametric_relu(x, slope), x.dtype, x.shape)
 
 
@@ -63,7 +64,7 @@ def selu(ctx: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: fl
 
 def _exponential_unit(kind: str, x: Value, alpha: float, beta: float | None = None) -> Value:
     """TensorRT rounds the exponential before it subtracts 1, which costs a 16-bit float most of its digits."""
-    wide = x.astype(dtypes.FLOAT32) if x.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) else x
+    wide = x.astype(xp.float32) if x.dtype in (xp.float16, xp.bfloat16) else x
     return p.activation(kind, wide, alpha, beta).astype(x.dtype)
 
 
@@ -73,7 +74,7 @@ def celu(ctx: Context, x: Value, *, alpha: float = 1.0) -> Value:
         raise invalid("alpha must not be zero")
     if alpha > 0:
         return elu(ctx, x / alpha) * alpha
-    return p.where(x > 0, x, (p.unary("EXP", x / alpha) - 1) * alpha)
+    return xp.where(x > 0, x, (xp.exp(x / alpha) - 1) * alpha)
 
 
 @converter("HardSigmoid")
@@ -129,21 +130,21 @@ def affine(ctx: Context, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> 
 @converter("Shrink")
 def shrink(ctx: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     """On integers, a `bias` with a fraction makes the arithmetic float32."""
-    real = x if dtypes.is_float(x.dtype) else x.astype(dtypes.FLOAT32)
+    real = x if dtypes.is_float(x.dtype) else x.astype(xp.float32)
     if dtypes.is_integer(x.dtype) and bias == int(bias):
         offset = ctx.literal(int(bias), x.dtype)
         raised, lowered = x + offset, x - offset
     else:
         raised, lowered = (real + bias).astype(x.dtype), (real - bias).astype(x.dtype)
-    return p.where(real < -lambd, raised, p.where(real > lambd, lowered, 0))
+    return xp.where(real < -lambd, raised, xp.where(real > lambd, lowered, 0))
 
 
 @converter("Softmax")
 def softmax_over_trailing_axes(ctx: Context, x: Value, *, axis: int = 1) -> Value:
     axis = normalize_axis(axis, x.rank)
-    return p.softmax(x.reshape((*x.shape[:axis], shapes.volume(x.shape[axis:]))), axis).reshape(x.shape)
+    return xp.softmax(x.reshape((*x.shape[:axis], shapes.volume(x.shape[axis:]))), axis).reshape(x.shape)
 
 
 @converter("Softmax", since=13)
 def softmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
-    return p.softmax(x, axis)
+    return xp.softmax(x, axis)

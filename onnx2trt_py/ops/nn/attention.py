@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import invalid
@@ -21,7 +21,7 @@ from onnx2trt_py.ops.nn.dot_product_attention import (
     window_masks,
 )
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, is_integer
+from onnx2trt_py.symbolic.dtypes import is_integer
 from onnx2trt_py.symbolic.shapes import Dim
 
 
@@ -62,7 +62,7 @@ def attention(
     offset: Value | Dim = past_length
     masks = [] if attn_mask is None else [_padded_mask(attn_mask, key.shape[2], ctx.node.opset)]
     if nonpad_kv_seqlen is not None:
-        offset = nonpad_kv_seqlen.astype(INT32) - query.shape[2]
+        offset = nonpad_kv_seqlen.astype(xp.int32) - query.shape[2]
         masks.append(key_positions(key) < per_sequence(nonpad_kv_seqlen))
     if max(left_window_size, right_window_size) >= 0:
         masks += window_masks(token_positions(query, offset), key, left_window_size, right_window_size)
@@ -90,7 +90,7 @@ def with_past(key: Value, value: Value, past_key: Value | None, past_value: Valu
         return key, value, 0
     if past_key is None or past_value is None:
         raise invalid("past_key and past_value must be given together")
-    return p.concat([past_key, key], 2), p.concat([past_value, value], 2), past_key.shape[2]
+    return xp.concat([past_key, key], axis=2), xp.concat([past_value, value], axis=2), past_key.shape[2]
 
 
 def _padded_mask(mask: Value, keys: Dim, opset: int) -> Value:
@@ -100,10 +100,10 @@ def _padded_mask(mask: Value, keys: Dim, opset: int) -> Value:
     *rows, length = mask.shape
     if shapes.less(keys, length) == 1:
         raise invalid(f"the mask {mask!r} is longer than the {keys} keys")
-    mask = mask.astype(FLOAT32) if is_integer(mask.dtype) else mask
-    hidden = False if mask.dtype == BOOL else -math.inf
-    padding = p.full(mask.emitter, (*rows, shapes.maximum(keys - length, 0)), hidden, mask.dtype)
-    return p.concat([mask, padding], -1).reshape((*rows, keys))
+    mask = mask.astype(xp.float32) if is_integer(mask.dtype) else mask
+    hidden = False if mask.dtype == xp.bool else -math.inf
+    padding = xp.full((*rows, shapes.maximum(keys - length, 0)), hidden, dtype=mask.dtype)
+    return xp.concat([mask, padding], axis=-1).reshape((*rows, keys))
 
 
 @converter("RotaryEmbedding")
@@ -141,7 +141,7 @@ def rotate(x: Value, cos: Value, sin: Value, positions: Value | None, *, interle
     cos, sin = cos.astype(x.dtype), sin.astype(x.dtype)
     if not Feature.ROTARY_EMBEDDING.is_in(ctx.trt):
         if positions is not None:
-            cos, sin = (p.gather(table, _broadcast(positions, tokens)) for table in (cos, sin))
+            cos, sin = (table[_broadcast(positions, tokens)] for table in (cos, sin))
         return _rotate_pairs(x, cos[:, None], sin[:, None], width, interleaved)
     if positions is None:
         cos, sin = (_broadcast(angles, (*tokens, width // 2)) for angles in (cos, sin))
@@ -157,9 +157,11 @@ def _rotate_pairs(x: Value, cos: Value, sin: Value, width: int, interleaved: boo
         a, b = x[..., 0:width:2], x[..., 1:width:2]
     else:
         a, b = x[..., : width // 2], x[..., width // 2 : width]
-    turned = p.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2).reshape((*x.shape[:3], width))
-    return turned if width == x.shape[3] else p.concat([turned, x[..., width:]], -1)
+    turned = xp.stack([a * cos - b * sin, a * sin + b * cos], axis=-1 if interleaved else -2).reshape(
+        (*x.shape[:3], width)
+    )
+    return turned if width == x.shape[3] else xp.concat([turned, x[..., width:]], axis=-1)
 
 
 def _broadcast(x: Value, target: shapes.Shape) -> Value:
-    return p.expand(x, target).reshape(target)
+    return xp.broadcast_to(x, target).reshape(target)

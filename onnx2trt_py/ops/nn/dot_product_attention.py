@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
@@ -17,7 +18,7 @@ from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, shapes
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32
+from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import Dim, Shape
 
 _FUSED_HEAD_SIZES = range(16, 257, 8)
@@ -39,16 +40,16 @@ def merge_heads(x: Value) -> Value:
 
 def token_positions(x: Value, first: Value | Dim = 0) -> Value:
     """[batch or 1, 1, tokens, 1] for the tokens of `x`. `first` is one position, or one for each sequence."""
-    positions = p.arange(context_of(x), x.shape[2])[None, None, :, None]
+    positions = xp.arange(x.shape[2], dtype=xp.int32)[None, None, :, None]
     return positions + (per_sequence(first) if isinstance(first, Value) else first)
 
 
 def key_positions(key: Value) -> Value:
-    return p.arange(context_of(key), key.shape[2])[None, None, None, :]
+    return xp.arange(key.shape[2], dtype=xp.int32)[None, None, None, :]
 
 
 def per_sequence(numbers: Value) -> Value:
-    return numbers.astype(INT32).reshape((numbers.size, 1, 1, 1))
+    return numbers.astype(xp.int32).reshape((numbers.size, 1, 1, 1))
 
 
 def window_masks(positions: Value, key: Value, before: int, after: int) -> list[Value]:
@@ -119,7 +120,7 @@ class Attention:
             return self._output()
         inside = None if self.softmax_type == FLOAT32 else self.softmax_type  # TensorRT's softmax is float32 inside.
         narrow = replace(self, query=query, key=key, value=value, softmax_type=inside)
-        if not any(mask.dtype == FLOAT32 for mask in self.masks) or (mask := self._mask(FLOAT32)) is None:
+        if not any(mask.dtype == xp.float32 for mask in self.masks) or (mask := self._mask(xp.float32)) is None:
             return narrow._output()
         shifted, counts = context_of(query).once(_within_16_bits, mask)
         query = query * (counts.astype(query.dtype) * narrow._scale())
@@ -133,7 +134,7 @@ class Attention:
             return self.stages().output
         only_causal = not self.masks and not isinstance(self.causal_offset, Value) and self.causal_offset == 0
         mask = None if only_causal else self._mask()
-        layer_mask = None if mask is None else p.expand(mask, (1, 1, *self._scores_shape[2:])).tensor()
+        layer_mask = None if mask is None else xp.broadcast_to(mask, (1, 1, *self._scores_shape[2:])).tensor()
         causal = "upper_left" if only_causal else "none"
         layer = add_attention(q * self._scale(), k, v, causal, self.normalization, self.ranks)
         layer.decomposable = self.ranks == 1  # Or the build fails where no fused kernel fits.
@@ -147,7 +148,7 @@ class Attention:
             raise unsupported("nb_rank and TRT_normalization_op need TensorRT's attention, which lacks this variant")
         q, k, v = self.query, self.key, self.value
         if gains_from_float32(q):
-            wide = replace(self, query=q.astype(FLOAT32), key=k.astype(FLOAT32), value=v.astype(FLOAT32))
+            wide = replace(self, query=q.astype(xp.float32), key=k.astype(xp.float32), value=v.astype(xp.float32))
             return Stages(*(stage.astype(q.dtype) for stage in wide.stages()))
         scale, mask = self._scale(), self._mask()
         if isinstance(scale, float) and scale > 0 and q.dtype.itemsize < 4:
@@ -155,7 +156,7 @@ class Attention:
         else:
             q = q * scale
         scaled = _grouped_product(q, k, transpose=True)
-        capped = p.activation("TANH", scaled / self.softcap) * self.softcap if self.softcap > 0 else scaled
+        capped = xp.tanh(scaled / self.softcap) * self.softcap if self.softcap > 0 else scaled
         masked = capped if mask is None else _apply(mask, capped)
         weights = self._guarded(self._softmax(masked), mask)
         return Stages(scaled, capped, masked, weights, _grouped_product(weights, v.astype(q.dtype)))
@@ -194,7 +195,7 @@ class Attention:
             return float(self.scale)
         if isinstance(size, int):
             return 1 / math.sqrt(max(size, 1))
-        return (1 / p.unary("SQRT", context_of(self.query).value(size).astype(FLOAT32))).astype(self.query.dtype)
+        return (1 / xp.sqrt(context_of(self.query).value(size).astype(xp.float32))).astype(self.query.dtype)
 
     def _mask(self, dtype: DType | None = None) -> Value | None:
         """All masks as one of rank 4. Floats take the query's type by default."""
@@ -202,8 +203,8 @@ class Attention:
         masks = list(self.masks)
         if self.causal_offset is not None:
             masks += window_masks(token_positions(self.query, self.causal_offset), self.key, -1, 0)
-        flags = [mask for mask in masks if mask.dtype == BOOL]
-        biases = [mask.astype(dtype) for mask in masks if mask.dtype != BOOL]
+        flags = [mask for mask in masks if mask.dtype == xp.bool]
+        biases = [mask.astype(dtype) for mask in masks if mask.dtype != xp.bool]
         visible = p.with_rank(functools.reduce(operator.and_, flags), 4) if flags else None
         if not biases:
             return visible
@@ -213,15 +214,15 @@ class Attention:
     def _softmax(self, scores: Value) -> Value:
         x = scores.astype(self.softmax_type or scores.dtype)
         if self.sink is None:
-            return p.softmax(x, 3).astype(scores.dtype)
-        sink = p.expand(self.sink.astype(x.dtype).reshape((1, self.sink.size, 1, 1)), (*x.shape[:3], 1))
-        return p.softmax(p.concat([sink, x], 3), 3)[..., 1:].astype(scores.dtype)
+            return xp.softmax(x, 3).astype(scores.dtype)
+        sink = xp.broadcast_to(self.sink.astype(x.dtype).reshape((1, self.sink.size, 1, 1)), (*x.shape[:3], 1))
+        return xp.softmax(xp.concat([sink, x], axis=3), 3)[..., 1:].astype(scores.dtype)
 
     def _guarded(self, rows: Value, mask: Value | None) -> Value:
         if mask is None or not self.zero_blind_rows:
             return rows
-        best = p.reduce("MAX", mask, [3], keepdims=True)
-        return p.where(best, rows, 0) if mask.dtype == BOOL else p.where(best == -math.inf, 0, rows)
+        best = mask.max(axis=3, keepdims=True)
+        return xp.where(best, rows, 0) if mask.dtype == xp.bool else xp.where(best == -math.inf, 0, rows)
 
 
 def _within_16_bits(mask: Value) -> tuple[Value, Value]:
@@ -229,13 +230,13 @@ def _within_16_bits(mask: Value) -> tuple[Value, Value]:
 
     Where all keys are hidden, float32's lowest number swallows the scores, so that the query weighs them alike.
     """
-    peak = p.reduce("MAX", mask, [3], keepdims=True)
-    shifted = p.maximum(mask - p.where(peak == -math.inf, 0, peak), _LOWEST_MASK)
-    return shifted, (peak > SWALLOWING).astype(FLOAT32)
+    peak = mask.max(axis=3, keepdims=True)
+    shifted = xp.maximum(mask - xp.where(peak == -math.inf, 0, peak), _LOWEST_MASK)
+    return shifted, (peak > SWALLOWING).astype(xp.float32)
 
 
 def _apply(mask: Value, scores: Value) -> Value:
-    return p.where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask
+    return xp.where(mask, scores, -math.inf) if mask.dtype == xp.bool else scores + mask
 
 
 def _grouped_product(rows: Value, shared: Value, *, transpose: bool = False) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
@@ -13,7 +14,6 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.nn.windows import slide
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import Shape, Size, is_static, normalize_axis, volume
 
 _LARGEST_LRN_WINDOW = 15
@@ -27,26 +27,26 @@ def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int =
 def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     """Over the axes from `axis` on. The result has the scale's type."""
     wide = _widened(x)
-    mean_square = p.reduce("AVG", wide * wide, _axes_from(x, axis), keepdims=True)
+    mean_square = xp.mean(wide * wide, axis=_axes_from(x, axis), keepdims=True)
     return (wide * _inverse_root(mean_square + epsilon)).astype(scale.dtype) * scale
 
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """The mean and the variance, in float32 and with the axes kept."""
     wide = _widened(x)
-    mean = p.reduce("AVG", wide, axes, keepdims=True)
+    mean = wide.mean(axis=axes, keepdims=True)
     centred = wide - mean
-    return mean, p.reduce("AVG", centred * centred, axes, keepdims=True)
+    return mean, xp.mean(centred * centred, axis=axes, keepdims=True)
 
 
 def _widened(x: Value) -> Value:
     if not dtypes.is_float(x.dtype):
         raise invalid(f"only floats can be normalized, and the input is {x!r}")
-    return x.astype(FLOAT32)
+    return x.astype(xp.float32)
 
 
 def _inverse_root(x: Value) -> Value:
-    return p.unary("RECIP", p.unary("SQRT", x))
+    return xp.reciprocal(xp.sqrt(x))
 
 
 def _axes_from(x: Value, axis: int) -> range:
@@ -58,7 +58,7 @@ def _normalize(x: Value, scale: Value, bias: Value | None, axes: range, epsilon:
     if x.rank == 1:
         return _normalize(x[None], scale, bias, range(1, 2), epsilon).reshape(x.shape)
     x, scale = p.unify(x, scale)
-    bias = p.full(ctx, scale.shape, 0, x.dtype) if bias is None else p.unify(x, bias)[1]
+    bias = xp.zeros(scale.shape, dtype=x.dtype) if bias is None else p.unify(x, bias)[1]
     if not ctx.symbols[_fits_layer, x.shape, scale.shape, bias.shape, axes]:
         mean, variance = moments(x, axes)
         return ((_widened(x) - mean) * _inverse_root(variance + epsilon)).astype(x.dtype) * scale + bias
@@ -140,7 +140,7 @@ def group_normalization(
         and _fits_layer(x.shape, scale.shape, bias.shape, range(2, x.rank))
     ):
         return _normalize(x, scale, bias, range(2, x.rank), epsilon, groups=num_groups)
-    ones = p.full(ctx, (1, num_groups, 1), 1, x.dtype)
+    ones = xp.ones((1, num_groups, 1), dtype=x.dtype)
     return _normalize(_grouped(x, num_groups), ones, None, range(2, 3), epsilon).reshape(x.shape) * scale + bias
 
 
@@ -199,7 +199,7 @@ def batch_normalization(
     x = x[:, None] if x.rank == 1 else x
     gain, shift, centre, spread = (_per_channel(x, _widened(one)) for one in (scale, bias, mean, variance))
     if not training_mode:
-        factor = gain / p.unary("SQRT", spread + epsilon)
+        factor = gain / xp.sqrt(spread + epsilon)
         return (_scale_channels(x, factor, shift - centre * factor).reshape(original),)
     own_centre, own_spread = moments(x, [0, *range(2, x.rank)])
     y = (_widened(x) - own_centre) * (gain * _inverse_root(own_spread + epsilon)) + shift
@@ -231,7 +231,7 @@ def mean_variance_normalization_by_flags(
     axes = [axis for axis in range(x.rank) if axis != 1 or across_channels]
     if normalize_variance:
         return mean_variance_normalization(ctx, x, axes=axes)
-    return x - p.reduce("AVG", _widened(x), axes, keepdims=True).astype(x.dtype)
+    return x - xp.mean(_widened(x), axis=axes, keepdims=True).astype(x.dtype)
 
 
 @converter("MeanVarianceNormalization", since=9)
@@ -239,7 +239,7 @@ def mean_variance_normalization(
     ctx: Context, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:
     mean, variance = moments(x, axes or range(x.rank))
-    return ((_widened(x) - mean) / (p.unary("SQRT", variance) + epsilon)).astype(x.dtype)
+    return ((_widened(x) - mean) / (xp.sqrt(variance) + epsilon)).astype(x.dtype)
 
 
 @converter("LpNormalization")
@@ -250,8 +250,8 @@ def lp_normalization(ctx: Context, x: Value, *, axis: int = -1, p: int = 2) -> V
 
 
 def _unit_length(x: Value, axis: int, order: int) -> Value:
-    total = p.reduce("SUM", abs(x) if order == 1 else x * x, [axis], keepdims=True)
-    return p.where(total == 0, 0, x / (total if order == 1 else p.unary("SQRT", total)))
+    total = xp.sum(abs(x) if order == 1 else x * x, axis=axis, keepdims=True)
+    return xp.where(total == 0, 0, x / (total if order == 1 else xp.sqrt(total)))
 
 
 @converter("LRN")
@@ -261,7 +261,7 @@ def local_response_normalization(
     if size < 1 or x.rank < 2:
         raise invalid(f"a window of {size} channels does not fit {x!r}")
     in_range = abs(alpha) <= 1e20 and 0.01 <= beta <= 1e5 and 1e-5 <= bias <= 1e10
-    if x.rank == 4 and size % 2 and size <= _LARGEST_LRN_WINDOW and in_range and x.dtype != dtypes.BFLOAT16:
+    if x.rank == 4 and size % 2 and size <= _LARGEST_LRN_WINDOW and in_range and x.dtype != xp.bfloat16:
         return ctx.result(ctx.network.add_lrn(x, size, alpha, beta, bias), x.dtype, x.shape)
     wide, others = _widened(x), [0] * (x.rank - 2)
     squares = p.pad(wide * wide, [0, (size - 1) // 2, *others], [0, size // 2, *others])

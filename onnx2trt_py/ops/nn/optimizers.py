@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.symbolic.dtypes import FLOAT32
 
 _DOMAIN = "ai.onnx.preview.training"
 
@@ -38,7 +37,7 @@ def adagrad(
     def update(x: Value, gradient: Value, squares: Value) -> tuple[Value, ...]:
         gradient = x * norm_coefficient + gradient
         squares = squares + gradient * gradient
-        return x - rate.astype(x.dtype) * gradient / (p.unary("SQRT", squares) + epsilon), squares
+        return x - rate.astype(x.dtype) * gradient / (xp.sqrt(squares) + epsilon), squares
 
     return _for_each(update, tensors, 3)
 
@@ -55,14 +54,14 @@ def adam(
     norm_coefficient: float = 0.0,
     norm_coefficient_post: float = 0.0,
 ) -> list[Value]:
-    time = step.astype(FLOAT32)
-    rate = rate * p.where(step > 0, p.unary("SQRT", 1 - beta**time) / (1 - alpha**time), 1).astype(rate.dtype)
+    time = step.astype(xp.float32)
+    rate = rate * xp.where(step > 0, xp.sqrt(1 - beta**time) / (1 - alpha**time), 1).astype(rate.dtype)
 
     def update(x: Value, gradient: Value, mean: Value, squares: Value) -> tuple[Value, ...]:
         gradient = x * norm_coefficient + gradient
         mean = mean * alpha + gradient * (1 - alpha)
         squares = squares * beta + gradient * gradient * (1 - beta)
-        x = x - rate.astype(x.dtype) * mean / (p.unary("SQRT", squares) + epsilon)
+        x = x - rate.astype(x.dtype) * mean / (xp.sqrt(squares) + epsilon)
         return x * (1 - norm_coefficient_post), mean, squares
 
     return _for_each(update, tensors, 4)
@@ -84,7 +83,7 @@ def momentum(
 
     def update(x: Value, gradient: Value, velocity: Value) -> tuple[Value, ...]:
         gradient = x * norm_coefficient + gradient
-        velocity = velocity * alpha + p.where(step > 0, gradient * beta, gradient)
+        velocity = velocity * alpha + xp.where(step > 0, gradient * beta, gradient)
         return x - rate.astype(x.dtype) * (gradient + velocity * alpha if mode == "nesterov" else velocity), velocity
 
     return _for_each(update, tensors, 3)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
@@ -17,7 +18,6 @@ from onnx2trt_py.ops.control.containers import as_tensor
 from onnx2trt_py.ops.control.loop_spec import Trip, counted, row_of
 from onnx2trt_py.ops.control.loops import flip
 from onnx2trt_py.ops.control.repetition import repeat
-from onnx2trt_py.symbolic.dtypes import INT64
 from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
 
 Activation: TypeAlias = tuple[str, tuple[float, ...]]
@@ -46,7 +46,7 @@ def _activate(activation: Activation, x: Value) -> Value:
     if kind == "AFFINE":
         return x * parameters[0] + parameters[1]
     if kind == "ELU" and Quirk.ELU_IN_LOOP.affects(x.emitter.trt):
-        return p.where(x > 0, x, (p.unary("EXP", x) - 1) * parameters[0])
+        return xp.where(x > 0, x, (xp.exp(x) - 1) * parameters[0])
     return context_of(x).op.Softplus(x) if kind == "SOFTPLUS" else p.activation(kind, x, *parameters)
 
 
@@ -116,18 +116,18 @@ class _Layer:
 
     def activate(self, index: int, x: Value, *, clips: bool = True) -> Value:
         if clips and self.clip is not None:
-            x = p.clip(p.barrier_against(Quirk.FUSED_CLIP, x), -self.clip, self.clip)
+            x = xp.clip(p.barrier_against(Quirk.FUSED_CLIP, x), -self.clip, self.clip)
         functions = self._activations[index :: self._each][: self.directions]
         if len(set(functions)) == 1:
             return _activate(functions[0], x)
-        return p.concat([_activate(function, x[side : side + 1]) for side, function in enumerate(functions)], 0)
+        return xp.concat([_activate(function, x[side : side + 1]) for side, function in enumerate(functions)])
 
     def run(
         self, cell: Cell, x: Value, bias: Value | None, lengths: Value | None, initial: Sequence[Value | None]
     ) -> list[Value | None]:
         """Y, and the last states. `x` is `self.x`, or its stand-in."""
         ctx, (steps, batch, size) = self.ctx, x.shape
-        projected = p.matmul(x.reshape((1, steps * batch, size)), self.w, transpose_b=True)
+        projected = x.reshape((1, steps * batch, size)) @ self.w.mT
         projected = projected if bias is None else projected + bias
         projected = self._in_trip_order(projected.reshape((self.directions, steps, batch, self.width)))
         active = None if lengths is None else self._active(lengths, steps, batch)
@@ -138,7 +138,7 @@ class _Layer:
             new = cell(row_of(projected, number, 1), *old)
             if active is not None:
                 mask = row_of(active, number, 1)
-                new = [p.where(mask, after, before) for after, before in zip(new, old, strict=True)]
+                new = [xp.where(mask, after, before) for after, before in zip(new, old, strict=True)]
             return Trip(ctx.value(True), new, new[:1] if wants_rows else [])
 
         states = [self._initial(state, batch) for state in initial]
@@ -147,7 +147,7 @@ class _Layer:
         items, stacks = repeat(ctx, replace(counted(ctx, trip, states, steps), copies_states=not is_wide))
         last = [as_tensor(item) for item in items]
         if lengths is not None:  # As in onnxruntime, an example with no steps gives zeros.
-            last = [p.where(lengths.reshape((1, batch, 1)) > 0, state, 0) for state in last]
+            last = [xp.where(lengths.reshape((1, batch, 1)) > 0, state, 0) for state in last]
         y = self._y(stacks[0], active) if wants_rows else None
         return [y, *(state.transpose((1, 0, 2)) if self.layout else state for state in last)]
 
@@ -155,18 +155,18 @@ class _Layer:
         """Reverses time, axis 1, for the backward direction. That starts with the padding, which leaves the states."""
         if not any(self.backwards):
             return x
-        return flip(x, 1) if self.directions == 1 else p.concat([x[:1], flip(x[1:], 1)], 0)
+        return flip(x, 1) if self.directions == 1 else xp.concat([x[:1], flip(x[1:], 1)])
 
     def _active(self, lengths: Value, steps: Dim, batch: Dim) -> Value:
         _require_shape("sequence_lens", lengths, (batch,))
-        times = p.expand(p.arange(self.ctx, steps, INT64), (self.directions, steps))
+        times = xp.broadcast_to(xp.arange(steps, dtype=xp.int64), (self.directions, steps))
         times = self._in_trip_order(times).reshape((self.directions, steps, 1, 1))
-        return times < lengths.astype(INT64).reshape((batch, 1))
+        return times < lengths.astype(xp.int64).reshape((batch, 1))
 
     def _initial(self, state: Value | None, batch: Dim) -> Value:
         dims = (self.directions, batch, self.hidden)
         if state is None:
-            return p.full(self.ctx, dims, 0, self.x.dtype)
+            return xp.zeros(dims, dtype=self.x.dtype)
         state = state.transpose((1, 0, 2)) if self.layout else state
         _require_shape("an initial state", state, dims)
         return state.reshape(dims)
@@ -175,7 +175,7 @@ class _Layer:
         if active is None and not any(self.backwards):
             return rows.transpose((2, 0, 1, 3)) if self.layout else rows
         y = rows.transpose((1, 0, 2, 3))
-        y = self._in_trip_order(y if active is None else p.where(active, y, 0))
+        y = self._in_trip_order(y if active is None else xp.where(active, y, 0))
         return y.transpose((2, 1, 0, 3) if self.layout else (1, 0, 2, 3))
 
     def summed_bias(self, b: Value | None, gates: int) -> Value | None:
@@ -186,7 +186,7 @@ class _Layer:
 
 
 def _recur(h: Value, r: Value) -> Value:
-    return p.matmul(h, r, transpose_b=True)
+    return h @ r.mT
 
 
 @converter("RNN")

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import TensorProto
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
@@ -19,7 +20,6 @@ from onnx2trt_py.model.tensors import dtype_from_onnx
 from onnx2trt_py.ops.edge_llm import references
 from onnx2trt_py.ops.edge_llm.attention import packed_attention
 from onnx2trt_py.ops.nn.dot_product_attention import add_attention, member
-from onnx2trt_py.symbolic.dtypes import INT32
 
 _PADDED, _PACKED = "padded_bhnd", "packed_nhd"
 _DOMAINS = ("", "trt")
@@ -34,7 +34,7 @@ def _set_form(ctx: Context, layer: Any, setting: str, form: str) -> None:
 def _set_lengths(layer: Any, setting: str, lengths: Value | None) -> None:
     if lengths is not None:
         Feature.ATTENTION_V2.require(lengths.emitter.trt)
-        setattr(layer, setting, lengths.astype(INT32).tensor())
+        setattr(layer, setting, lengths.astype(xp.int32).tensor())
 
 
 def _attention_layer(
@@ -161,7 +161,7 @@ def update_cache(
     """The cache is updated in place: it must be an input of the model, and the result an output."""
     if cache.rank != 4 or axis not in (-2, 2):
         raise invalid(f"the cache must have rank 4 and its tokens on axis 2, and is {cache!r} with axis {axis}")
-    starts = p.full(ctx, cache.shape[:1], 0, INT32) if write_indices is None else write_indices.astype(INT32)
+    starts = xp.zeros(cache.shape[:1], dtype=xp.int32) if write_indices is None else write_indices.astype(xp.int32)
     layer = ctx.network.add_kv_cache_update(cache, update, starts, member(ctx.trt.KVCacheMode, mode))
     _set_form(ctx, layer, "update_form", update_form)
     _set_lengths(layer, "update_lengths", update_lengths)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.primitives.integer_products import bounded_matmul
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -15,7 +15,6 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.quantization.linear import centered, is_everywhere, saturating, single
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT8, INT32, UINT8
 from onnx2trt_py.symbolic.shapes import volume
 
 Parameter = TypeVar("Parameter", Value, Value | None)
@@ -25,9 +24,9 @@ _FLOAT32_EXACT = 2**24
 
 def _reach(x: Value, zero_point: Value | None) -> int:
     """How far from its zero point an element can lie."""
-    if x.dtype not in (INT8, UINT8):
+    if x.dtype not in (xp.int8, xp.uint8):
         raise invalid(f"expected int8 or uint8, and got {x!r}")
-    return 128 if is_everywhere(zero_point, 0 if x.dtype == INT8 else 128) else 255
+    return 128 if is_everywhere(zero_point, 0 if x.dtype == xp.int8 else 128) else 255
 
 
 def by_row(parameter: Parameter) -> Parameter:
@@ -45,10 +44,10 @@ def _filters(w: Value, zero_point: Value | None) -> Value:
 
 def requantize(sums: Value, a_scale: Value, b_scale: Value, y_scale: Value, y_zero_point: Value | None) -> Value:
     """The scales are combined first, as integer runtimes do, so that ties fall the same way."""
-    a_scale, b_scale, y_scale = (single(scale).astype(FLOAT32) for scale in (a_scale, b_scale, y_scale))
-    dtype = UINT8 if y_zero_point is None else y_zero_point.dtype
+    a_scale, b_scale, y_scale = (single(scale).astype(xp.float32) for scale in (a_scale, b_scale, y_scale))
+    dtype = xp.uint8 if y_zero_point is None else y_zero_point.dtype
     steps = sums * (a_scale * b_scale / y_scale)
-    steps = steps if dtypes.is_float(dtype) else p.unary("ROUND", steps)
+    steps = steps if dtypes.is_float(dtype) else xp.round(steps)
     return saturating(steps, None if y_zero_point is None else single(y_zero_point), dtype)
 
 
@@ -72,7 +71,7 @@ def qlinear_matmul(
     y_scale: Value,
     y_zero_point: Value,
 ) -> Value:
-    sums = p.matmul(centered(a, by_row(a_zero_point)), centered(b, b_zero_point))
+    sums = centered(a, by_row(a_zero_point)) @ centered(b, b_zero_point)
     return requantize(sums, by_row(a_scale), b_scale, y_scale, y_zero_point)
 
 
@@ -94,12 +93,12 @@ def conv_integer(
     rest, filters = centered(x, x_zero_point), _filters(w, w_zero_point)
 
     def convolved(digit: Value) -> Value:
-        return p.unary("ROUND", ctx.op.Conv(digit, filters, **window)).astype(INT32)
+        return xp.round(ctx.op.Conv(digit, filters, **window)).astype(xp.int32)
 
     # Where a sum could grow too large, the input is split into digits of at most `largest`.
     parts: list[Value] = []
     while reach > largest:
-        upper = (rest.astype(INT32) / base).astype(FLOAT32)
+        upper = (rest.astype(xp.int32) / base).astype(xp.float32)
         parts.append(convolved(rest - upper * base))
         rest, reach = upper, reach // base
     total = convolved(rest)
@@ -127,7 +126,7 @@ def qlinear_conv(
 ) -> Value:
     """As for Conv."""
     real, filters = centered(x, x_zero_point), _filters(w, w_zero_point)
-    real = p.move_axis(real, -1, 1) if channels_last else real
-    sums = ctx.op.Conv(real, filters, None if bias is None else bias.astype(FLOAT32), **window)
+    real = xp.moveaxis(real, -1, 1) if channels_last else real
+    sums = ctx.op.Conv(real, filters, None if bias is None else bias.astype(xp.float32), **window)
     y = requantize(sums, x_scale, _by_filter(w_scale, w.rank - 2), y_scale, y_zero_point)
-    return p.move_axis(y, 1, -1) if channels_last else y
+    return xp.moveaxis(y, 1, -1) if channels_last else y

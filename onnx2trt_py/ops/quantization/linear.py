@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor, numpy_type
@@ -15,7 +16,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType, bit_width, dtype_from_onnx
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import E8M0, FLOAT32, FP8, INT4, INT8, INT32, QUANTIZED, UINT8
+from onnx2trt_py.symbolic.dtypes import E8M0, FP8, INT4, QUANTIZED
 from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, normalize_axis, spread
 
 _MICROSCALING_BLOCK = 32
@@ -84,7 +85,7 @@ class Groups:
         if self.axis is None or parameter.size == 1:
             return parameter.reshape(())
         if self.block:
-            return p.unsqueeze(parameter, [self.axis + 1])
+            return xp.expand_dims(parameter, self.axis + 1)
         return parameter.reshape((parameter.size, *[1] * (x.rank - self.axis - 1)))
 
 
@@ -100,7 +101,7 @@ def is_everywhere(zero_point: Value | None, number: int) -> bool:
     if zero_point is None:
         return number == 0
     constant = zero_point.try_constant()
-    return constant is not None and bool((constant.astype(FLOAT32) == number).all())
+    return constant is not None and bool((constant.astype(xp.float32) == number).all())
 
 
 def quantize(
@@ -120,7 +121,7 @@ def quantize(
         else:
             scale = _computable(scale)
             # The 8-bit layers widen their input themselves, and a cast would part them from the layer before.
-            widens = scale.dtype == FLOAT32 and bit_width(dtype) == 8 and dtypes.is_float(x.dtype)
+            widens = scale.dtype == xp.float32 and bit_width(dtype) == 8 and dtypes.is_float(x.dtype)
             x, factors = x if widens else x.astype(scale.dtype), _for_layer(scale, groups)
         layer = ctx.network.add_quantize(x, factors, ctx.types[dtype])
         layer.axis = groups.axis or 0
@@ -133,27 +134,27 @@ def quantize(
 
 def _steps(x: Value, scale: Value, dtype: DType) -> Value:
     """The quotient in float32, and whole if `dtype` is."""
-    quotient = (x / scale).astype(FLOAT32)
+    quotient = (x / scale).astype(xp.float32)
     if dtypes.is_float(dtype):
         return quotient
-    if scale.dtype == FLOAT32 and quotient.constant is None and Quirk.APPROXIMATE_DIVISION.affects(x.emitter.trt):
+    if scale.dtype == xp.float32 and quotient.constant is None and Quirk.APPROXIMATE_DIVISION.affects(x.emitter.trt):
         # The distance from the nearest tie is measured anew, with the scale in two parts, the first short enough to
         # multiply exactly.
-        tie = p.unary("FLOOR", p.clip(quotient, -_BEYOND_ANY_STEP, _BEYOND_ANY_STEP)) + 0.5
-        coarse = scale.astype(dtypes.BFLOAT16).astype(FLOAT32)
+        tie = xp.floor(xp.clip(quotient, -_BEYOND_ANY_STEP, _BEYOND_ANY_STEP)) + 0.5
+        coarse = scale.astype(xp.bfloat16).astype(xp.float32)
         quotient = tie + (x - tie * coarse - tie * (scale - coarse)) / scale
-    return p.unary("ROUND", quotient)
+    return xp.round(quotient)
 
 
 def saturating(steps: Value, zero_point: Value | None, dtype: DType, *, saturate: bool = True) -> Value:
     """The last stage of quantizing, after the division by the scale and, for integers, the rounding."""
-    offset = 0 if zero_point is None or is_everywhere(zero_point, 0) else zero_point.astype(FLOAT32)
+    offset = 0 if zero_point is None or is_everywhere(zero_point, 0) else zero_point.astype(xp.float32)
     if dtypes.is_float(dtype):
         return p.cast(steps + offset, dtype, saturate=saturate)
-    if dtypes.carrier(dtype) != INT32:
+    if dtypes.carrier(dtype) != xp.int32:
         raise invalid(f"cannot quantize to {dtype}")
-    whole = p.clip(steps + offset, *dtypes.limits(dtype))
-    return p.retype(whole.astype(INT32), dtype)
+    whole = xp.clip(steps + offset, *dtypes.limits(dtype))
+    return p.retype(whole.astype(xp.int32), dtype)
 
 
 def dequantize(
@@ -161,21 +162,21 @@ def dequantize(
 ) -> Value:
     """The result has the scale's type by default."""
     ctx = x.emitter
-    dtype = dtype or (FLOAT32 if scale.dtype == E8M0 else scale.dtype)
-    if not dtypes.is_float(dtype) or x.dtype == dtypes.BOOL:
+    dtype = dtype or (xp.float32 if scale.dtype == E8M0 else scale.dtype)
+    if not dtypes.is_float(dtype) or x.dtype == xp.bool:
         raise invalid(f"cannot dequantize {x!r} to {dtype}")
     if not _dequantizes_natively(x, scale, zero_point, groups, dtype):
-        steps = groups.split(x.astype(FLOAT32))
+        steps = groups.split(x.astype(xp.float32))
         if zero_point is not None and not is_everywhere(zero_point, 0):
-            steps = steps - groups.align(zero_point, x).astype(FLOAT32)
-        factor = 1 if scale.number == 1 else groups.align(scale, x).astype(FLOAT32)
+            steps = steps - groups.align(zero_point, x).astype(xp.float32)
+        factor = 1 if scale.number == 1 else groups.align(scale, x).astype(xp.float32)
         return groups.join((steps * factor).astype(dtype), x)
     if _is_microscaling(x.dtype, scale, groups):
         product_type, factors = dtype, scale.tensor(E8M0)
     else:
         # The 4-bit layers need the scale in the result's type, and narrowing it could round it to zero.
-        product_type = dtype if bit_width(x.dtype) == 8 or scale.dtype == dtype else FLOAT32
-        if scale.dtype != FLOAT32:
+        product_type = dtype if bit_width(x.dtype) == 8 or scale.dtype == dtype else xp.float32
+        if scale.dtype != xp.float32:
             scale = scale.astype(product_type)
         factors = _for_layer(scale, groups)
     layer = ctx.network.add_dequantize(stored_tensor(x), factors, ctx.types[product_type])
@@ -188,10 +189,12 @@ def _dequantizes_natively(x: Value, scale: Value, zero_point: Value | None, grou
     if storage is None or not groups.fit_layer(x, scale) or not is_everywhere(zero_point, storage[1]):
         return False
     if not x.is_weight:
-        return x.dtype == INT8 or is_stored(x)
+        return x.dtype == xp.int8 or is_stored(x)
     if groups.block and storage[0] == FP8 and Quirk.FP8_BLOCKS.affects(x.emitter.trt):
         return _is_microscaling(x.dtype, scale, groups)
-    return not (groups.block and storage[0] == INT4 and dtype == FLOAT32 and Quirk.INT4_BLOCKS.affects(x.emitter.trt))
+    return not (
+        groups.block and storage[0] == INT4 and dtype == xp.float32 and Quirk.INT4_BLOCKS.affects(x.emitter.trt)
+    )
 
 
 def stored_tensor(x: Value) -> Tensor:
@@ -211,7 +214,7 @@ def _is_microscaling(dtype: DType, scale: Value, groups: Groups) -> bool:
 
 
 def _computable(scale: Value) -> Value:
-    return scale if scale.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) else scale.astype(FLOAT32)
+    return scale if scale.dtype in (xp.float16, xp.bfloat16) else scale.astype(xp.float32)
 
 
 def _for_layer(scale: Value, groups: Groups) -> Tensor:
@@ -226,7 +229,7 @@ def centered(x: Value, zero_point: Value | None) -> Value:
     if zero_point is None or (storage and is_everywhere(zero_point, storage[1])):
         offset = None if zero_point is None or storage is None else x.emitter.literal(storage[1], x.dtype)
         return dequantize(x, x.emitter.value(1.0), offset)
-    return x.astype(FLOAT32) - single(zero_point).astype(FLOAT32)
+    return x.astype(xp.float32) - single(zero_point).astype(xp.float32)
 
 
 def single(parameter: Value) -> Value:
@@ -236,11 +239,11 @@ def single(parameter: Value) -> Value:
 
 def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[Value, Value, Value]:
     """To uint8, with its scale and zero point, for the range along `axes` or all, stretched to include zero."""
-    low = p.minimum(p.reduce("MIN", x, axes, keepdims=axes is not None), 0)
-    high = p.maximum(p.reduce("MAX", x, axes, keepdims=axes is not None), 0)
-    scale = p.where(high == low, 1, (high - low) / 255)  # As in onnxruntime: the specification gives NaN.
-    zero_point = saturating(_steps(-low, scale, UINT8), None, UINT8)
-    return saturating(_steps(x, scale, UINT8), zero_point, UINT8), scale, zero_point
+    low = xp.minimum(x.min(axis=axes, keepdims=axes is not None), 0)
+    high = xp.maximum(x.max(axis=axes, keepdims=axes is not None), 0)
+    scale = xp.where(high == low, 1, (high - low) / 255)  # As in onnxruntime: the specification gives NaN.
+    zero_point = saturating(_steps(-low, scale, xp.uint8), None, xp.uint8)
+    return saturating(_steps(x, scale, xp.uint8), zero_point, xp.uint8), scale, zero_point
 
 
 def default_axis(ctx: Context, axis: int | None) -> int:
@@ -265,13 +268,13 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Value:
     """On TensorRT's own layer, a value within a rounding error of halfway between two steps may go to either."""
-    dtype = dtype_from_onnx(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
+    dtype = dtype_from_onnx(output_dtype) if output_dtype else xp.uint8 if zero_point is None else zero_point.dtype
     if zero_point is not None and zero_point.dtype != dtype:
         raise invalid(f"output_dtype is {dtype}, and the zero point is {zero_point!r}")
     if precision:
         scale = scale.astype(dtype_from_onnx(precision))
     elif not dtypes.is_float(scale.dtype):
-        scale = scale.astype(FLOAT32)
+        scale = scale.astype(xp.float32)
     groups = Groups.of(x, scale, default_axis(ctx, axis), block_size)
     return quantize(x, scale, zero_point, dtype, groups, saturate=bool(saturate))
 

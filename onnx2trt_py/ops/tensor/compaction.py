@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.manipulation import flat_unless
 from onnx2trt_py.arrays.primitives.unique import unique as unique_along
@@ -10,27 +11,26 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import BOOL, INT32, INT64
 
 
 @converter("NonZero")
 def non_zero(ctx: Context, x: Value) -> Value:
-    positions = p.true_positions(x.astype(BOOL).reshape((x.size,)))
+    positions = p.true_positions(x.astype(xp.bool).reshape((x.size,)))
     if x.rank == 0 or 0 in x.shape:
-        return p.full(ctx, (x.rank, *positions.shape), 0, INT64)
+        return xp.zeros((x.rank, *positions.shape), dtype=xp.int64)
     if x.rank == 1:
-        return p.unsqueeze(positions, [0]).astype(INT64)
+        return xp.expand_dims(positions, 0).astype(xp.int64)
     strides = [shapes.volume(x.shape[axis + 1 :]) for axis in range(x.rank)]
-    step, length = (p.unsqueeze(ctx.value(dims).astype(INT32), [1]) for dims in (strides, x.shape))
-    return (positions // step % length).astype(INT64)
+    step, length = (xp.expand_dims(ctx.value(dims).astype(xp.int32), 1) for dims in (strides, x.shape))
+    return (positions // step % length).astype(xp.int64)
 
 
 @converter("Compress")
 def compress(ctx: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    if condition.dtype != BOOL or condition.rank != 1:
+    if condition.dtype != xp.bool or condition.rank != 1:
         raise invalid(f"the condition must be a bool vector, and is {condition!r}")
     x, axis = flat_unless(x, axis)
-    return p.gather(x, p.true_positions(condition[: x.shape[axis]]), axis)
+    return xp.take(x, p.true_positions(condition[: x.shape[axis]]), axis=axis)
 
 
 @converter("Unique")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -43,8 +44,8 @@ def constant(
 
 @converter("ConstantOfShape")
 def constant_of_shape(ctx: Context, sizes: Value, *, value: Array | None = None) -> Value:
-    fill = ctx.literal(0, dtypes.FLOAT32) if value is None else ctx.constant(value).reshape(())
-    return p.expand(fill, sizes.dims())
+    fill = ctx.literal(0, xp.float32) if value is None else ctx.constant(value).reshape(())
+    return xp.broadcast_to(fill, sizes.dims())
 
 
 @converter("Shape")
@@ -65,17 +66,17 @@ def range_(ctx: Context, start: Value, limit: Value, delta: Value, *, stash_type
     dtype = start.dtype
     if dtypes.is_integer(dtype):
         first, step = start.dim(), delta.dim()
-        steps = p.arange(ctx, shapes.maximum(shapes.ceil_divide(limit.dim() - first, step), 0), dtype)
+        steps = xp.arange(shapes.maximum(shapes.ceil_divide(limit.dim() - first, step), 0), dtype=dtype)
         return steps * step + first
     if dtype.itemsize < 4:
         start, limit, delta = (value.astype(dtype_from_onnx(stash_type)) for value in (start, limit, delta))
-    count = p.unary("CEIL", (limit - start) / delta).astype(dtypes.INT64).dim()
-    return (p.arange(ctx, shapes.maximum(count, 0), start.dtype) * delta + start).astype(dtype)
+    count = xp.ceil((limit - start) / delta).astype(xp.int64).dim()
+    return (xp.arange(shapes.maximum(count, 0), dtype=start.dtype) * delta + start).astype(dtype)
 
 
 @converter("EyeLike")
 def eye_like(ctx: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     if x.rank != 2:
         raise invalid(f"expected a matrix, and got {x!r}")
-    on_diagonal = diagonal_offsets(ctx, *x.shape) == shapes.clamp(k, dtypes.INT32_MIN, dtypes.INT32_MAX)
+    on_diagonal = diagonal_offsets(*x.shape) == shapes.clamp(k, dtypes.INT32_MIN, dtypes.INT32_MAX)
     return on_diagonal.astype(x.dtype if dtype is None else ctx.graph_type(dtype_from_onnx(dtype)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -45,7 +46,7 @@ def slice_(
 
 @converter("Gather")
 def gather(ctx: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return p.gather(x, indices, axis)
+    return xp.take(x, indices, axis=axis)
 
 
 @converter("GatherElements")
@@ -62,30 +63,30 @@ def gather_nd(ctx: Context, x: Value, indices: Value, *, batch_dims: int = 0) ->
 def trilu(ctx: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     if x.rank < 2:
         raise invalid(f"expected matrices, and got {x!r}")
-    offsets = diagonal_offsets(ctx, *x.shape[-2:])
-    limit = 0 if k is None else p.clip(k.reshape(()), dtypes.INT32_MIN, dtypes.INT32_MAX).astype(dtypes.INT32)
-    return p.where(offsets < limit if upper else offsets > limit, ctx.literal(0, x.dtype), x)
+    offsets = diagonal_offsets(*x.shape[-2:])
+    limit = 0 if k is None else xp.clip(k.reshape(()), dtypes.INT32_MIN, dtypes.INT32_MAX).astype(xp.int32)
+    return xp.where(offsets < limit if upper else offsets > limit, ctx.literal(0, x.dtype), x)
 
 
-def diagonal_offsets(ctx: Context, rows: Dim, columns: Dim) -> Value:
+def diagonal_offsets(rows: Dim, columns: Dim) -> Value:
     """How far each element of a matrix lies above the main diagonal."""
-    return p.arange(ctx, columns) - p.unsqueeze(p.arange(ctx, rows), [1])
+    return xp.arange(columns, dtype=xp.int32) - xp.expand_dims(xp.arange(rows, dtype=xp.int32), 1)
 
 
 @converter("OneHot")
 def one_hot(ctx: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     if values.rank != 1 or (shapes.is_static(values.shape) and values.size != 2):
         raise invalid(f"values must be an off and an on value, and are {values!r}")
-    count = depth.reshape(()).astype(dtypes.INT64).dim()
-    wanted = p.unsqueeze(indices.astype(dtypes.INT64), [axis])
+    count = depth.reshape(()).astype(xp.int64).dim()
+    wanted = xp.expand_dims(indices.astype(xp.int64), axis)
     if ctx.node.opset >= 11 and dtypes.limits(indices.dtype)[0] < 0:
-        wanted = p.where(wanted < 0, wanted + count, wanted)
-    return p.where(wanted == positions_along(ctx, count, axis, wanted.rank, dtypes.INT64), values[1], values[0])
+        wanted = xp.where(wanted < 0, wanted + count, wanted)
+    return xp.where(wanted == positions_along(count, axis, wanted.rank, xp.int64), values[1], values[0])
 
 
-def positions_along(ctx: Context, count: Dim, axis: int, rank: int, dtype: DType = dtypes.INT32) -> Value:
+def positions_along(count: Dim, axis: int, rank: int, dtype: DType = xp.int32) -> Value:
     """0 to `count - 1` along one axis, ready to broadcast along the others."""
-    return p.arange(ctx, count, dtype).reshape(shapes.spread([axis], [count], [1] * rank))
+    return xp.arange(count, dtype=dtype).reshape(shapes.spread([axis], [count], [1] * rank))
 
 
 @converter("ReverseSequence")

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import onnx
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis
 
 _MAX_UNNAMED_PARTS = 1024  # `ctx.op.Split` need not say how many outputs it wants.
@@ -68,7 +69,7 @@ def squeeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None =
 def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
     """Without `axes`, dynamic dimensions stay, and the engine refuses inputs that make one of them 1."""
     if axes is not None:
-        return p.squeeze(x, axes.dims())
+        return xp.squeeze(x, axes.dims())
     ones = sum(shapes.equal(dim, 1) for dim in x.shape if isinstance(dim, Size))
     if isinstance(ones, Size):
         problem = f"Squeeze '{ctx.node.name}' has no axes, so a dynamic dimension of 1 would change its rank"
@@ -78,22 +79,22 @@ def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
 
 @converter("Unsqueeze")
 def unsqueeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int]) -> Value:
-    return p.unsqueeze(x, axes)
+    return xp.expand_dims(x, axes)
 
 
 @converter("Unsqueeze", since=13)
 def unsqueeze(ctx: Context, x: Value, axes: Value) -> Value:
-    return p.unsqueeze(x, axes.dims())
+    return xp.expand_dims(x, axes.dims())
 
 
 @converter("Expand")
 def expand(ctx: Context, x: Value, sizes: Value) -> Value:
-    return p.expand(x, sizes.dims())
+    return xp.broadcast_to(x, sizes.dims())
 
 
 @converter("Concat")
 def concat(ctx: Context, first: Value, *others: Value, axis: int) -> Value:
-    return p.concat([first, *others], axis)
+    return xp.concat([first, *others], axis=axis)
 
 
 @converter("Split")
@@ -136,7 +137,7 @@ def tile(ctx: Context, x: Value, repeats: Value) -> Value:
         raise invalid(f"{len(counts)} repeats are given for {x!r}")
     sizes = [dim * count for dim, count in zip(x.shape, counts, strict=True)]
     if all(1 in pair for pair in zip(x.shape, counts, strict=True)):
-        return p.expand(x, sizes)
+        return xp.broadcast_to(x, sizes)
     return p.strided(x, [0] * x.rank, sizes, [1] * x.rank, "WRAP")
 
 
@@ -202,8 +203,8 @@ def _image_shape(x: Value, blocksize: int, mode: str) -> shapes.Shape:
 
 @converter("Dropout")
 def dropout_by_attribute(ctx: Context, x: Value, *, ratio: float = 0.5) -> tuple[Value, Value | None]:
-    mask_type = x.dtype if ctx.node.opset < 10 else dtypes.BOOL
-    return x, p.full(ctx, x.shape, 1, mask_type) if ctx.node.wants(1) else None
+    mask_type = x.dtype if ctx.node.opset < 10 else xp.bool
+    return x, xp.ones(x.shape, dtype=mask_type) if ctx.node.wants(1) else None
 
 
 @converter("Dropout", since=12)
@@ -213,7 +214,7 @@ def dropout(
     """In training mode the mask comes from TensorRT's generator, as for RandomUniform."""
     if training is None or (training.constant is not None and not training.constant):
         return dropout_by_attribute(ctx, x)
-    chance = p.where(training, 0.5 if ratio is None else ratio.astype(dtypes.FLOAT32), 0.0).reshape(())
+    chance = xp.where(training, 0.5 if ratio is None else ratio.astype(xp.float32), 0.0).reshape(())
     seeding = {} if seed is None else {"seed": float(seed)}
     mask = ctx.op.RandomUniformLike(x, dtype=onnx.TensorProto.FLOAT, **seeding) >= chance
-    return x * (mask.astype(dtypes.FLOAT32) / (1 - chance)).astype(x.dtype), mask
+    return x * (mask.astype(xp.float32) / (1 - chance)).astype(x.dtype), mask

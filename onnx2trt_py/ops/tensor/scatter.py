@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.scattering import combine_at, write_elements, write_slices
 from onnx2trt_py.arrays.value import Value
@@ -9,7 +10,6 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.tensor.indexing import positions_along
-from onnx2trt_py.symbolic.dtypes import INT32, INT64
 from onnx2trt_py.symbolic.shapes import normalize_axis
 
 
@@ -25,7 +25,7 @@ def scatter_elements(
     if reduction == "none":
         return write_elements(x, indices, updates, axis)
     p.check_updates(x, updates, indices.shape)
-    coordinates = [positions_along(ctx, dim, k, x.rank) for k, dim in enumerate(indices.shape)]
+    coordinates = [positions_along(dim, k, x.rank) for k, dim in enumerate(indices.shape)]
     coordinates[axis] = p.from_front(indices, x.shape[axis])
     return combine_at(x, coordinates, updates, reduction)
 
@@ -48,9 +48,9 @@ def tensor_scatter(
     axis = normalize_axis(axis, cache.rank)
     if axis == 0 or mode not in ("linear", "circular") or update.rank != cache.rank:
         raise invalid(f"cannot write {update!r} into {cache!r} along axis {axis} in mode {mode!r}")
-    positions = positions_along(ctx, update.shape[axis], axis, cache.rank, INT64)
+    positions = positions_along(update.shape[axis], axis, cache.rank, xp.int64)
     if starts is not None:
-        positions += p.unsqueeze(starts.astype(INT64), range(1, cache.rank))
+        positions += xp.expand_dims(starts.astype(xp.int64), range(1, cache.rank))
     if mode == "circular":
         positions %= cache.shape[axis]
-    return p.scatter_elements(cache, p.expand(positions.astype(INT32), update.shape), update, axis)
+    return p.scatter_elements(cache, xp.broadcast_to(positions.astype(xp.int32), update.shape), update, axis)

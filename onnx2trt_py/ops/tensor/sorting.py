@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.tensor.indexing import positions_along
-from onnx2trt_py.symbolic.dtypes import INT64
 from onnx2trt_py.symbolic.shapes import normalize_axis, volume
 
 
@@ -23,7 +23,7 @@ def top_k(
 ) -> tuple[Value, Value]:
     """Unless K or the axis is sure to be at most 3840, the whole axis is sorted, which is slower."""
     values, indices = p.top_k(x, k.dim(), axis, largest=bool(largest))
-    return values, indices.astype(INT64)
+    return values, indices.astype(xp.int64)
 
 
 def _position_of_extreme(x: Value, axis: int, *, largest: bool, last: bool = False) -> Value:
@@ -32,7 +32,7 @@ def _position_of_extreme(x: Value, axis: int, *, largest: bool, last: bool = Fal
     if length == 0:
         raise invalid(f"axis {axis} of {x!r} is empty")
     if last:
-        return length - 1 - _position_of_extreme(p.flip(x, axis), axis, largest=largest)
+        return length - 1 - _position_of_extreme(xp.flip(x, axis=axis), axis, largest=largest)
     return p.top_k(x, 1, axis, largest=largest)[1]
 
 
@@ -40,7 +40,7 @@ def _position_of_extreme(x: Value, axis: int, *, largest: bool, last: bool = Fal
 @converter("ArgMin")
 def arg_extreme(ctx: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
     found = _position_of_extreme(x, axis, largest=ctx.node.op_type == "ArgMax", last=bool(select_last_index))
-    return (found if keepdims else p.squeeze(found, [axis])).astype(INT64)
+    return (found if keepdims else xp.squeeze(found, axis)).astype(xp.int64)
 
 
 @converter("Hardmax")
@@ -54,4 +54,4 @@ def hardmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
     if 0 in x.shape:
         return x
     winners = _position_of_extreme(x, axis, largest=True)
-    return (winners == positions_along(ctx, x.shape[axis], axis, x.rank)).astype(x.dtype)
+    return (winners == positions_along(x.shape[axis], axis, x.rank)).astype(x.dtype)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.shapes import Dim, volume
 
 
@@ -35,21 +35,21 @@ def col2im(
         (image[i] + pads[i] + pads[rank + i] - (block[i] - 1) * dilations[i] - 1) // strides[i] + 1 for i in range(rank)
     ]
     batch, channels = columns.shape[0], columns.shape[1] // volume(block)
-    y = columns.astype(dtypes.INT32) if columns.dtype == dtypes.BOOL else columns
+    y = columns.astype(xp.int32) if columns.dtype == xp.bool else columns
     for i in reversed(range(rank)):
         outer, between, inner = batch * channels * volume(block[:i]), volume(counts[:i]), volume(image[i + 1 :])
         y = y.reshape((outer, block[i], between, counts[i], inner)).transpose([0, 2, 1, 3, 4])
         y = y.reshape((outer * between, block[i] * counts[i], inner))
-        y = _overlap(y, p.arange(ctx, image[i]) + pads[i], block[i], counts[i], strides[i], dilations[i])
+        y = _overlap(y, xp.arange(image[i], dtype=xp.int32) + pads[i], block[i], counts[i], strides[i], dilations[i])
     return y.reshape((batch, channels, *image)).astype(columns.dtype)
 
 
 def _overlap(y: Value, positions: Value, block: Dim, count: Dim, stride: int, dilation: int) -> Value:
     """Adds up the middle axis, which holds `block` elements of `count` blocks, at each position."""
     layers = shapes.ceil_divide((block - 1) * dilation + 1, stride)
-    back = p.arange(y.emitter, layers)[:, None]
+    back = xp.arange(layers, dtype=xp.int32)[:, None]
     blocks, offsets = positions / stride - back, positions % stride + back * stride
     elements = offsets / dilation
     covers = (blocks > -1) & (blocks < count) & (elements < block) & (elements * dilation == offsets)
-    taken = p.gather(y, p.where(covers, elements * count + blocks, 0), 1)
-    return p.reduce("SUM", p.where(covers[..., None], taken, 0), [1])
+    taken = xp.take(y, xp.where(covers, elements * count + blocks, 0), axis=1)
+    return xp.sum(xp.where(covers[..., None], taken, 0), axis=1, dtype=taken.dtype)

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
@@ -15,7 +15,6 @@ from onnx2trt_py.ops.nn.convolution import add_bias, kernel_of, with_channels
 from onnx2trt_py.ops.nn.windows import Window
 from onnx2trt_py.ops.vision.interpolation import REACH, as_indices, is_outside, kernel_weights, neighbours, rounded_to
 from onnx2trt_py.symbolic import dtypes, shapes
-from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import Dim, volume
 
 _PADDINGS = {"zeros": "FILL", "border": "CLAMP", "reflection": "REFLECT"}
@@ -35,13 +34,13 @@ def grid_sample(
     grid = grid.reshape((*grid.shape[:-1], count))
     result_shape = (*x.shape[:2], *grid.shape[1:-1])
     if dtypes.is_float(x.dtype) and (count == 2 or (count == 3 and mode != "cubic")):
-        common = x.dtype if x.dtype == grid.dtype == dtypes.FLOAT16 else FLOAT32
+        common = x.dtype if x.dtype == grid.dtype == xp.float16 else xp.float32
         layer = ctx.network.add_grid_sample(x.astype(common), grid.astype(common))
         layer.interpolation_mode = getattr(ctx.trt.InterpolationMode, mode.upper())
         layer.sample_mode = getattr(ctx.trt.SampleMode, _PADDINGS[padding_mode])
         layer.align_corners = bool(align_corners)
         return ctx.result(layer, common, result_shape).astype(x.dtype)
-    points = grid.astype(FLOAT32).reshape((grid.shape[0], volume(grid.shape[1:-1]), count))
+    points = grid.astype(xp.float32).reshape((grid.shape[0], volume(grid.shape[1:-1]), count))
     coordinates = [  # The grid lists the innermost axis first.
         (points[..., -1 - axis] + 1) * (length - 1) / 2
         if align_corners
@@ -55,32 +54,32 @@ def _sample(x: Value, coordinates: list[Value], mode: str, padding: str, align_c
     """`x` at the points whose pixel coordinates, one [N, P] for each spatial axis, are given: [N, C, P]."""
     batch, channels, *lengths = x.shape
     points = coordinates[0].shape
-    places = p.arange(x.emitter, batch)[:, None, None]
-    weights = x.emitter.literal(1.0, FLOAT32, 3)
+    places = xp.arange(batch, dtype=xp.int32)[:, None, None]
+    weights = x.emitter.literal(1.0, xp.float32, 3)
     for along, length in zip(coordinates, lengths, strict=True):
         positions, factors = _taps(along, length, mode, padding, align_corners)
         merged = (*points, places.shape[-1] * positions.shape[-1])
         places = (places[..., None] * length + as_indices(positions, length)[:, :, None]).reshape(merged)
         weights = (weights[..., None] * factors[:, :, None]).reshape(merged)
-    taken = p.gather(p.move_axis(x, 1, -1).reshape((batch * volume(lengths), channels)), places)
+    taken = xp.moveaxis(x, 1, -1).reshape((batch * volume(lengths), channels))[places]
     weights = weights[..., None]
     if mode == "nearest":
-        y = p.where(weights == 0, x.emitter.literal(0, x.dtype), taken).reshape((*points, channels))
+        y = xp.where(weights == 0, x.emitter.literal(0, x.dtype), taken).reshape((*points, channels))
     else:
-        y = rounded_to(p.reduce("SUM", p.where(weights == 0, 0, taken.astype(FLOAT32) * weights), [2]), x.dtype)
+        y = rounded_to(xp.sum(xp.where(weights == 0, 0, taken.astype(xp.float32) * weights), axis=2), x.dtype)
     return y.transpose([0, 2, 1])
 
 
 def _taps(coordinates: Value, length: Dim, mode: str, padding: str, align_corners: bool) -> tuple[Value, Value]:
     """The positions that each coordinate reads, and their weights."""
     if mode == "nearest":
-        positions = p.unary("ROUND", coordinates)[..., None]
-        weights = p.full(coordinates.emitter, positions.shape, 1, FLOAT32)
+        positions = xp.round(coordinates)[..., None]
+        weights = xp.ones(positions.shape, dtype=xp.float32)
     else:
         positions = neighbours(coordinates, REACH[mode])
         weights = kernel_weights(mode, positions - coordinates[..., None])
     if padding == "zeros":
-        return positions, p.where(is_outside(positions, length), 0, weights)
+        return positions, xp.where(is_outside(positions, length), 0, weights)
     if padding == "reflection":
         low, span = (0, shapes.maximum(length - 1, 1)) if align_corners else (-0.5, length)
         positions = span - abs((positions - low) % (2 * span) - span) + low
@@ -91,10 +90,10 @@ def _taps(coordinates: Value, length: Dim, mode: str, padding: str, align_corner
 def affine_grid(ctx: Context, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     lengths = size.dims()[2:]
     count = len(lengths)
-    matrix = theta.astype(FLOAT32).reshape((theta.shape[0], *[1] * count, count, count + 1))
+    matrix = theta.astype(xp.float32).reshape((theta.shape[0], *[1] * count, count, count + 1))
     terms = [matrix[..., count]]
     for axis, length in enumerate(lengths):
-        steps = p.arange(ctx, length, FLOAT32) * 2
+        steps = xp.arange(length, dtype=xp.float32) * 2
         line = (steps / shapes.maximum(length - 1, 1) if align_corners else (steps + 1) / length) - 1
         terms.append(matrix[..., count - 1 - axis] * line.reshape((length, *[1] * (count - axis))))
     return functools.reduce(operator.add, terms).astype(theta.dtype)
@@ -124,27 +123,25 @@ def deform_conv(
     x = with_channels(x, channels)
     batch, sizes, taps = x.shape[0], window.output_sizes(x), volume(window.kernel)
     images, points = batch * offset_group, taps * volume(sizes)
-    shifts = offset.astype(FLOAT32).reshape((images, taps, len(sizes), volume(sizes)))
+    shifts = offset.astype(xp.float32).reshape((images, taps, len(sizes), volume(sizes)))
     coordinates = [
-        (shifts[:, :, axis] + _regular_positions(ctx, window, sizes, axis)).reshape((images, points))
+        (shifts[:, :, axis] + _regular_positions(window, sizes, axis)).reshape((images, points))
         for axis in range(len(sizes))
     ]
     columns = _sample(x.reshape((images, channels // offset_group, *x.shape[2:])), coordinates, "linear", "zeros")
     if mask is not None:
         columns = columns * mask.reshape((images, 1, points))
     depth = channels // group * taps
-    y = p.matmul(
-        weights.reshape((1, group, maps // group, depth)), columns.reshape((batch, group, depth, volume(sizes)))
-    )
+    y = weights.reshape((1, group, maps // group, depth)) @ columns.reshape((batch, group, depth, volume(sizes)))
     return add_bias(y.reshape((batch, maps, *sizes)), bias)
 
 
-def _regular_positions(ctx: Context, window: Window, sizes: Sequence[Dim], axis: int) -> Value:
+def _regular_positions(window: Window, sizes: Sequence[Dim], axis: int) -> Value:
     """Where on one axis a plain convolution reads: [kernel taps, outputs]."""
 
     def counter(lengths: Sequence[Dim]) -> Value:
-        steps = p.arange(ctx, lengths[axis], FLOAT32).reshape((lengths[axis], *[1] * (len(lengths) - axis - 1)))
-        return p.expand(steps, lengths).reshape((volume(lengths),))
+        steps = xp.arange(lengths[axis], dtype=xp.float32).reshape((lengths[axis], *[1] * (len(lengths) - axis - 1)))
+        return xp.broadcast_to(steps, lengths).reshape((volume(lengths),))
 
     taps = counter(window.kernel) * window.dilations[axis] - window.before[axis]
     return taps[:, None] + counter(sizes) * window.strides[axis]

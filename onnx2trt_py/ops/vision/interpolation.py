@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Operand, Value
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes
@@ -16,18 +16,18 @@ REACH = {"linear": 1, "cubic": 2}
 
 def neighbours(coordinates: Value, reach: Dim) -> Value:
     """The `2 * reach` whole positions around each coordinate, as floats on a new last axis."""
-    offsets = p.arange(coordinates.emitter, 2 * reach, dtypes.FLOAT32) - (reach - 1)
-    return p.unary("FLOOR", coordinates)[..., None] + offsets
+    offsets = xp.arange(2 * reach, dtype=xp.float32) - (reach - 1)
+    return xp.floor(coordinates)[..., None] + offsets
 
 
 def kernel_weights(mode: str, offsets: Value, cubic_coefficient: float = -0.75) -> Value:
     """The weight of a point at each offset."""
     distance, a = abs(offsets), cubic_coefficient
     if mode == "linear":
-        return p.maximum(1 - distance, 0)
+        return xp.maximum(1 - distance, 0)
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return p.where(distance > 1, p.where(distance < 2, far, 0), near)
+    return xp.where(distance > 1, xp.where(distance < 2, far, 0), near)
 
 
 def is_outside(positions: Value, length: Operand) -> Value:
@@ -36,7 +36,7 @@ def is_outside(positions: Value, length: Operand) -> Value:
 
 def as_indices(positions: Value, length: Dim) -> Value:
     """Whole positions, brought inside an axis. The second clip is for NaN."""
-    return p.clip(p.clip(positions, -1, 2**30).astype(dtypes.INT32), 0, length - 1)
+    return xp.clip(xp.clip(positions, -1, 2**30).astype(xp.int32), 0, length - 1)
 
 
 def rounded_to(y: Value, dtype: DType) -> Value:
@@ -45,4 +45,4 @@ def rounded_to(y: Value, dtype: DType) -> Value:
         return y.astype(dtype)
     low, high = dtypes.limits(dtype)
     below_high = float(np.nextafter(np.float32(high), np.float32(0))) if high > 2**24 else float(high)
-    return p.clip(p.unary("ROUND", y), float(low), below_high).astype(dtype)
+    return xp.clip(xp.round(y), float(low), below_high).astype(dtype)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
@@ -15,7 +16,6 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
 STRUCK, LOWEST_SCORE = -3e38, -2e38
@@ -47,21 +47,21 @@ def non_max_suppression(
     boxes, scores = boxes.reshape((batch, count, 4)), scores.reshape((batch, scores.shape[1], count))
     limit = _scalar(max_output_boxes_per_class)
     if limit is None or 0 in scores.shape or (limit.constant is not None and limit.constant <= 0):
-        return p.full(ctx, (0, 3), 0, INT64)
+        return xp.zeros((0, 3), dtype=xp.int64)
     room = count if limit.constant is None else shapes.minimum(count, min(int(limit.constant), 2**31 - 1))
-    limit = p.clip(limit.astype(INT64), 0, 2**30).astype(INT32)
+    limit = xp.clip(limit.astype(xp.int64), 0, 2**30).astype(xp.int32)
     overlap, threshold = _scalar(iou_threshold), _scalar(score_threshold)
-    overlap = ctx.literal(0.0, FLOAT32) if overlap is None else overlap.astype(FLOAT32)
-    scores = scores.astype(FLOAT32)
-    eligible = ~p.unary("ISNAN", scores) if threshold is None else scores > threshold.astype(FLOAT32)
-    scores = p.where(eligible, p.maximum(scores, LOWEST_SCORE), STRUCK)
-    corners = corners_of(boxes.astype(FLOAT32), centred=bool(center_point_box))
+    overlap = ctx.literal(0.0, xp.float32) if overlap is None else overlap.astype(xp.float32)
+    scores = scores.astype(xp.float32)
+    eligible = ~xp.isnan(scores) if threshold is None else scores > threshold.astype(xp.float32)
+    scores = xp.where(eligible, xp.maximum(scores, LOWEST_SCORE), STRUCK)
+    corners = corners_of(boxes.astype(xp.float32), centred=bool(center_point_box))
     candidates = scores.shape[1] * count
     has_kernel = not Quirk.NO_NON_ZERO_KERNEL.affects(ctx.trt)
     if has_kernel and isinstance(candidates, int) and candidates <= _LAYER_CANDIDATES:
-        return _with_layer(corners, scores, limit, overlap).astype(INT64)
+        return _with_layer(corners, scores, limit, overlap).astype(xp.int64)
     sides = [corners[:, None, :, side] for side in range(4)]
-    return _rows(*select(sides, scores, limit, lambda a, b: iou(a, b) > overlap, room)).astype(INT64)
+    return _rows(*select(sides, scores, limit, lambda a, b: iou(a, b) > overlap, room)).astype(xp.int64)
 
 
 def _scalar(setting: Value | None) -> Value | None:
@@ -71,15 +71,15 @@ def _scalar(setting: Value | None) -> Value | None:
 def corners_of(boxes: Value, *, centred: bool) -> Value:
     """The lower corner, and then the upper."""
     a, b = boxes[..., :2], boxes[..., 2:]
-    return p.concat([a - b / 2, a + b / 2] if centred else [p.minimum(a, b), p.maximum(a, b)], -1)
+    return xp.concat([a - b / 2, a + b / 2] if centred else [xp.minimum(a, b), xp.maximum(a, b)], axis=-1)
 
 
 def _with_layer(corners: Value, scores: Value, limit: Value, overlap: Value) -> Value:
     """The layer orders by score across classes, and ties anyhow. So it gets the places in ONNX's order as scores."""
     ctx, (_, classes, count) = scores.emitter, scores.shape
-    places = p.expand(p.arange(ctx, classes * count, FLOAT32).reshape((1, classes, count)), scores.shape)
+    places = xp.broadcast_to(xp.arange(classes * count, dtype=xp.float32).reshape((1, classes, count)), scores.shape)
     places = p.scatter_elements(places, p.argsort(scores, descending=True), places, 2)
-    keys = p.where(scores > STRUCK, _LAYER_CANDIDATES - places, -1) / _LAYER_CANDIDATES
+    keys = xp.where(scores > STRUCK, _LAYER_CANDIDATES - places, -1) / _LAYER_CANDIDATES
     layer = ctx.network.add_nms(corners, keys.transpose([0, 2, 1]), limit)
     layer.set_input(3, overlap.tensor())
     layer.topk_box_limit = _LAYER_CANDIDATES
@@ -93,7 +93,7 @@ def select(
 
     The scores are [batch, classes, boxes], with `STRUCK` for no candidate. A side may have one class for all.
     """
-    ctx, (batch, classes, count) = scores.emitter, scores.shape
+    batch, classes, count = scores.shape
     block = _BLOCK_FOR_FEW if isinstance(classes, int) and classes <= _FEW_CLASSES else _BLOCK_FOR_MANY
     if isinstance(count, Size):  # There must be a block's worth to choose from.
         sides = [p.pad(side, [0] * 3, [0, 0, block]) for side in sides]
@@ -103,27 +103,27 @@ def select(
         block = min(block, count)
     groups, everyone = sides[0].shape[1], [side[:, :, None] for side in sides]
     sides = [side.reshape((batch * groups * count,)) for side in sides]
-    starts = p.arange(ctx, batch * groups).reshape((batch, groups, 1)) * count
-    order = p.arange(ctx, block)
+    starts = xp.arange(batch * groups, dtype=xp.int32).reshape((batch, groups, 1)) * count
+    order = xp.arange(block, dtype=xp.int32)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
         total = p.barrier_against(Quirk.STATE_IN_PLACE, total)
         best, indices = p.top_k(remaining, block)
-        own = [p.gather(side, indices + starts) for side in sides]
+        own = [side[indices + starts] for side in sides]
         leaders = [side[..., None] for side in own]
         beats = suppresses(leaders, [side[:, :, None] for side in own]) & (order[:, None] < order)
         kept = _settle(best > STRUCK, beats)
-        running = p.cumsum(kept.astype(INT32), 2) + total
+        running = p.cumsum(kept.astype(xp.int32), 2) + total
         kept &= running <= limit
         # The first `block` places take the boxes that are not kept.
-        chosen = p.scatter_elements(chosen, p.where(kept, running + (block - 1), order), indices, 2)
-        total += p.reduce("SUM", kept.astype(INT32), [2], keepdims=True)
-        remaining = p.scatter_elements(remaining, indices, p.where(kept, STRUCK, best), 2)
+        chosen = p.scatter_elements(chosen, xp.where(kept, running + (block - 1), order), indices, 2)
+        total += kept.sum(axis=2, dtype=xp.int32, keepdims=True)
+        remaining = p.scatter_elements(remaining, indices, xp.where(kept, STRUCK, best), 2)
         struck = _any(suppresses(leaders, everyone) & kept[..., None], 2)
-        remaining = p.where(struck | (total >= limit), STRUCK, remaining)
+        remaining = xp.where(struck | (total >= limit), STRUCK, remaining)
         return [_any_left(remaining), remaining, chosen, total]
 
-    empty = [p.full(ctx, (batch, classes, length), 0, INT32) for length in (room + block, 1)]
+    empty = [xp.zeros((batch, classes, length), dtype=xp.int32) for length in (room + block, 1)]
     _, chosen, total = p.while_loop(step, _any_left(scores), scores, *empty)
     return p.strided(chosen, [0, 0, block], [batch, classes, room], [1] * 3), total
 
@@ -137,28 +137,28 @@ def _settle(alive: Value, beats: Value) -> Value:
     before = kept = alive
     for _ in range(_ROUNDS):
         before, kept = kept, alive & ~_any(beats & kept[..., None], 2)
-    return kept & (p.cumsum((before ^ kept).astype(INT32), 2) == 0)
+    return kept & (p.cumsum((before ^ kept).astype(xp.int32), 2) == 0)
 
 
 def iou(a: Sequence[Value], b: Sequence[Value]) -> Value:
-    height, width = (p.maximum(p.minimum(a[i + 2], b[i + 2]) - p.maximum(a[i], b[i]), 0) for i in range(2))
+    height, width = (xp.maximum(xp.minimum(a[i + 2], b[i + 2]) - xp.maximum(a[i], b[i]), 0) for i in range(2))
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
     shared = height * width
-    return p.where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+    return xp.where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
 
 
 def _any(mask: Value, axis: int) -> Value:
-    return p.reduce("MAX", mask.astype(FLOAT32), [axis]) > 0
+    return xp.max(mask.astype(xp.float32), axis=axis) > 0
 
 
 def _any_left(scores: Value) -> Value:
-    return p.reduce("MAX", scores) > STRUCK
+    return scores.max() > STRUCK
 
 
 def _rows(chosen: Value, total: Value) -> Value:
     """(batch, class, box) for each place that is in use."""
     _, classes, room = chosen.shape
-    places, count = p.partition((p.arange(chosen.emitter, room) < total).reshape((chosen.size,)))
+    places, count = p.partition((xp.arange(room, dtype=xp.int32) < total).reshape((chosen.size,)))
     group = places / shapes.maximum(room, 1)
-    boxes = p.gather(chosen.reshape((chosen.size,)), places)
-    return p.head(p.stack([group / classes, group % classes, boxes], 1), count)
+    boxes = chosen.reshape((chosen.size,))[places]
+    return p.head(xp.stack([group / classes, group % classes, boxes], axis=1), count)

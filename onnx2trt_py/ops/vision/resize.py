@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
@@ -17,7 +18,6 @@ from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.vision.interpolation import REACH, as_indices, is_outside, kernel_weights, neighbours, rounded_to
 from onnx2trt_py.symbolic import dtypes, shapes
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim
 
 _CROP = "tf_crop_and_resize"
@@ -116,7 +116,7 @@ def resize(
     crops = None
     if coordinate_transformation_mode == _CROP:
         whole = [0.0] * len(positions) + [1.0] * len(positions)
-        crops = ctx.value(whole if roi is None else roi).astype(FLOAT32).reshape((2, len(positions)))
+        crops = ctx.value(whole if roi is None else roi).astype(xp.float32).reshape((2, len(positions)))
     settings = _Filter(
         mode,
         coordinate_transformation_mode,
@@ -130,10 +130,10 @@ def resize(
 
 
 def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axis]:
-    scales = scales.astype(FLOAT32).reshape((len(positions),))
+    scales = scales.astype(xp.float32).reshape((len(positions),))
     olds, known = [x.shape[position] for position in positions], scales.try_constant()
     if known is None:
-        news = (context_of(x).value(olds).astype(FLOAT32) * scales).astype(INT64).dims()
+        news = (context_of(x).value(olds).astype(xp.float32) * scales).astype(xp.int64).dims()
         return [_Axis(at, olds[i], news[i], scales[i : i + 1], 1) for i, at in enumerate(positions)]
     if not (np.isfinite(known) & (known > 0)).all():
         raise invalid(f"scales must be positive, and are {known.tolist()}")
@@ -145,7 +145,7 @@ def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axi
         if ratio == scale or divides:
             new = old * ratio.numerator // ratio.denominator
         else:  # The product is rounded to float32 first, as onnxruntime does.
-            new = (context_of(x).value([old]).astype(FLOAT32) * scale).astype(INT64).dim()
+            new = (context_of(x).value([old]).astype(xp.float32) * scale).astype(xp.int64).dim()
         up, down = (ratio if np.float32(float(ratio)) == scale else Fraction(scale)).as_integer_ratio()
         axes.append(_Axis(position, old, new, up, down))
     return axes
@@ -176,11 +176,11 @@ def _resize(x: Value, axes: list[_Axis], settings: _Filter, roi: Value | None = 
         return x
     final = shapes.spread([axis.position for axis in axes], [axis.new for axis in axes], x.shape)
     if 0 in final:
-        return p.full(context_of(x), final, 0, dtype)
+        return xp.zeros(final, dtype=dtype)
     if settings.mode != "nearest" and not dtypes.is_float(dtype):
-        if dtype == dtypes.BOOL:
+        if dtype == xp.bool:
             raise unsupported("booleans cannot be interpolated", ErrorCode.UNSUPPORTED_NODE_DATATYPE)
-        x = x.astype(FLOAT32)
+        x = x.astype(xp.float32)
     native = [axis for axis in axes if _fits_layer(x, axis, settings)]
     outside: list[Value] = []
     for done, axis in enumerate([axis for axis in axes if not _fits_layer(x, axis, settings)]):
@@ -191,7 +191,7 @@ def _resize(x: Value, axes: list[_Axis], settings: _Filter, roi: Value | None = 
     if native:
         x = _resize_layer(x, native, settings)
     for mask in outside:
-        x = p.where(mask, context_of(x).value(settings.extrapolation_value).astype(x.dtype), x)
+        x = xp.where(mask, context_of(x).value(settings.extrapolation_value).astype(x.dtype), x)
     return x if x.dtype == dtype else rounded_to(x, dtype)
 
 
@@ -203,7 +203,7 @@ def _is_identity(axis: _Axis, crop: Value | None) -> bool:
 def _fits_layer(x: Value, axis: _Axis, settings: _Filter) -> bool:
     if not (dtypes.is_float(x.dtype) and axis.is_exact and _TRANSFORMATIONS[settings.transformation]):
         return False
-    if axis.position < x.rank - _LAYER_AXES[settings.mode] or x.dtype == dtypes.BFLOAT16:
+    if axis.position < x.rank - _LAYER_AXES[settings.mode] or x.dtype == xp.bfloat16:
         return False
     follows_control_flow = x.emitter.layers.used & {"add_loop", "add_if_conditional"}
     is_dynamic = not shapes.is_static((*x.shape, axis.new))
@@ -244,22 +244,22 @@ def _resample(x: Value, axis: _Axis, settings: _Filter, crop: Value | None, outs
     """Adds to `outside` the mask of the positions that a crop extrapolates."""
     ctx, trailing = context_of(x), [1] * (x.rank - axis.position - 1)
     if settings.mode == "nearest" and crop is None and not isinstance(axis.up, Value):
-        return p.gather(x, _nearest_exactly(ctx, axis, settings), axis.position)
+        return xp.take(x, _nearest_exactly(axis, settings), axis=axis.position)
     if crop is None:
         slope, offset, divisor, shift = _line(axis, settings.transformation)
-        coordinates = (p.arange(ctx, axis.new, FLOAT32) * slope + offset) / divisor - ctx.value(shift).astype(
-            FLOAT32
+        coordinates = (xp.arange(axis.new, dtype=xp.float32) * slope + offset) / divisor - ctx.value(shift).astype(
+            xp.float32
         ) / 2
     else:
         coordinates = _crop_coordinates(axis, crop)
         outside.append(is_outside(coordinates, axis.old).reshape((axis.new, *trailing)))
     if settings.mode == "nearest":
-        return p.gather(x, as_indices(_round(coordinates, axis, settings), axis.old), axis.position)
+        return xp.take(x, as_indices(_round(coordinates, axis, settings), axis.old), axis=axis.position)
     positions, weights = _taps(coordinates, axis, settings)
-    taken = p.gather(x, as_indices(positions, axis.old), axis.position).astype(FLOAT32)
+    taken = xp.take(x, as_indices(positions, axis.old), axis=axis.position).astype(xp.float32)
     weights = weights.reshape((*weights.shape, *trailing))
     # On an axis that turns out to be unscaled, a NaN must not reach the next image or channel.
-    return p.reduce("SUM", p.where(weights == 0, 0, taken * weights), [axis.position + 1]).astype(x.dtype)
+    return xp.sum(xp.where(weights == 0, 0, taken * weights), axis=axis.position + 1).astype(x.dtype)
 
 
 def _line(axis: _Axis, transformation: str) -> tuple[Any, Any, Any, Dim]:
@@ -276,40 +276,38 @@ def _line(axis: _Axis, transformation: str) -> tuple[Any, Any, Any, Dim]:
     if transformation == "half_pixel":
         return 2 * down, down, up * 2, 1
     # This one shifts by half a pixel, but leaves an axis alone whose scale is 1.
-    unscaled = (up == 1).astype(FLOAT32) if isinstance(up, Value) else shapes.equal(up, down)
+    unscaled = (up == 1).astype(xp.float32) if isinstance(up, Value) else shapes.equal(up, down)
     return 2 * down, (1 - unscaled) * down, up * 2, 0
 
 
 def _crop_coordinates(axis: _Axis, crop: Value) -> Value:
     start, end, last = crop[:1], crop[1:], axis.old - 1
-    steps = p.arange(context_of(crop), axis.new, FLOAT32) * (end - start) * last / shapes.maximum(axis.new - 1, 1)
+    steps = xp.arange(axis.new, dtype=xp.float32) * (end - start) * last / shapes.maximum(axis.new - 1, 1)
     middle = (end - start) * last * 0.5 * (1 - shapes.less(1, axis.new))
     coordinates = start * last + steps + middle
     # Rounding must not push an end of the crop that lies on the edge out of the input.
-    inside = ~((p.minimum(start, end) < 0) | (p.maximum(start, end) > 1))
-    return p.where(inside, p.clip(coordinates, 0, last), coordinates)
+    inside = ~((xp.minimum(start, end) < 0) | (xp.maximum(start, end) > 1))
+    return xp.where(inside, xp.clip(coordinates, 0, last), coordinates)
 
 
-def _nearest_exactly(ctx: Context, axis: _Axis, settings: _Filter) -> Value:
+def _nearest_exactly(axis: _Axis, settings: _Filter) -> Value:
     slope, offset, divisor, shift = _line(axis, settings.transformation)
     assert not isinstance(axis.up, Value)
     # The coordinate is a fraction over `2 * divisor`; what is added to it decides how the division rounds.
     nudges = {"floor": 0, "ceil": 2 * divisor - 1, "round_prefer_ceil": divisor, "round_prefer_floor": divisor - 1}
     nudge = nudges[settings.rounding] if settings.rounding else nudges["ceil"] * shapes.less(axis.up, axis.down)
-    numerators = p.arange(ctx, axis.new, INT64) * (2 * slope) + (2 * offset - shift * divisor + nudge)
-    return p.minimum(p.maximum(numerators, 0) / (2 * divisor), axis.old - 1).astype(INT32)
+    numerators = xp.arange(axis.new, dtype=xp.int64) * (2 * slope) + (2 * offset - shift * divisor + nudge)
+    return xp.minimum(xp.maximum(numerators, 0) / (2 * divisor), axis.old - 1).astype(xp.int32)
 
 
 def _round(coordinates: Value, axis: _Axis, settings: _Filter) -> Value:
     if settings.rounding is None:
-        return p.where(
-            context_of(coordinates).value(axis.up) < 1, p.unary("CEIL", coordinates), p.unary("FLOOR", coordinates)
-        )
+        return xp.where(context_of(coordinates).value(axis.up) < 1, xp.ceil(coordinates), xp.floor(coordinates))
     if settings.rounding in ("floor", "ceil"):
         return p.unary(settings.rounding.upper(), coordinates)
     if settings.rounding == "round_prefer_ceil":
-        return p.unary("FLOOR", coordinates + 0.5)
-    return p.unary("CEIL", coordinates - 0.5)
+        return xp.floor(coordinates + 0.5)
+    return xp.ceil(coordinates - 0.5)
 
 
 def _taps(coordinates: Value, axis: _Axis, settings: _Filter) -> tuple[Value, Value]:
@@ -321,13 +319,13 @@ def _taps(coordinates: Value, axis: _Axis, settings: _Filter) -> tuple[Value, Va
     positions = neighbours(coordinates, reach)
     offsets = positions - coordinates[:, None]
     if settings.antialias:
-        offsets = offsets * p.minimum(context_of(coordinates).value(axis.up).astype(FLOAT32) / axis.down, 1)
+        offsets = offsets * xp.minimum(context_of(coordinates).value(axis.up).astype(xp.float32) / axis.down, 1)
     weights = kernel_weights(settings.mode, offsets, settings.cubic_coefficient)
     if settings.exclude_outside:
-        weights = p.where(is_outside(positions, axis.old), 0, weights)
+        weights = xp.where(is_outside(positions, axis.old), 0, weights)
     if settings.exclude_outside or settings.antialias:
-        total = p.reduce("SUM", weights, [1], keepdims=True)
-        weights = weights / p.where(total == 0, 1, total)
+        total = weights.sum(axis=1, keepdims=True)
+        weights = weights / xp.where(total == 0, 1, total)
     return positions, weights
 
 

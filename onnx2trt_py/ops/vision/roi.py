@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
@@ -14,7 +15,6 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.vision.interpolation import as_indices, kernel_weights, neighbours
-from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32
 from onnx2trt_py.symbolic.shapes import Dim, is_static
 
 _SAMPLES_NEAR_A_PIXEL = 6  # Adaptive samples lie over half a pixel apart, so at most four are within its reach.
@@ -29,7 +29,7 @@ class _Bins(NamedTuple):
     samples: Value
 
     def coordinates(self, numbers: Value) -> Value:
-        return self.starts + (numbers + 0.5) * self.size / p.maximum(self.samples, 1)
+        return self.starts + (numbers + 0.5) * self.size / xp.maximum(self.samples, 1)
 
     def is_near(self, coordinates: Value) -> Value:
         return ~((coordinates < -1) | (coordinates > self.length))
@@ -37,9 +37,9 @@ class _Bins(NamedTuple):
     def taps(self, numbers: Value) -> tuple[Value, Value]:
         """The pixels that these samples of each bin read, and their weights: [regions, bins, 2 * samples]."""
         coordinates = self.coordinates(numbers)
-        inside = p.clip(coordinates, 0, self.length - 1)
+        inside = xp.clip(coordinates, 0, self.length - 1)
         positions = neighbours(inside, 1)
-        weights = p.where(
+        weights = xp.where(
             self.is_near(coordinates)[..., None], kernel_weights("linear", positions - inside[..., None]), 0
         )
         merged = (*coordinates.shape[:2], 2 * coordinates.shape[2])
@@ -47,13 +47,12 @@ class _Bins(NamedTuple):
 
     def shares(self) -> Value:
         """What each pixel adds to the mean of each bin, whatever the number of samples: [regions, bins, length]."""
-        ctx = self.starts.emitter
-        pixels, count = p.arange(ctx, self.length, FLOAT32), p.maximum(self.samples, 1)
-        first = p.maximum(p.unary("FLOOR", (pixels - 1 - self.starts) * count / p.maximum(self.size, 1e-30) - 0.5), 0)
-        numbers = first + p.arange(ctx, _SAMPLES_NEAR_A_PIXEL, FLOAT32)[:, None, None, None]
+        pixels, count = xp.arange(self.length, dtype=xp.float32), xp.maximum(self.samples, 1)
+        first = xp.maximum(xp.floor((pixels - 1 - self.starts) * count / xp.maximum(self.size, 1e-30) - 0.5), 0)
+        numbers = first + xp.arange(_SAMPLES_NEAR_A_PIXEL, dtype=xp.float32)[:, None, None, None]
         coordinates = self.coordinates(numbers)
-        weights = kernel_weights("linear", p.clip(coordinates, 0, self.length - 1) - pixels)
-        return p.reduce("SUM", p.where(self.is_near(coordinates) & (numbers < self.samples), weights, 0), [0]) / count
+        weights = kernel_weights("linear", xp.clip(coordinates, 0, self.length - 1) - pixels)
+        return xp.sum(xp.where(self.is_near(coordinates) & (numbers < self.samples), weights, 0), axis=0) / count
 
 
 @converter("RoiAlign")
@@ -105,15 +104,15 @@ def roi_align(
     count, centred = rois.shape[0], coordinate_transformation_mode == "half_pixel"
     result_shape = (count, output_height, output_width, x.shape[1])
     if count == 0:
-        return p.full(ctx, result_shape, 0, x.dtype).transpose([0, 3, 1, 2])
-    corners = rois.astype(FLOAT32).reshape((count, 1, 4)) * spatial_scale - 0.5 * centred
-    images = batch_indices.astype(INT32).reshape((count,))
+        return xp.zeros(result_shape, dtype=x.dtype).transpose([0, 3, 1, 2])
+    corners = rois.astype(xp.float32).reshape((count, 1, 4)) * spatial_scale - 0.5 * centred
+    images = batch_indices.astype(xp.int32).reshape((count,))
 
     def bins(column: int, number: int, length: Dim) -> _Bins:
         start, end = corners[..., column : column + 1], corners[..., column + 2 : column + 3]
-        size = (end - start if centred else p.maximum(end - start, 1)) / number
-        samples = ctx.literal(sampling_ratio, FLOAT32) if sampling_ratio else p.unary("CEIL", size)
-        return _Bins(length, start + p.arange(ctx, number, FLOAT32)[:, None] * size, size, samples)
+        size = (end - start if centred else xp.maximum(end - start, 1)) / number
+        samples = ctx.literal(sampling_ratio, xp.float32) if sampling_ratio else xp.ceil(size)
+        return _Bins(length, start + xp.arange(number, dtype=xp.float32)[:, None] * size, size, samples)
 
     rows, columns = bins(1, output_height, x.shape[2]), bins(0, output_width, x.shape[3])
     if mode == "avg" and not sampling_ratio:
@@ -126,7 +125,7 @@ def roi_align(
         return p.reduce(operation, read(ys, xs) * weights[..., None], [3, 4])
 
     if sampling_ratio:
-        numbers = p.arange(ctx, sampling_ratio, FLOAT32)
+        numbers = xp.arange(sampling_ratio, dtype=xp.float32)
         y = pooled("MAX", numbers, numbers) if mode == "max" else pooled("SUM", numbers, numbers) / sampling_ratio**2
     else:
         y = _largest(lambda i, j: pooled("MAX", i, j), rows.samples, columns.samples, result_shape)
@@ -142,19 +141,19 @@ def max_roi_pool(
     count = rois.shape[0]
     result_shape = (count, *pooled_shape, x.shape[1])
     if count == 0:
-        return p.full(ctx, result_shape, 0, x.dtype).transpose([0, 3, 1, 2])
-    table = rois.astype(FLOAT32).reshape((count, 1, 5))
+        return xp.zeros(result_shape, dtype=x.dtype).transpose([0, 3, 1, 2])
+    table = rois.astype(xp.float32).reshape((count, 1, 5))
     scaled = table * spatial_scale
-    corners = p.unary("SIGN", scaled) * p.unary("FLOOR", abs(scaled) + 0.5)
+    corners = xp.sign(scaled) * xp.floor(abs(scaled) + 0.5)
 
     def bins(column: int, number: int, length: Dim) -> tuple[Value, Value]:
         start, end = corners[..., column : column + 1], corners[..., column + 2 : column + 3]
-        size, steps = p.maximum(end - start + 1, 1) / number, p.arange(ctx, number, FLOAT32)[:, None]
-        first = p.clip(p.unary("FLOOR", steps * size) + start, 0, length)
-        return first, p.clip(p.unary("CEIL", (steps + 1) * size) + start, 0, length) - first
+        size, steps = xp.maximum(end - start + 1, 1) / number, xp.arange(number, dtype=xp.float32)[:, None]
+        first = xp.clip(xp.floor(steps * size) + start, 0, length)
+        return first, xp.clip(xp.ceil((steps + 1) * size) + start, 0, length) - first
 
     (top, heights), (left, widths) = bins(2, pooled_shape[0], x.shape[2]), bins(1, pooled_shape[1], x.shape[3])
-    read = _reader(x, table[:, 0, 0].astype(INT32))
+    read = _reader(x, table[:, 0, 0].astype(xp.int32))
 
     def pixel(i: Value, j: Value) -> Value:
         return read(as_indices(top + i, x.shape[2]), as_indices(left + j, x.shape[3])).reshape(result_shape)
@@ -170,7 +169,7 @@ def _reader(x: Value, images: Value) -> Callable[[Value, Value], Value]:
 
     def read(rows: Value, columns: Value) -> Value:
         places = ((first_rows + rows) * width)[:, :, None, :, None] + columns[:, None, :, None, :]
-        return p.gather(pixels, places).astype(FLOAT32)
+        return pixels[places].astype(xp.float32)
 
     return read
 
@@ -178,17 +177,17 @@ def _reader(x: Value, images: Value) -> Callable[[Value, Value], Value]:
 def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Value, shape: Sequence[Dim]) -> Value:
     """The maximum of `sample(i, j)` over each bin's `heights` by `widths` samples, and 0 for a bin without any."""
     ctx = heights.emitter
-    most_rows, most_columns = (p.clip(p.reduce("MAX", counts), 0, 2**15).astype(INT32) for counts in (heights, widths))
+    most_rows, most_columns = (xp.clip(counts.max(), 0, 2**15).astype(xp.int32) for counts in (heights, widths))
     total = most_rows * most_columns
 
     def step(number: Value, best: Value) -> list[Value]:
         number = p.barrier_against(Quirk.STATE_IN_PLACE, number)
-        i, j = (index.astype(FLOAT32) for index in (number / most_columns, number % most_columns))
-        found = sample(p.minimum(i, heights - 1), p.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
-        return [number + 1 < total, number + 1, p.maximum(best, found)]
+        i, j = (index.astype(xp.float32) for index in (number / most_columns, number % most_columns))
+        found = sample(xp.minimum(i, heights - 1), xp.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
+        return [number + 1 < total, number + 1, xp.maximum(best, found)]
 
-    _, best = p.while_loop(step, total > 0, ctx.literal(0, INT32), p.full(ctx, shape, -np.inf, FLOAT32))
-    return p.where((heights > 0)[..., None] & (widths > 0)[:, None], best, 0)
+    _, best = p.while_loop(step, total > 0, ctx.literal(0, xp.int32), xp.full(shape, -np.inf, dtype=xp.float32))
+    return xp.where((heights > 0)[..., None] & (widths > 0)[:, None], best, 0)
 
 
 def _weighted_sums(x: Value, images: Value, rows: Value, columns: Value) -> Value:
@@ -197,9 +196,9 @@ def _weighted_sums(x: Value, images: Value, rows: Value, columns: Value) -> Valu
         return _weighted_sums(x.transpose([0, 1, 3, 2]), images, columns, rows).transpose([0, 1, 3, 2])
     (batch, channels, height, width), (count, bins, _) = x.shape, rows.shape
     if batch != 1:
-        own = images[:, None, None, None] == p.arange(x.emitter, batch)[:, None]
-        rows = p.where(own, rows[:, :, None], 0)
+        own = images[:, None, None, None] == xp.arange(batch, dtype=xp.int32)[:, None]
+        rows = xp.where(own, rows[:, :, None], 0)
     stacked = x.transpose([0, 2, 1, 3]).reshape((batch * height, channels * width))
-    strips = p.matmul(rows.astype(x.dtype).reshape((count * bins, batch * height)), stacked)
-    y = p.matmul(strips.reshape((count, bins * channels, width)), columns.astype(x.dtype), transpose_b=True)
+    strips = rows.astype(x.dtype).reshape((count * bins, batch * height)) @ stacked
+    y = strips.reshape((count, bins * channels, width)) @ columns.astype(x.dtype).mT
     return y.reshape((count, bins, channels, columns.shape[1])).transpose([0, 2, 1, 3])

@@ -88,7 +88,7 @@ def plan_any(match: Match) -> Emit | None:
         return None
     if any(match.attribute(label, "to") != TensorProto.FLOAT for label in ("cast", "second cast") if label in match):
         return None
-    types = {"mask": FLOAT32, "visible": dtypes.BOOL, "hidden": dtypes.BOOL}
+    types = {"mask": xp.float32, "visible": dtypes.BOOL, "hidden": dtypes.BOOL}
     if any(one in match and (match[one].dtype != types[one] or _widens(match[one], found.scores)) for one in types):
         return None
     if "fill" in match and not _scalar(match["fill"], query) <= SWALLOWING:  # Only then is it as good as added.

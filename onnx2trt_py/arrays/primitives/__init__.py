@@ -49,8 +49,8 @@ from onnx2trt_py.arrays.primitives.movement import (
     with_rank,
 )
 from onnx2trt_py.arrays.primitives.promotion import of_one_type, unify, weak_if, where
-from onnx2trt_py.arrays.primitives.reduction import as_signed, cumsum, matmul, reduce, softmax
-from onnx2trt_py.arrays.primitives.scanning import associative_scan, running
+from onnx2trt_py.arrays.primitives.reduction import as_signed, matmul, reduce, softmax
+from onnx2trt_py.arrays.primitives.scanning import associative_scan, cumsum, running
 from onnx2trt_py.arrays.primitives.sorting import argsort, argsort_below, argsort_rows, precedes, top_k
 
 __all__ = [

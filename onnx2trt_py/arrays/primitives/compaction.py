@@ -10,7 +10,8 @@ from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to
 from onnx2trt_py.arrays.primitives.promotion import where
-from onnx2trt_py.arrays.primitives.reduction import cumsum, reduce
+from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import maximum, note_bound

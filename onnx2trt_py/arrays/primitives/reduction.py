@@ -108,18 +108,6 @@ def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> 
     return retype(result, dtype)
 
 
-def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    emitter = x.emitter
-    if isinstance(axis, Size):
-        view, middle = (x, 0) if x.rank == 1 else (around_axis(x, axis), 1)
-        return cumsum(view, middle, exclusive=exclusive, reverse=reverse).reshape(x.shape)
-    along = emitter.literal(normalize_axis(axis, x.rank), INT32)
-    if 0 in x.shape:
-        return x
-    layer = emitter.network.add_cumulative(x, along, emitter.trt.CumulativeOperation.SUM, exclusive, reverse)
-    return wrap_around(emitter.result(layer, None, x.shape), x.dtype)
-
-
 def softmax(x: Value, axis: int) -> Value:
     mask = 1 << normalize_axis(axis, x.rank)
     if x.rank == 1:  # The layer needs two axes.

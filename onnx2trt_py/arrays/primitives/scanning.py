@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
+from onnx2trt_py.arrays.primitives.carriers import wrap_around
 from onnx2trt_py.arrays.primitives.elementwise import maximum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
 from onnx2trt_py.arrays.primitives.iteration import fori_loop
+from onnx2trt_py.arrays.primitives.movement import around_axis
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.symbolic.dtypes import INT32, INT64
-from onnx2trt_py.symbolic.shapes import Dim, Size, spread
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64, is_float
+from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis, spread
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -80,3 +84,31 @@ def associative_scan(
 def running(combine: Callable[[Value, Value], Value], x: Value, axis: int, groups: Value | None = None) -> Value:
     """`associative_scan` of one array."""
     return associative_scan(lambda earlier, later: [combine(*earlier, *later)], [x], axis, groups)[0]
+
+
+def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    emitter = x.emitter
+    if isinstance(axis, Size):
+        view, middle = (x, 0) if x.rank == 1 else (around_axis(x, axis), 1)
+        return cumsum(view, middle, exclusive=exclusive, reverse=reverse).reshape(x.shape)
+    axis = normalize_axis(axis, x.rank)
+    if 0 in x.shape:
+        return x
+    if not Feature.CUMULATIVE.is_in(emitter.trt):
+        return _cumsum_in_passes(x, axis, exclusive, reverse)
+    along = emitter.literal(axis, INT32)
+    layer = emitter.network.add_cumulative(x, along, emitter.trt.CumulativeOperation.SUM, exclusive, reverse)
+    return wrap_around(emitter.result(layer, None, x.shape), x.dtype)
+
+
+def _cumsum_in_passes(x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
+    length = x.shape[axis]
+    positions = arange(x.emitter, length)
+    if reverse:
+        mirrored = length - 1 - positions
+        return gather(_cumsum_in_passes(gather(x, mirrored, axis), axis, exclusive, False), mirrored, axis)
+    sums = running(operator.add, x.astype(FLOAT32) if is_float(x.dtype) else x, axis).astype(x.dtype)
+    if not exclusive:
+        return sums
+    is_later = (positions > 0).reshape(spread([axis], [length], [1] * x.rank))
+    return where(is_later, gather(sums, maximum(positions - 1, 0), axis), 0)

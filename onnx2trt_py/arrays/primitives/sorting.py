@@ -10,8 +10,9 @@ from onnx2trt_py.arrays.primitives.generation import arange, full
 from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements, scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to, expand, move_axis, with_rank
 from onnx2trt_py.arrays.primitives.promotion import where
-from onnx2trt_py.arrays.primitives.reduction import as_signed, cumsum, reduce
-from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, doublings, repeat
+from onnx2trt_py.arrays.primitives.reduction import as_signed, reduce
+from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, cumsum, doublings, repeat
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
@@ -128,7 +129,8 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
     layer = emitter.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
     if isinstance(k, Size):
         layer.set_input(1, emitter.value(k).tensor(INT32))
-    if not is_static((k, *x.shape)) and Quirk.TOP_K_INT32_INDICES.affects(emitter.trt):
+    widens = Quirk.TOP_K_INT32_INDICES.affects(emitter.trt) and Feature.TOP_K_INDEX_TYPE.is_in(emitter.trt)
+    if widens and not is_static((k, *x.shape)):
         layer.indices_type = emitter.trt.int64
     indices = emitter.wrap(layer.get_output(1), None, shape).astype(INT32)
     return emitter.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices

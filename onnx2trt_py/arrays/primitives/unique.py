@@ -12,7 +12,8 @@ from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather, scatter_elements
 from onnx2trt_py.arrays.primitives.movement import move_axis
 from onnx2trt_py.arrays.primitives.promotion import where
-from onnx2trt_py.arrays.primitives.reduction import cumsum, reduce
+from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.arrays.primitives.sorting import argsort_rows, precedes
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes, shapes

@@ -1,0 +1,1 @@
+"""Random whole graphs against onnxruntime. From the `tests` folder: `python -m fuzz --help`."""

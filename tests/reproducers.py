@@ -241,13 +241,48 @@ REPRODUCERS = {
         {"x": normal(4, 3), "c": np.array(True)},
     ),
     Quirk.RESIZE_AFTER_CONTROL_FLOW: Reproducer(
-        branches(
-            "(float[1,8,N] x, bool c) => (y) <float[3] scales = {1, 1, 2}>",
-            "a = Relu(x)",
-            "b = Neg(x)",
+        loop(
+            "(float[1,8,N] x, int64 n) => (y) <float[3] scales = {1, 1, 2}>",
+            'n, "", x',
+            "again = Identity(go)  w = Add(v, x)",
             "h",
-            'y = Resize<mode = "linear">(h, , scales)',
+            after='y = Resize<mode = "linear">(h, , scales)',
         ),
-        {"x": normal(1, 8, 11), "c": np.array(True)},
+        {"x": normal(1, 8, 11), "n": np.int64(3)},
+    ),
+    Quirk.RESIZE_OF_DIFFERENCE: Reproducer(
+        """g (float[N,6] x) => (y) <float[2] scales = {1, 2}> {
+            a, b, c, rest = Split<num_outputs = 4>(x)  y = Resize(rest, , scales) }""",
+        {"x": normal(16, 6)},
+    ),
+    Quirk.SIZE_BOUND_OVERFLOW: Reproducer(
+        """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
+            u = Compress(x, keep)  n = Shape(u)  m = Add(n, one)  half = Div(m, two)  y = Slice(u, zero, half) }""",
+        {"x": normal(9), "keep": np.arange(9) > 2},
+    ),
+    Quirk.SLICE_BEFORE_REDUCTION: Reproducer(
+        """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] back = {-1}, int64[1] far = {-9}> {
+            u = Compress(x, keep)  least = ReduceMin(u)  r = Slice(least, back, far, zero, back)  y = Max(r, x) }""",
+        {"x": np.float32([1, 2, 9, 8, 5, 7]), "keep": np.arange(6) > 1},
+    ),
+    Quirk.INITIAL_STATE_ALIAS: Reproducer(
+        loop(
+            "(float[N,4] x) => (y) <int64[1] flat = {-1}, int64 n = {51}, float one = {1}>",
+            'n, "", view',
+            "again = Identity(go)  w = Add(v, one)",
+            "h",
+            before="a = Neg(x)  view = Reshape(a, flat)",
+            after="top = ReduceMax<keepdims = 0>(h)  y = Add(a, top)",
+        ),
+        {"x": normal(3, 4)},
+    ),
+    Quirk.DYNAMIC_CONDITIONAL: Reproducer(
+        branches("(float[N,6] x, bool c) => (y, z)", "a = Neg(x)", "b = Relu(x)", after="z = Concat<axis = 0>(x, x)"),
+        {"x": normal(3, 6), "c": np.array(True)},
+    ),
+    Quirk.SHORT_DECONVOLUTION: Reproducer(
+        "g (float[N,4,L,1] x) => (y) { y = ConvTranspose<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w) }",
+        {"x": normal(3, 4, 37, 1)},
+        {"w": normal(4, 4, 3, 3)},
     ),
 }

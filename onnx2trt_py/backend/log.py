@@ -21,6 +21,7 @@ _IRRELEVANT = (
     "BuilderFlag::kTF32 is set. Disabling TF32",
     "The logger passed into",
     "strongly typed is enabled by default",
+    "Was not able to infer kOPT value",
     "used only at compile-time, but is not being removed",
 )
 _captures: dict[int, list[str]] = {}

@@ -35,6 +35,7 @@ class Quirk(enum.Enum):
     FUSED_CLIP = VALUES, "A clip fused with a batched product of single rows leaves the second batch at zero"
     FUSED_TRIPS = VALUES, "The trips of an unrolled loop are fused into one kernel with wrong sums"
     APPROXIMATE_DIVISION = VALUES, "A fused division is approximate, which moves the ties of a rounding"
+    SLICE_BEFORE_REDUCTION = VALUES, "A slice of a reduced axis is moved before the reduction, with its step"
     INLINED_GATHERS = TIME, "Each gather inlines all that gives its data, at a cost that doubles along a chain"
     INLINED_SLICES = TIME, "Slices of slices become one kernel, whose source spells out every tap"
 
@@ -42,6 +43,7 @@ class Quirk(enum.Enum):
     SCALAR_BIAS = FAILURE, "One number added to a reshaped convolution becomes a bias of the wrong rank"
     DECONVOLUTION_KERNELS = FAILURE, "No deconvolution is built in bfloat16, or with both strides and dilations"
     GROUPED_DECONVOLUTION = VALUES, "A grouped, strided deconvolution computes one image of a narrow dynamic batch"
+    SHORT_DECONVOLUTION = FAILURE, "A deconvolution whose result is shorter than its stride fails at run time"
     SINGLE_QUERY_ATTENTION = FAILURE, "An attention layer with one query and no shared heads is not built"
     NO_PACKED_ATTENTION = FAILURE, "An attention layer over packed sequences is accepted, and has no kernel"
     SCATTER_DROPS_UPDATES = VALUES, "Of a dynamic number of updates, a scatter writes no more than it has places"
@@ -49,6 +51,10 @@ class Quirk(enum.Enum):
     TOP_K_INT32_INDICES = FAILURE, "INT32 indices of a top-k layer are not built beside a data-dependent size"
     RADIX_SORT = VALUES, "Cumulative layers on two axes of a data-dependent length give a wrong radix sort"
     INT64_WRAP = VALUES, "An INT64 sum that has wrapped round compares as if it had not"
+
+    # Sizes
+    SIZE_BOUND_OVERFLOW = VALUES, "The bound of a size that is read from data overflows, so `min((n + 1) // 2, n)` is n"
+    RESIZE_OF_DIFFERENCE = FAILURE, "A resize is not built if one size is subtracted from another, as in `n - n // 2`"
 
     # Quantization
     INT8_CONVOLUTION = FAILURE, "An INT8 convolution is chosen, and then not built", (1, 7)
@@ -60,11 +66,13 @@ class Quirk(enum.Enum):
 
     # Control flow
     STATE_IN_PLACE = VALUES, "A loop overwrites its state while other threads of a fused kernel still read it"
+    INITIAL_STATE_ALIAS = VALUES, "A loop overwrites the tensor that its initial state is a reshaped view of"
     HOST_CONDITION = VALUES, "With dynamic shapes, a loop's condition that the host computes comes out wrong"
     FOREIGN_SIZE_IN_LOOP = FAILURE, "A size in a loop's body that none of its tensors has crashes the builder"
     CHAINED_CONTROL_FLOW = FAILURE, "A loop that directly reads a loop's or a conditional's output is not built"
     ELU_IN_LOOP = FAILURE, "The ELU activation is not always built inside a loop"
     GUARDED_BRANCHES = VALUES, "Loops or dynamic shapes behind a conditional's input layers crash or give zeros"
+    DYNAMIC_CONDITIONAL = FAILURE, "Beside a conditional on dynamic shapes, sizes are computed after their use"
     BRANCH_LENGTHS = FAILURE, "A conditional's output fails at run time when the branches' lengths differ"
     RESIZE_AFTER_CONTROL_FLOW = FAILURE, "A resize with run-time sizes is not built after a loop or a conditional"
 

@@ -6,7 +6,9 @@ from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.emit.loop_body import symbols
 from onnx2trt_py.symbolic.dtypes import INT8
+from onnx2trt_py.symbolic.shapes import Dim, Size
 
 _PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
 _ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SHAPE"])
@@ -41,6 +43,14 @@ def takes_number_as_bias(layers: Layers, operand: Tensor | None) -> bool:
         return False
     full, own = step.outputs[0].shape[:], operand.shape[:]
     return len(full) == len(own) + 1 and not {1, -1}.isdisjoint(full[2:])
+
+
+def resizes_a_difference(layers: Layers, dims: list[Dim]) -> bool:
+    """For a resize from and to these sizes: whether a run-time size is subtracted anywhere in them."""
+    if not Quirk.RESIZE_OF_DIFFERENCE.affects(layers.trt):
+        return False
+    parts = [*dims, *(operand for symbol in symbols(dims) for operand in symbol.operands)]
+    return any(factors and scale < 0 for size in parts if isinstance(size, Size) for factors, scale in size.terms)
 
 
 def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_py.backend.api import Layer, Tensor, numpy_type
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.data_sizes import DataSizes
 from onnx2trt_py.emit.layers import Layers
-from onnx2trt_py.symbolic.dtypes import INT32, INT64
+from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Factors, Size, as_symbol, is_static
 
 
@@ -22,6 +23,7 @@ class ShapeTensors:
         self._network = layers.proxy
         self._data_sizes = DataSizes(layers)
         self._cache: dict[Any, Tensor] = {}
+        self._unbounded: set[Size] = set()  # Computed from the elements of a tensor.
 
     def vector(self, dims: Sequence[Dim]) -> Tensor:
         """A one-dimensional INT64 tensor."""
@@ -81,8 +83,19 @@ class ShapeTensors:
             if isinstance(operand := next(waiting, None), Size):
                 stack.append(operand)
             else:
-                self._cache[(stack.pop(),)] = self._emit_step(kind, [self.vector([dim]) for dim in operands])
+                tensor = self._emit_step(kind, [self.vector([dim]) for dim in operands])
+                done = stack.pop()
+                self._cache[(done,)] = self._bounded(tensor, done, kind, operands)
         return self._cache[(size,)]
+
+    def _bounded(self, tensor: Tensor, size: Size, kind: str, operands: tuple[Dim, ...]) -> Tensor:
+        """A length that comes from data is held within INT32. Under a wider bound the builder runs out of memory."""
+        if not any(dim in self._unbounded or _is_element(dim) for dim in operands):
+            return tensor
+        if kind == "MAX" and 0 in operands and Quirk.SIZE_BOUND_OVERFLOW.affects(self._layers.trt):
+            return self._apply("MIN", tensor, self.vector([INT32_MAX]))
+        self._unbounded.add(size)
+        return tensor
 
     def _emit_step(self, kind: str, operands: list[Tensor]) -> Tensor:
         if kind == "BROADCAST":
@@ -118,6 +131,11 @@ def _last_step(size: Size) -> tuple[str, tuple[Dim, ...]]:
 def _term(factors: Factors, coefficient: int) -> Dim:
     coefficient = (coefficient + 2**63) % 2**64 - 2**63  # As the model's own INT64 arithmetic wraps.
     return Size(((factors, coefficient),)) if factors else coefficient
+
+
+def _is_element(dim: Dim) -> bool:
+    symbol = as_symbol(dim)
+    return symbol is not None and symbol.kind == "ELEMENT"
 
 
 def _source(dim: Dim) -> Any:

@@ -5,8 +5,8 @@ from reproduce import network_of, verdict
 from reproducers import REPRODUCERS
 
 from onnx2trt_py.backend.quirks import Harm, Quirk
+from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.testing.execution import run_on_cpu
-from onnx2trt_py.testing.listing import list_layers
 
 each_quirk = pytest.mark.parametrize("quirk", REPRODUCERS, ids=lambda quirk: quirk.name)
 
@@ -29,7 +29,7 @@ def test_which_releases_get_a_workaround():
 def test_the_workaround_changes_the_layers_and_not_the_values(quirk):
     case = REPRODUCERS[quirk]
     plain, mended = (network_of(quirk, case, workaround=on) for on in (False, True))
-    assert list_layers(plain, 10_000) != list_layers(mended, 10_000)
+    assert Inventory(plain).fingerprint([]) != Inventory(mended).fingerprint([])
     assert not case.mismatch(run_on_cpu(mended, case.feeds))
     if quirk.harm is Harm.FAILURE:  # This is what classic TensorRT gets.
         assert not case.mismatch(run_on_cpu(plain, case.feeds))

@@ -10,7 +10,7 @@ from onnx2trt_py.arrays.primitives.elementwise import binary
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
 from onnx2trt_py.arrays.primitives.promotion import where
-from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.backend.api import Layer, Tensor
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.layer_index import Step
@@ -22,11 +22,17 @@ if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
 
 
+def as_initial_state(x: Value) -> Tensor:
+    """The tensor that a recurrence starts from, and may overwrite."""
+    is_unshared = x.known is not None or x.is_weight
+    return (x if is_unshared else barrier_against(Quirk.INITIAL_STATE_ALIAS, x)).tensor()
+
+
 class Loop:
     """A TensorRT loop. `state` holds the values that a trip begins with."""
 
     def __init__(self, emitter: Emitter[Value], initial: Sequence[Value]) -> None:
-        self._emitter, tensors = emitter, [value.tensor() for value in initial]
+        self._emitter, tensors = emitter, [as_initial_state(value) for value in initial]
         self._loop = emitter.network.add_loop()
         self._recurrences = [self._loop.add_recurrence(tensor) for tensor in tensors]
         self.state = [

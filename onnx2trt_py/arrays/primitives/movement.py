@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.storage import as_stored
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.symbolic import folding
@@ -214,6 +215,8 @@ def strided(
     fill: Value | None = None,
 ) -> Value:
     """TensorRT's slice: element i is `x[starts + i * steps]`. `mode` is a name from `trt.SampleMode`."""
+    if 1 in shape and Quirk.SLICE_BEFORE_REDUCTION.affects(x.emitter.trt):
+        steps = [1 if size == 1 else step for size, step in zip(shape, steps, strict=True)]
     emitter, settings = x.emitter, (tuple(starts), tuple(shape), tuple(steps))
     if tuple(shape) == x.shape and all(start == 0 for start in starts) and all(step == 1 for step in steps):
         return x

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.backend.quirks import Quirk
@@ -26,6 +27,7 @@ from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.shapes import Dim
 
 _CONTROL = frozenset(["RECURRENCE", "CONDITION", "ASSERTION"])
+_HEAVY = frozenset(["MATRIX_MULTIPLY", "EINSUM", "CONVOLUTION", "DECONVOLUTION", "ATTENTION_INPUT"])
 
 
 @converter("If")
@@ -59,6 +61,7 @@ class _Conditional:
         self._first_layer = self._ctx.network.num_layers
         self._entrances: list[Layer] = []
         self._outer: dict[Item, Item] = {}  # By the value that stands in for it.
+        self._selects = False  # Whether select layers take the conditional's place.
 
     def run(self, then_branch: Graph, else_branch: Graph) -> list[Item]:
         ctx, condition = self._ctx, self._condition
@@ -71,6 +74,7 @@ class _Conditional:
         ]
         is_safe = not Quirk.GUARDED_BRANCHES.affects(ctx.trt) or self._is_plain()
         is_plain = is_safe and all(isinstance(item, Value) for item in if_true + if_false)
+        self._selects = Quirk.DYNAMIC_CONDITIONAL.affects(ctx.trt) and not (is_safe and self._is_worth_a_conditional())
         results = [merge(ctx, pair, self._choose) for pair in pairs]
         if is_plain and "_conditional" in vars(self):
             for layer in self._entrances:
@@ -124,6 +128,12 @@ class _Conditional:
             for step in self._ctx.layers.index.steps_since(self._first_layer)
         )
 
+    def _is_worth_a_conditional(self) -> bool:
+        """Beside dynamic shapes one may fail the build, so there it must have heavy work to skip."""
+        network, steps = self._ctx.network, self._ctx.layers.index.steps_since(self._first_layer)
+        is_static = not any(-1 in network.get_input(index).shape[:] for index in range(network.num_inputs))
+        return is_static or any(step.kind in _HEAVY for step in steps)
+
     @cached_property
     def _conditional(self) -> Any:
         conditional = self._ctx.network.add_if_conditional()
@@ -152,6 +162,8 @@ class _Conditional:
 
     def _output(self, pair: Sequence[Value]) -> Value:
         if_false, if_true = pair
+        if self._selects:
+            return xp.where(self._condition, if_true, if_false)
         layer = self._conditional.add_output(if_true.tensor(), if_false.tensor())
         dims = [a if a == b else None for a, b in zip(if_true.shape, if_false.shape, strict=True)]
         return wrap_boundary(self._ctx, layer, if_true, dims)

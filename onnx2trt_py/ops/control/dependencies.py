@@ -23,6 +23,8 @@ def as_size(count: Value) -> Dim:
     if not ctx.layers.index.is_from_shapes(bounded.tensor()):
         # TensorRT would try to compute all that lies behind it on the host, but stops at a cumulative layer.
         bounded = p.cumsum(bounded.astype(xp.int32), 0)
+        if Quirk.SIZE_BOUND_OVERFLOW.affects(ctx.trt):
+            bounded = xp.clip(bounded.astype(xp.int64), 0, INT32_MAX)
     return ctx.symbols.size("ELEMENT", bounded.tensor(), 0)
 
 

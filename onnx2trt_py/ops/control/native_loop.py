@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.primitives.iteration import witness
+from onnx2trt_py.arrays.primitives.iteration import as_initial_state, witness
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
@@ -30,7 +30,7 @@ class _Carried:
 
     def __init__(self, loop: Any, initial: Value) -> None:
         self._loop = loop
-        self._layer = loop.add_recurrence(initial.tensor())
+        self._layer = loop.add_recurrence(as_initial_state(initial))
         self.value = context_of(initial).result(self._layer, initial.dtype, initial.shape)
 
     def read(self) -> Value:

@@ -15,7 +15,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.nn.windows import Window
 from onnx2trt_py.symbolic.dtypes import BFLOAT16
-from onnx2trt_py.symbolic.shapes import Dim, fixed, is_static, maximum, spread, volume
+from onnx2trt_py.symbolic.shapes import Dim, Size, fixed, is_static, maximum, spread, volume
 
 
 @converter("Conv")
@@ -115,6 +115,13 @@ def _suits_deconvolution(x: Value, window: Window, group: int) -> bool:
     strided = max(window.strides) > 1
     lacks_kernel = x.dtype == BFLOAT16 or (strided and max(window.dilations) > 1)
     if lacks_kernel and Quirk.DECONVOLUTION_KERNELS.affects(x.emitter.trt):
+        return False
+    geometry = zip(x.shape[2:], window.strides, window.extents, window.before, window.after, strict=True)
+    may_be_short = any(
+        stride > 1 and extent - before - after in range(1, stride) and (size == 1 or isinstance(size, Size))
+        for size, stride, extent, before, after in geometry
+    )
+    if may_be_short and Quirk.SHORT_DECONVOLUTION.affects(x.emitter.trt):
         return False
     is_wide = is_static(x.shape[-1:]) and x.shape[-1] != 1 and len(set(window.strides)) == 1
     may_be_narrow = group > 1 and strided and not is_static(x.shape) and not is_wide

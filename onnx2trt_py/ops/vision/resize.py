@@ -13,6 +13,7 @@ from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.registry import converter
@@ -208,6 +209,8 @@ def _fits_layer(x: Value, axis: _Axis, settings: _Filter) -> bool:
     follows_control_flow = x.emitter.layers.used & {"add_loop", "add_if_conditional"}
     is_dynamic = not shapes.is_static((*x.shape, axis.new))
     if follows_control_flow and is_dynamic and Quirk.RESIZE_AFTER_CONTROL_FLOW.affects(x.emitter.trt):
+        return False
+    if is_dynamic and hazards.resizes_a_difference(x.emitter.layers, [*x.shape, axis.new]):
         return False
     ratio = axis.ratio
     if settings.mode != "nearest":

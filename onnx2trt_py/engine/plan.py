@@ -161,7 +161,7 @@ class Engine:
 
     def _diagnose(self, runtime: Any, plan: bytes | memoryview, reason: str) -> str:
         if "host code" in reason.lower() or "HostCodeAllowed" in reason:
-            return "it holds native code; if you trust the file, load it with --version-compatible"
+            return "it holds native code; if you trust the file, load it with --version-compatible or allow_host_code"
         if hasattr(runtime, "get_engine_validity") and len(plan) >= runtime.engine_header_size:
             _, bits = runtime.get_engine_validity(plan)
             members = self.trt.EngineInvalidityDiagnostics.__members__

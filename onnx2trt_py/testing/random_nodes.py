@@ -24,7 +24,7 @@ def drawn_tensors(model: onnx.ModelProto) -> list[str]:
 
 def random_nodes(model: onnx.ModelProto, drawn: Sequence[str]) -> dict[str, bool]:
     """By name: whether the oracle took the node's numbers from the engine."""
-    nodes = nested_nodes([node for body in (model.graph, *model.functions) for node in body.node])
+    nodes = nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
     return {node.name or f"node_of_{node.output[0]}": node.output[0] in drawn for node in nodes if _is_random(node)}
 
 

@@ -14,7 +14,6 @@ import numpy as np
 from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.engine import plan
 from onnx2trt_py.engine.bindings import Arrays, Port, to_binding
-from onnx2trt_py.engine.files import require_writable
 from onnx2trt_py.engine.profiles import Profile, Shape
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.libraries import Library, library_of
@@ -50,18 +49,17 @@ class Engine:
         path: str | os.PathLike[str],
         *,
         backend: str = "auto",
+        allow_host_code: bool = False,
         cuda_graphs: bool = False,
         runtime_cache: str | os.PathLike[str] | None = None,
     ) -> Engine:
-        """Loads an engine file onto the current GPU.
+        """Loads a file onto the current GPU. `allow_host_code` trusts the native code in a version-compatible one.
 
         With TensorRT-RTX, `cuda_graphs` launches all kernels as one, and the file `runtime_cache` keeps the kernels
         that the first call compiles for the next process.
         """
         cache = None if runtime_cache is None else Path(runtime_cache)
-        if cache is not None and not cache.is_file():
-            require_writable(cache)
-        stored = plan.Engine.from_file(load_backend(backend), path)
+        stored = plan.Engine.from_file(load_backend(backend), path, plan.LoadOptions(allow_host_code=allow_host_code))
         stored.release_plan()
         stored.require_weights()
         engine = cls(stored, Signature.of_engine(stored.loaded), RunOptions("LAZY", cuda_graphs, cache))

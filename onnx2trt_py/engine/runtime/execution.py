@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from onnx2trt_py.backend.api import TensorRT
 from onnx2trt_py.backend.loading import describe_backend
-from onnx2trt_py.backend.log import captured_errors, log, reasons
+from onnx2trt_py.backend.log import captured_errors, reasons
 from onnx2trt_py.engine.bindings import Arrays, Port
-from onnx2trt_py.engine.files import write_whole
 from onnx2trt_py.engine.layout import Layout
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Shape
 from onnx2trt_py.engine.runtime.device import Buffer, Device
+from onnx2trt_py.engine.runtime.runtime_cache import RuntimeCache
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.engine.usage import UsageError
 
@@ -55,7 +55,7 @@ class Execution:
         self._configured: object = None
         self._buffers: dict[str, Buffer] = {}
         self._allocators: dict[str, Any] = {}
-        self._cache: Any = None
+        self._cache: RuntimeCache | None = None
         with captured_errors() as errors:
             self.context = self._create_context(engine.trt)
         if self.context is None:
@@ -77,16 +77,13 @@ class Execution:
         config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, options.specialization)
         if options.cuda_graphs:
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
-        if (path := options.runtime_cache) is not None:
-            self._cache = config.create_runtime_cache()
-            if path.is_file() and not self._cache.deserialize(path.read_bytes()):
-                log.warning("%s is not a runtime cache for this TensorRT and GPU; a new one replaces it", path)
-            config.set_runtime_cache(self._cache)
+        if options.runtime_cache is not None:
+            self._cache = RuntimeCache(config, options.runtime_cache)
         return self.engine.create_execution_context(config)
 
     def save_cache(self) -> None:
-        if self._options.runtime_cache is not None:
-            write_whole(self._options.runtime_cache, memoryview(self._cache.serialize()))
+        if self._cache is not None:
+            self._cache.save()
 
     def configure(self, shapes: Mapping[str, Shape], host_inputs: Arrays, profile: int | None = None) -> None:
         """Sets the inputs' shapes and the values of those on the host. The same ones again cost nothing."""

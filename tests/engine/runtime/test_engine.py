@@ -245,6 +245,15 @@ def test_many_calls_leak_nothing(kind, operator, count):
 
 
 @gpu
+def test_a_file_that_is_no_runtime_cache_is_left_alone(sub, tmp_path, caplog):
+    sub.save(path := tmp_path / "e")
+    before = path.read_bytes()
+    Engine.load(path, runtime_cache=path)(a=ramp(2, 3), b=ramp(2, 3))
+    assert path.read_bytes() == before
+    assert "is not a runtime cache" in caplog.text
+
+
+@gpu
 @pytest.mark.parametrize("cuda_graphs", [False, True])
 def test_a_saved_engine_with_a_runtime_cache(sub, kind, tmp_path, cuda_graphs):
     sub.save(tmp_path / "e")

@@ -10,7 +10,6 @@ from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.ops.vision.layouts import shaped
 from onnx2trt_py.ops.vision.nms import LOWEST_SCORE, STRUCK, Suppresses, select
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.shapes import Dim
 
 _MAX_SLOTS = 2**20
 
@@ -73,18 +72,19 @@ def per_class_nms(
     boxes: Value, scores: Value, suppresses: Suppresses, threshold: float, background: int, top_k: int, slots: int
 ) -> Detections:
     """Suppresses within the `top_k` best boxes of each class, or within all if that is not positive."""
-    ratings = candidates(scores, scores.astype(xp.float32) > threshold, background).mT
+    ratings = at_least(candidates(scores, scores.astype(xp.float32) > threshold, background).mT, 1)
     sides = [side.mT for side in xp.unstack(_with_a_box(boxes).astype(xp.float32), axis=-1)]
-    ratings, numbers = at_least(ratings, 1), None
     batch, classes, count = ratings.shape
-    if top_k > 0 and not shapes.is_at_most(count, top_k):
-        ratings, numbers = xp.top_k(ratings, shapes.minimum(count, top_k))
-        sides = [xp.take_along_axis(side, numbers) for side in sides]
-    room: Dim = min(slots, ratings.shape[2]) if isinstance(ratings.shape[2], int) else slots
+    room = min(slots, count) if isinstance(count, int) else slots
     chosen, total = select(sides, ratings, slots, suppresses, room)
-    survivors = xp.where(xp.arange(room, dtype=xp.int32) < total, xp.take_along_axis(ratings, chosen), STRUCK)
-    best, places = xp.top_k(at_least(survivors.reshape(batch, classes * room), slots), slots)
+    survivors, stays = xp.take_along_axis(ratings, chosen), xp.arange(room, dtype=xp.int32) < total
+    if top_k > 0 and not shapes.is_at_most(count, top_k):
+        # Only better boxes suppress, so those beyond `top_k` can go afterwards, and nothing need be sorted.
+        own, others = survivors[..., None], ratings[:, :, None]
+        earlier = xp.arange(count, dtype=xp.int32) < chosen[..., None]
+        stays &= ((others > own) | ((others == own) & earlier)).sum(-1, xp.int32) < top_k
+    survivors = xp.where(stays, survivors, STRUCK).reshape(batch, classes * room)
+    best, places = xp.top_k(at_least(survivors, slots), slots)
     places = xp.where(best > STRUCK, places, 0)
-    chosen = chosen if numbers is None else xp.take_along_axis(numbers, chosen)
-    chosen = xp.take_along_axis(chosen.reshape(batch, classes * room), places)
-    return Detections.at(best > STRUCK, places // room, chosen, boxes, scores)
+    numbers = xp.take_along_axis(chosen.reshape(batch, classes * room), places)
+    return Detections.at(best > STRUCK, places // room, numbers, boxes, scores)

@@ -15,14 +15,16 @@ from onnx2trt_py.model.tensors import Array
 def bilinear(image: Array, y: Any, x: Any) -> Array:
     """An image [C, H, W] at some points, with zeros around it: [C, *points]."""
     _, height, width = image.shape
-    framed = np.pad(image.astype(np.float64), [(0, 0), (1, 2), (1, 2)])
-    y, x = np.clip(y, -1, height) + 1.0, np.clip(x, -1, width) + 1.0
-    row, column = y.astype(int), x.astype(int)
-    upper, lower = (
-        framed[:, line, column] + (x - column) * (framed[:, line, column + 1] - framed[:, line, column])
-        for line in (row, row + 1)
-    )
-    return np.asarray(upper + (y - row) * (lower - upper))
+    framed = np.zeros((height + 3, width + 3, len(image)))
+    framed[1:-2, 1:-2] = np.moveaxis(image, 0, -1)
+    (row, down), (column, across) = (np.divmod(np.clip(at, -1, n) + 1.0, 1) for at, n in ((y, height), (x, width)))
+    row, column = row.astype(int), column.astype(int)
+
+    def between(first: Array, second: Array, share: Array) -> Array:
+        return np.asarray(first + share[..., None] * (second - first))
+
+    upper, lower = (between(framed[line, column], framed[line, column + 1], across) for line in (row, row + 1))
+    return np.moveaxis(between(upper, lower, down), -1, 0)
 
 
 def near_bilinear(image: Array, y: Array, x: Array) -> Array:

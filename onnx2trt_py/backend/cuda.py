@@ -35,6 +35,18 @@ def _call(function: str, *arguments: object) -> Any:
     return results[0] if results else None
 
 
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver serves. Raises `CudaError` without cuda-bindings."""
+    _cuda()
+    from cuda.bindings import driver
+
+    try:  # Unlike the runtime's, this call works when the driver is older than the bindings.
+        _, version = driver.cuDriverGetVersion()
+    except RuntimeError:
+        return None
+    return (version // 1000, version % 1000 // 10) if version else None
+
+
 def describe_device() -> str:
     """The current GPU's name and compute capability. Raises `CudaError` when there is none."""
     _call("cudaGetDeviceCount")

@@ -18,8 +18,7 @@ _PACKAGES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 def load_backend(name: str = "auto") -> TensorRT:
     """The module for "tensorrt" or "rtx". "auto" is classic TensorRT if it is installed and has a GPU, else RTX."""
     if name == "auto":
-        classic, rtx = (importlib.util.find_spec(package) is not None for package in _PACKAGES.values())
-        return load_backend("tensorrt" if classic and (not rtx or _missing_device() is None) else "rtx")
+        return load_backend(automatic_choice()[0])
     if name not in _PACKAGES:
         raise Onnx2TrtError(f"unknown backend {name!r}: choose auto, tensorrt or rtx")
     package = _PACKAGES[name]
@@ -32,6 +31,18 @@ def load_backend(name: str = "auto") -> TensorRT:
             raise Onnx2TrtError(f"classic TensorRT needs a GPU even to build, and {problem}. tensorrt-rtx needs none")
         trt.init_libnvinfer_plugins(logger_of(trt), "")  # NVIDIA's own plugins, as trtexec has them.
     return trt
+
+
+def automatic_choice() -> tuple[str, str]:
+    """The backend that "auto" stands for, and why."""
+    classic, rtx = (importlib.util.find_spec(package) is not None for package in _PACKAGES.values())
+    if not classic:
+        return "rtx", "classic TensorRT is not installed"
+    if not rtx:
+        return "tensorrt", "TensorRT-RTX is not installed"
+    if problem := _missing_device():
+        return "rtx", f"classic TensorRT needs a GPU, and {problem}"
+    return "tensorrt", "it is installed and has a GPU"
 
 
 def describe_backend(trt: TensorRT) -> str:

@@ -4,6 +4,7 @@ import typer
 
 from onnx2trt_py.cli.build import build
 from onnx2trt_py.cli.build_visual import build_visual
+from onnx2trt_py.cli.doctor import doctor
 from onnx2trt_py.cli.exec import exec_command
 from onnx2trt_py.cli.inspect import inspect
 from onnx2trt_py.cli.plugins import plugins
@@ -22,6 +23,7 @@ app = typer.Typer(
 )
 for command in (build, verify, inspect, plugins, run, refit, build_visual):
     app.command(no_args_is_help=True, cls=TrtexecCommand if command in (build, run) else None)(command)
+app.command()(doctor)
 app.command("exec", no_args_is_help=True, context_settings={"allow_interspersed_args": False})(exec_command)
 
 

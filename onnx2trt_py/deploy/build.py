@@ -15,10 +15,11 @@ from onnx2trt_py.deploy.convert import convert
 from onnx2trt_py.engine import plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.importing import ImportOptions
-from onnx2trt_py.engine.profiles import Profile, Shapes, make_profile
+from onnx2trt_py.engine.profiles import Profile, Shapes, agreed_shapes, make_profile
 from onnx2trt_py.engine.runtime.engine import Engine
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.engine.usage import UsageError
+from onnx2trt_py.importer.context import GivenShapes
 from onnx2trt_py.parser import OnnxParser
 
 Sizes: TypeAlias = Mapping[str, int | Sequence[int]]
@@ -56,7 +57,7 @@ def build(
         ]
 
     inspect.signature(OnnxParser).bind_partial(None, None, **parser_options)
-    importing = ImportOptions(backend, **parser_options)
+    importing = ImportOptions(backend, shapes=_agreed(columns), **parser_options)
     built = convert(model, importing, profiles_for, BuildOptions(), Compression(), path=Path(path) if path else None)
     stored = plan.Engine(module_of(built.network), built.plan)
     return Engine(stored, Signature.of_network(built.network, built.profiles))
@@ -67,6 +68,19 @@ def _column(sizes: Sizes | Sequence[Sizes] | None) -> list[Sizes]:
     if not column or not all(isinstance(each, Mapping) for each in column):
         raise UsageError(f"shapes go by name, as in {{'batch': 8}} or {{'image': (8, 3, 224, 224)}}, not {sizes!r}")
     return column  # type: ignore[return-value]
+
+
+def _agreed(columns: list[list[Sizes]]) -> GivenShapes | None:
+    fixed, low, best, high = ([_shapes(sizes, set()) for sizes in column] for column in columns)
+    bounded = {name for shapes in low for name in (*shapes.inputs, *shapes.dimensions)}
+    ones = [
+        Shapes(
+            {name: (1,) * len(shape) for name, shape in shapes.inputs.items() if name not in bounded},
+            dict.fromkeys(shapes.dimensions.keys() - bounded, 1),
+        )
+        for shapes in high
+    ]
+    return agreed_shapes([*fixed, *low, *best, *high, *ones])
 
 
 def _shapes(sizes: Sizes, valued: set[str]) -> Shapes:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2trt_py.backend.api import TensorRT, is_rtx
+from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import captured_errors, create, logger_of, reasons
 from onnx2trt_py.engine.files import write_whole
@@ -94,7 +95,7 @@ class Engine:
         """An engine that was stripped and refitted would by default be stripped again."""
         config, flags = self._loaded.create_serialization_config(), self.trt.SerializationFlag
         config.clear_flag(flags.EXCLUDE_WEIGHTS)
-        if self._loaded.refittable:
+        if self._loaded.refittable and Feature.INCLUDE_REFIT.is_in(self.trt):
             config.set_flag(flags.INCLUDE_REFIT)
         with captured_errors() as errors:
             plan = self._loaded.serialize_with_config(config)

@@ -24,7 +24,7 @@ def plain_type(text):
     text = re.sub(r"\b(\w+(\.|::))+", "", text).replace(" | SupportsIndex", "")
     for spelling, plain in [("SupportsInt", "int"), ("SupportsFloat", "float"), ("Sequence", "list"), ("List", "list")]:
         text = text.replace(spelling, plain)
-    return text.replace("buffer", "Buffer").replace("CapsuleType", "capsule")
+    return text.replace("Tuple", "tuple").replace("buffer", "Buffer").replace("CapsuleType", "capsule")
 
 
 def overloads(name, function):

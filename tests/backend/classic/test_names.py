@@ -3,6 +3,7 @@
 The bindings install without TensorRT's libraries. Empty libraries let them import, and nothing in them is called.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -13,22 +14,39 @@ from pathlib import Path
 
 import pytest
 from backend.classic.uses import find_gaps
+from filelock import FileLock
+
+from onnx2trt_py.backend.features import Feature
 
 ROOT = Path(__file__).parents[3]
 RELEASES = ("10.3", "10.8", "10.13", "10.16", "11.4")
 
 # A file may use a name that a release lacks if it probes for that name, for its class, or for one that comes with it.
 COME_TOGETHER = [
-    "AttentionIOForm CausalMaskKind add_attention_v2 causal_kind key_value_form key_value_lengths query_form "
+    *(f"{row.name} {row.probe.rpartition('.')[2]}" for row in Feature),
+    "ATTENTION AttentionNormalizationOp",
+    "ATTENTION_V2 AttentionIOForm CausalMaskKind causal_kind key_value_form key_value_lengths query_form "
     "query_lengths update_form update_lengths",
+    "BLOCK_SHAPES block_shape",
+    "COLLECTIVES CollectiveOperation num_ranks",
+    "CUMULATIVE CumulativeOperation",
+    "AttentionIOForm CausalMaskKind causal_kind key_value_form key_value_lengths query_form query_lengths",
     "ComputeCapability num_compute_capabilities set_compute_capability",
-    "DynamicShapesKernelSpecializationStrategy dynamic_shapes_kernel_specialization_strategy",
+    "DynamicShapesKernelSpecializationStrategy dynamic_shapes_kernel_specialization_strategy create_runtime_config "
+    "CudaGraphStrategy cuda_graph_strategy create_runtime_cache set_runtime_cache",
     "EngineInvalidityDiagnostics engine_header_size get_engine_validity",
+    "precision set_output_type dtype BuilderFlag",  # Weak typing.
 ]
-# Strings of ours that only look like TensorRT's names.
+# The network that converters get refuses these methods, and so what follows them, in a release without their row.
+REFUSED = {row.probe.rpartition(".")[2] for row in Feature if ".add_" in row.probe} | {"KVCacheMode", "MoEActType"}
+# Names of ours that only look like TensorRT's, and strings that are only compared with its names.
 LOOKALIKES = {
-    ("onnx2trt_py/engine/config.py", "BuilderFlag.FP16"),
-    ("onnx2trt_py/importer/fingerprint.py", ".precision"),
+    *(("", name) for name in (".precision", ".is_v2", ".query")),
+    *(("backend/api.py", name) for name in (".FP4", ".E8M0", ".add_plugin")),
+    ("backend/features.py", "IPluginCreatorV3Quick"),
+    ("engine/builder/config.py", "BuilderFlag.FP16"),
+    ("importer/plugin_layers.py", ".ENABLE_PLUGIN_OVERRIDE"),
+    ("parser.py", ".REPORT_CAPABILITY_DLA"),
 }
 
 pytestmark = pytest.mark.skipif(
@@ -59,9 +77,19 @@ def describe_classic(release, folder):
 
 
 @pytest.fixture(scope="module")
-def bindings(tmp_path_factory):
-    classic = {release: describe_classic(release, tmp_path_factory.mktemp("bindings")) for release in RELEASES}
-    return classic | {"rtx": describe("tensorrt_rtx")}
+def bindings(pytestconfig, tmp_path_factory):
+    """Kept in pytest's cache, which the workers share."""
+    script = hashlib.sha256(Path(__file__).with_name("describe.py").read_bytes()).hexdigest()[:12]
+    folder = pytestconfig.cache.mkdir(f"bindings-{script}")
+    with FileLock(folder / "lock"):
+        for release in RELEASES:
+            if not (folder / release).exists():
+                (folder / release).write_text(
+                    json.dumps(describe_classic(release, tmp_path_factory.mktemp("bindings")))
+                )
+    return {release: json.loads((folder / release).read_text()) for release in RELEASES} | {
+        "rtx": describe("tensorrt_rtx")
+    }
 
 
 def unguarded(sources, bindings, release):
@@ -71,8 +99,9 @@ def unguarded(sources, bindings, release):
 
 def is_guarded(gap):
     groups = [group for group in map(str.split, COME_TOGETHER) if not gap.probes.isdisjoint(group)]
-    is_detected = gap.problem == "is missing" and not gap.probes.union(*groups).isdisjoint(gap.name.split("."))
-    return is_detected or any(gap.file == file and gap.name.endswith(name) for file, name in LOOKALIKES)
+    detected = gap.probes.union(REFUSED, *groups)
+    is_detected = gap.problem in ("is missing", "is read-only") and not detected.isdisjoint(gap.name.split("."))
+    return is_detected or any(gap.file.endswith(file) and gap.name.endswith(name) for file, name in LOOKALIKES)
 
 
 @pytest.mark.download
@@ -98,11 +127,21 @@ def test_our_source_fits_classic_tensorrt(bindings, release):
         ("11.4", "ctx.network.add_softmax(x, axis)", ["INetworkDefinition.add_softmax"]),
         ("11.4", "ctx.network.add_reduce(x, op, 1, keepdims=True)", ["INetworkDefinition.add_reduce"]),
         ("11.4", "ctx.network.add_reduce(x, op, 1, keep_dims=True)", []),
-        ("10.16", "ctx.network.add_attention_v2(q, k, v, op, kind)", ["INetworkDefinition.add_attention_v2"]),
+        ("10.13", "ctx.trt.CausalMaskKind", ["CausalMaskKind"]),
+        ("10.3", "registry.all_creators_recursive", ["IPluginRegistry.all_creators_recursive"]),
+        ("10.3", "Feature.PARENT_REGISTRIES.is_in(trt) and registry.all_creators_recursive", []),
     ],
 )
 def test_the_check_finds_what_a_release_lacks(bindings, release, source, names):
     assert [gap.name for gap in unguarded({"sample.py": source}, bindings, release)] == names
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_feature_is_in_the_releases_that_its_row_says(bindings, release):
+    for row in Feature:
+        cls, _, name = row.probe.rpartition(".")
+        assert (name in bindings[release][cls]) == (row.since <= tuple(map(int, release.split(".")))), row
 
 
 @pytest.mark.download
@@ -116,9 +155,14 @@ def test_the_plugin_calls_that_rtx_cannot_make(bindings, release):
     tensors = "list[ITensor]"
     assert [tensors, "IPluginV2"] in parameters("INetworkDefinition", "add_plugin_v2")
     assert [tensors, tensors, "IPluginV3"] in parameters("INetworkDefinition", "add_plugin_v3")
+    if "IPluginCreatorV3Quick" not in bindings[release]:
+        return
+    request = ["QuickPluginCreationRequest"] if "QuickPluginCreationRequest" in bindings[release] else []
     assert parameters("IPluginCreatorV3Quick", "create_plugin") == [
-        ["str", "str", "PluginFieldCollection_", "TensorRTPhase", "QuickPluginCreationRequest"]
+        ["str", "str", "PluginFieldCollection_", "TensorRTPhase", *request]
     ]
+    if not request:
+        return
     requests = {"UNKNOWN", "PREFER_AOT", "PREFER_JIT", "STRICT_AOT", "STRICT_JIT"}
     assert requests <= bindings[release]["QuickPluginCreationRequest"].keys()
     flags = {"PREFER_AOT_PYTHON_PLUGINS", "PREFER_JIT_PYTHON_PLUGINS"}

@@ -4,8 +4,17 @@ The source holds TensorRT's objects untyped, so a name is followed in every clas
 """
 
 import ast
+import functools
 import re
 from dataclasses import dataclass
+
+CONTAINER_METHODS = {*dir(list), *dir(dict), *dir(set)}  # Some of TensorRT's collections have them too.
+parse = functools.cache(ast.parse)
+
+
+@functools.cache
+def walk(tree):
+    return list(ast.walk(tree))
 
 
 @dataclass(frozen=True)
@@ -19,35 +28,41 @@ class Gap:
 
 def find_gaps(sources, release, others):
     """`sources` maps file names to text. `release` and each of `others` is what describe.py prints."""
-    trees = {file: ast.parse(text) for file, text in sources.items()}
+    trees = {file: parse(text) for file, text in sources.items()}
     reader = Reader(release, others, trees.values())
     helpers = [node for file, tree in trees.items() if file.endswith("api.py") for node in tree.body]
     gaps = []
     for file, tree in trees.items():
         nearby = mentioned_in([tree])
         probes = probes_in([tree, *(node for node in helpers if getattr(node, "name", None) in nearby)])
-        for node in ast.walk(tree):
+        for node in walk(tree):
             found = dict.fromkeys(reader.gaps(node, nearby))
             gaps += [Gap(name, problem, file, node.lineno, probes) for name, problem in found]
     return gaps
 
 
 def mentioned_in(trees):
-    return {name for tree in trees for node in ast.walk(tree) for name in [last_name(node), *words(node)]}
+    return set().union(*map(names_in, trees))
+
+
+@functools.cache
+def names_in(tree):
+    return {name for node in walk(tree) for name in [last_name(node), *words(node)]}
 
 
 def probes_in(trees):
-    """The names that are asked for, directly or through a function that asks for its argument."""
-    nodes = [node for tree in trees for node in ast.walk(tree)]
+    """The rows of `Feature`, and the names that are asked for, directly or through a function that asks."""
+    nodes = [node for tree in trees for node in walk(tree)]
     askers = {
         node.name
         for node in nodes
-        if isinstance(node, ast.FunctionDef) and any(isinstance(asked_by(one), ast.Name) for one in ast.walk(node))
+        if isinstance(node, ast.FunctionDef) and any(isinstance(asked_by(one), ast.Name) for one in walk(node))
     }
     passed = [
         one for node in nodes if isinstance(node, ast.Call) and last_name(node.func) in askers for one in node.args
     ]
-    return frozenset(word for node in (*map(asked_by, nodes), *passed) for word in words(node))
+    rows = [node.attr for node in nodes if isinstance(node, ast.Attribute) and last_name(node.value) == "Feature"]
+    return frozenset([*rows, *(word for node in (*map(asked_by, nodes), *passed) for word in words(node))])
 
 
 def asked_by(node):
@@ -63,6 +78,10 @@ def asked_by(node):
 
 def last_name(node):
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def is_table(node):
+    return last_name(node) in ("Feature", "Quirk")
 
 
 def is_module(node):
@@ -98,7 +117,7 @@ class Reader:
             for cls, members in other.items():
                 for name, member in members.items():
                     self.owners.setdefault(name, {}).setdefault(cls, []).append(member)
-        nodes = [node for tree in trees for node in ast.walk(tree)]
+        nodes = [node for tree in trees for node in walk(tree)]
         self.mentioned = mentioned_in(trees)
         self.ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
         self.ours |= {last_name(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
@@ -107,7 +126,9 @@ class Reader:
     def gaps(self, node, nearby):
         if isinstance(node, ast.Attribute):
             yield from self.attribute(node)
-            if node.attr.isupper() and self.named_class(node) is None:  # Perhaps of an enumeration in a variable.
+            if (
+                node.attr.isupper() and self.named_class(node) is None and not is_table(node.value)
+            ):  # Perhaps of an enumeration in a variable.
                 yield from self.string(node.attr, nearby)
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             yield from self.call(node)
@@ -130,10 +151,10 @@ class Reader:
             return []
         if (cls := self.named_class(node)) is not None:
             return [cls]
+        if node.attr in CONTAINER_METHODS:
+            return []
         known = [cls for cls in self.owners.get(node.attr, ()) if cls and not node.attr.isupper()]
-        # A class that the release lacks cannot be met there. A name that only such classes have is still a gap.
-        present = [cls for cls in known if cls in self.release]
-        return present or ([] if node.attr in self.anywhere or node.attr in self.ours else known)
+        return [cls for cls in known if cls in self.release]  # One that the release lacks cannot be met there.
 
     def attribute(self, node):
         for cls in self.classes(node):
@@ -163,9 +184,11 @@ class Reader:
         """Enumerators, classes and settings that are reached through `getattr`, `setattr` or `__members__`."""
         owners = self.owners.get(word, {})
         enums = [cls for cls, members in owners.items() if members[0]["enumerator"]]
+        if "LayerType" in enums:  # Compared with the kinds of the layers that a network has.
+            return
         if enums:  # It is taken for a member of an enumeration that its file names, or else that any file does.
             likely = [cls for cls in enums if cls in nearby] or [cls for cls in enums if cls in self.mentioned]
             if not any(word in self.release.get(cls, ()) for cls in likely):
-                yield from ((f"{cls}.{word}", "is missing") for cls in likely)
+                yield from ((f"{cls}.{word}", "is missing") for cls in likely if cls in self.release)
         elif word not in self.anywhere and word not in self.ours:
-            yield from ((f"{cls}.{word}".lstrip("."), "is missing") for cls in owners)
+            yield from ((f"{cls}.{word}".lstrip("."), "is missing") for cls in owners if cls in self.release)

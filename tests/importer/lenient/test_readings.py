@@ -179,6 +179,11 @@ def test_squeeze_without_axes_follows_the_shapes(cli, save, shapes):
     assert cli(f"verify m.onnx --shapes {shapes} --json")["ok"]
 
 
+def test_the_build_function_passes_its_shapes_on():
+    assert onnx2trt_py.build(model(13, "y = Squeeze(x)", "float[B,1,T,3] x"), shapes={"B": 1, "T": 4})
+    assert onnx2trt_py.build(model(13, "y = Relu(x)", "float[] x"), max_shapes={"x": (8, 5)})
+
+
 SQUEEZE_IF = """s = Shape(x) n = Gather(s, two) c = Equal(n, one)
 v = If(c) <then_branch = a () => (float[] p) { p = Squeeze(x, two) },
            else_branch = b () => (float[] q) { q = Identity(x) }> r = Relu(v) """

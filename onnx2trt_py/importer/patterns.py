@@ -75,7 +75,7 @@ def match(pattern: Pattern, result: Any, source: Callable[[Any, Call], Source | 
     if isinstance(pattern, str):
         earlier = found.operands.get(pattern, result)
         is_same = earlier is result or (isinstance(result, str) and earlier == result)
-        return found._replace(operands=found.operands | {pattern: result}) if is_same else None
+        return Found(found.operands | {pattern: result}, *found[1:]) if is_same else None
     if isinstance(pattern, Traced):
         return match(pattern.label, result, source, found._replace(traced=(*found.traced, pattern)))
     if isinstance(pattern, Either):

@@ -80,22 +80,24 @@ class _Rewriter:
 
     def __init__(self, ctx: Context, body: Body, is_healthy: Callable[[], bool]) -> None:
         self._ctx, self._body, self._is_healthy = ctx, body, is_healthy
-        self._rewrites = [one for one in REWRITES if ctx.precision or not one.needs_precision]
+        self._ending_in: dict[str, list[Rewrite]] = {}
+        for rewrite in REWRITES:
+            if ctx.precision or not rewrite.needs_precision:
+                self._ending_in.setdefault(rewrite.pattern.op_type, []).append(rewrite)
         self._matches: dict[Node, list[tuple[Rewrite, Found]]] = {}
         self._waiting: dict[Node, list[Node]] = {}  # By the last node.
 
     def nodes(self) -> Iterator[Node]:
         postponed: set[Node] = set()
-        last_types = {rewrite.pattern.op_type for rewrite in self._rewrites}
         for node in reversed(self._body.nodes):  # Where matches overlap, the later one has the first choice.
-            if node.op_type in last_types and len(node.outputs) == 1 and (matches := [*self._match(node)]):
+            if node.op_type in self._ending_in and (matches := self._match(node)):
                 self._matches[node] = matches
                 if node not in postponed:
                     self._waiting[node] = self._private(matches[0][1])
                     postponed.update(self._waiting[node])
         for node in self._body.nodes:
             if node not in postponed:
-                yield from self._resolve(node)
+                yield from self._resolve(node) if node in self._matches else (node,)
 
     def _resolve(self, last: Node) -> Iterator[Node]:
         waiting = self._waiting.get(last, [])
@@ -113,10 +115,10 @@ class _Rewriter:
             yield from self._resolve(node)
         yield last
 
-    def _match(self, last: Node) -> Iterator[tuple[Rewrite, Found]]:
-        for rewrite in self._rewrites:
-            if found := patterns.match(rewrite.pattern, last.outputs[0], self._node_behind, patterns.NOTHING):
-                yield rewrite, found
+    def _match(self, last: Node) -> list[tuple[Rewrite, Found]]:
+        result, rewrites = next(iter(last.outputs), ""), self._ending_in[last.op_type]
+        tried = ((one, patterns.match(one.pattern, result, self._node_behind, patterns.NOTHING)) for one in rewrites)
+        return [(rewrite, found) for rewrite, found in tried if found]
 
     def _plan(self, rewrite: Rewrite, wired: Found) -> Emit | None:
         ctx = self._ctx

@@ -6,13 +6,18 @@ attempt has a process of its own.
 
 import multiprocessing
 import sys
+from functools import partial
 
 from reproducers import REPRODUCERS
 
 from onnx2trt_py.backend.loading import describe_backend, load_backend
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.deploy.compression import Compression
+from onnx2trt_py.deploy.refit import build_refittable
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.importing import import_model
+from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.execution import build_for, run_on_gpu
 
@@ -20,11 +25,6 @@ SOUND = ("is right", "builds")
 _SECONDS = 20
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["reproducers", "onnx2trt_py.testing"])
-
-
-def network_of(quirk, case, *, workaround):
-    with quirk.forced(on=workaround):
-        return import_model(case.model())
 
 
 def verdict(quirk, case, *, workaround):
@@ -44,13 +44,18 @@ def verdict(quirk, case, *, workaround):
 
 def _report(channel, name, case, workaround):
     try:
-        channel.send(_attempt(network_of(Quirk[name], case, workaround=workaround), case))
+        with Quirk[name].forced(on=workaround):
+            channel.send(_attempt(import_model(case.model()), case))
     except Onnx2TrtError as error:
         channel.send(f"fails: {' '.join(str(error).split())[:200]}")
 
 
 def _attempt(network, case):
-    plan = build_for(network, case.feeds)
+    if case.refittable:
+        build = partial(build_plan, network, [])
+        plan = build_refittable(network, build, ImportOptions(), Compression(), BuildOptions(refit=True))
+    else:
+        plan = build_for(network, case.feeds)
     if not find_gpu(load_backend()).usable:
         return "builds"
     problem = case.mismatch(run_on_gpu(network, plan, case.feeds))

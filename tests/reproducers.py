@@ -21,6 +21,7 @@ class Reproducer:
     weights: dict = field(default_factory=dict)
     expected: dict | None = None  # By default, the oracle's values.
     tolerance: float | None = None
+    refittable: bool = False
 
     def model(self):
         model, _ = as_model(self.text)
@@ -228,9 +229,16 @@ REPRODUCERS = {
         {"x": normal(2, 3), "n": np.int64(3)},
     ),
     Quirk.ELU_IN_LOOP: Reproducer(
-        """g (float[T,B,2] x, float[1,5,2] w, float[1,5,5] r) => (y) {
-            y = RNN<hidden_size = 5, activations = ["Elu"], activation_alpha = [0.5]>(x, w, r) }""",
-        {"x": normal(3, 2, 2), "w": normal(1, 5, 2), "r": normal(1, 5, 5)},
+        """g (float[3,1,2] x) => (y) {
+            y = GRU<hidden_size = 5, activations = ["Elu", "Elu"], activation_alpha = [0.5, 0.5]>(x, w, r) }""",
+        {"x": normal(3, 1, 2) / 2},
+        {"w": normal(1, 15, 2) / 2, "r": normal(1, 15, 5) / 4},
+    ),
+    Quirk.REFITTABLE_TRIP_COUNT: Reproducer(
+        loop("(float[2,3] x) => (y)", 'n, "", x', "again = Identity(go)  w = MatMul(v, turn)"),
+        {"x": normal(2, 3)},
+        {"n": np.array(3), "turn": normal(3, 3)},
+        refittable=True,
     ),
     Quirk.GUARDED_BRANCHES: Reproducer(
         branches("(float[N,M] x, bool c) => (y)", "t = Transpose(x)  s = MatMul(t, x)  a = MatMul(x, s)", "b = Neg(x)"),

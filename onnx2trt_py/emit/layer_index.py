@@ -73,7 +73,7 @@ class LayerIndex:
         """The layers at most `depth` steps back, nearest first. It looks behind those that `passes` accepts."""
         level, seen = list(tensors), set()
         for _ in range(depth):
-            behind = []
+            behind: list[Tensor] = []
             for tensor in level:
                 step = self.producer(tensor)
                 if step is not None and step.position not in seen:

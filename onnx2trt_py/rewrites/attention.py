@@ -255,7 +255,7 @@ def _masked(match: Match, attention: Attention) -> Value:
         return replace(attention, masks=[visible], zero_blind_rows=True).output()
     if match["mask"].dtype == FLOAT16:
         # Beside -65504 a score still counts, so the mask is added. Where all sums overflow, the guard gives zeros.
-        output = replace(attention, masks=[match["mask"]]).stages().output
+        output = replace(attention, masks=[match["mask"]]).output()
         return xp.where(xp.isnan(output), 0, output)
     # The lowest number of a wider range swallows the scores, so that such a query weighs all keys alike.
     sees, opened = ctx.once(_open_blind_rows, visible)

@@ -1,14 +1,25 @@
 from types import ModuleType
 
 import pytest
-from reproduce import network_of, verdict
+from helpers import imported
+from reproduce import verdict
 from reproducers import REPRODUCERS
 
 from onnx2trt_py.backend.quirks import Harm, Quirk
+from onnx2trt_py.deploy.compression import Compression
+from onnx2trt_py.deploy.refit import build_refittable
 from onnx2trt_py.emit.fingerprint import Inventory
+from onnx2trt_py.engine.builder.config import BuildOptions
+from onnx2trt_py.engine.importing import ImportOptions
 from onnx2trt_py.testing.execution import run_on_cpu
 
-each_quirk = pytest.mark.parametrize("quirk", REPRODUCERS, ids=lambda quirk: quirk.name)
+ON_LAYERS = [quirk for quirk, case in REPRODUCERS.items() if not case.refittable]
+each_quirk = pytest.mark.parametrize("quirk", ON_LAYERS, ids=lambda quirk: quirk.name)
+
+
+def network_of(quirk, case, *, workaround):
+    with quirk.forced(on=workaround):
+        return imported(case.model())
 
 
 def package(version, *, rtx):
@@ -16,6 +27,10 @@ def package(version, *, rtx):
     module = ModuleType("release")
     vars(module).update({"__version__": version} | ({"ComputeCapability": None} if rtx else {}))
     return module
+
+
+def test_each_fault_has_a_reproducer():
+    assert set(REPRODUCERS) == set(Quirk)
 
 
 def test_which_releases_get_a_workaround():
@@ -33,6 +48,21 @@ def test_the_workaround_changes_the_layers_and_not_the_values(quirk):
     assert not case.mismatch(run_on_cpu(mended, case.feeds))
     if quirk.harm is Harm.FAILURE:  # This is what classic TensorRT gets.
         assert not case.mismatch(run_on_cpu(plain, case.feeds))
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_a_trip_count_is_not_left_refittable(on):
+    quirk = Quirk.REFITTABLE_TRIP_COUNT
+    network, asked = imported(REPRODUCERS[quirk].model()), []
+
+    def note_options(options):
+        asked.append(options)
+        raise InterruptedError  # Without the workaround, a build would spoil this process.
+
+    with quirk.forced(on=on), pytest.raises(InterruptedError):
+        build_refittable(network, note_options, ImportOptions(), Compression(), BuildOptions(refit=True))
+    assert ("REFIT_INDIVIDUAL" in asked[0].flags) == on
+    assert [network.are_weights_marked_refittable(name) for name in ("turn", "n")] == [on, False]
 
 
 @pytest.mark.gpu

@@ -12,6 +12,7 @@ from onnx2trt_py.arrays.primitives import integers
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import can_fold
 from onnx2trt_py.arrays.primitives.promotion import as_values, unify, weak_if, where
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.tensors import Array
@@ -194,6 +195,8 @@ def activation(kind: str, x: Value, alpha: float | None = None, beta: float | No
     """`kind` is a name from `trt.ActivationType`."""
     if not dtypes.is_float(x.dtype):
         raise invalid(f"{kind.lower()} needs floats, and got {x!r}")
+    if kind == "ELU" and "add_loop" in x.emitter.layers.used and Quirk.ELU_IN_LOOP.affects(x.emitter.trt):
+        return where(x > 0, x, (unary("EXP", x) - 1) * (1.0 if alpha is None else alpha))
     layer = x.emitter.network.add_activation(x, getattr(x.emitter.trt.ActivationType, kind))
     if alpha is not None:
         layer.alpha = alpha

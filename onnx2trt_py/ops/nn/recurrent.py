@@ -45,8 +45,6 @@ def _activate(activation: Activation, x: Value) -> Value:
     kind, parameters = activation
     if kind == "AFFINE":
         return x * parameters[0] + parameters[1]
-    if kind == "ELU" and Quirk.ELU_IN_LOOP.affects(x.emitter.trt):
-        return xp.where(x > 0, x, (xp.exp(x) - 1) * parameters[0])
     return context_of(x).op.Softplus(x) if kind == "SOFTPLUS" else p.activation(kind, x, *parameters)
 
 

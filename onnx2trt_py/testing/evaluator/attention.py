@@ -60,7 +60,9 @@ def attention_input(
         require(len(q) % len(k) == 0, f"{len(q)} query heads do not divide among {len(k)} key heads")
         k, v = (widen(x).repeat(len(q) // len(x), 0) for x in (k, v))
         scores = widen(q) @ k.swapaxes(1, 2)  # TensorRT applies no scale of its own.
-        weights = _normalize(attention, scores, None if mask is None else mask[item, :, : q.shape[1], : k.shape[1]])
+        if mask is not None:
+            scores = _masked(scores, mask[item, :, : q.shape[1], : k.shape[1]], query.dtype)
+        weights = _normalize(attention, scores)
         if quantize_scale is not None:
             scale, dtype = widen(quantize_scale), numpy_type(attention.normalization_quantize_to_type)
             weights = saturate(weights / scale, dtype).astype(np.float32) * scale
@@ -68,9 +70,12 @@ def attention_input(
     return result
 
 
-def _normalize(attention: Any, scores: Array, mask: Array | None) -> Array:
-    if mask is not None:
-        scores = np.where(mask, scores, -np.inf) if mask.dtype == np.bool_ else scores + mask
+def _masked(scores: Array, mask: Array, dtype: np.dtype[Any]) -> Array:
+    """The sum has the inputs' type, so a large mask rounds the scores."""
+    return np.where(mask, scores, -np.inf) if mask.dtype == np.bool_ else widen((scores + mask).astype(dtype))
+
+
+def _normalize(attention: Any, scores: Array) -> Array:
     if hasattr(attention, "causal_kind"):
         causal = attention.causal_kind.name
     else:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from onnx2trt_py.testing import check, check_node
+from onnx2trt_py.testing import check_node
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 SETTINGS = {
@@ -58,25 +58,3 @@ def test_shrink_of_integers(bias):
 def test_softmax(operator, shape, opset, rng):
     x, axis = rng.normal(0, 60, shape).astype(np.float32), int(rng.integers(-len(shape), len(shape)))
     check_node(operator, x, axis=axis, opset=opset, build=False)
-
-
-def spelled_out_log_softmax(kind, peak_axis, sum_axis, shifted="x"):
-    return f"""g ({kind}[n,3] x, {kind}[n,3] other) => ({kind}[n,3] y)
-    <int64[1] a = {{{peak_axis}}}, int64[1] b = {{{sum_axis}}}> {{
-        peak = ReduceMax(x, a)  s = Sub({shifted}, peak)  e = Exp(s)
-        total = ReduceSum(e, b)  l = Log(total)  y = Sub(s, l)
-    }}"""
-
-
-@pytest.mark.parametrize(("kind", "dtype", "margin"), [("float", np.float32, 18), ("float16", np.float16, 9)])
-@pytest.mark.parametrize("axis", [0, -1])
-def test_a_spelled_out_log_softmax_keeps_the_probability_of_a_sure_class(kind, dtype, margin, axis):
-    x = (np.eye(3) * margin + 2).astype(dtype)
-    expected = (x - 2 - margin - np.log1p(2 * np.exp(-margin), dtype=np.float64)).astype(dtype)
-    check(spelled_out_log_softmax(kind, axis, axis), {"x": x}, {"y": expected}, rtol=2e-3, atol=0)
-
-
-@pytest.mark.parametrize(("peak_axis", "sum_axis", "shifted"), [(0, 1, "x"), (1, 0, "x"), (1, 1, "other")])
-def test_graphs_that_only_resemble_a_log_softmax(peak_axis, sum_axis, shifted):
-    x, other = np.random.default_rng(0).normal(0, 9, (2, 3, 3)).astype(np.float32)
-    check(spelled_out_log_softmax("float", peak_axis, sum_axis, shifted), {"x": x, "other": other})

@@ -9,20 +9,19 @@ import math
 import numpy as np
 
 import onnx2trt_py
+from onnx2trt_py import arrays as xp
 
 
 @onnx2trt_py.converter("AdaptiveAveragePool", domain="com.acme")
 def adaptive_average_pool(ctx, x, *, output_size: list[int]):
     y = x.astype(np.float32)  # Running sums need the precision.
-    for axis, count in enumerate(output_size, start=x.rank - len(output_size)):
+    for axis, count in enumerate(output_size, start=x.ndim - len(output_size)):
         length = x.shape[axis]
-        window = ctx.op.Range(0, count, 1)
-        first = window * length // count
-        last = ((window + 1) * length - 1) // count
-        before = ctx.op.Gather(ctx.op.CumSum(y, axis, exclusive=1), first, axis=axis)
-        through = ctx.op.Gather(ctx.op.CumSum(y, axis), last, axis=axis)
-        sizes = (last - first + 1).astype(np.float32).reshape([count] + [1] * (x.rank - 1 - axis))
-        y = (through - before) / sizes
+        window = xp.arange(count)
+        first, end = window * length // count, ((window + 1) * length + count - 1) // count
+        sums = xp.cumulative_sum(y, axis=axis, include_initial=True)
+        sizes = (end - first).reshape([count] + [1] * (x.ndim - 1 - axis))
+        y = (np.take(sums, end, axis) - np.take(sums, first, axis)) / sizes
     return y.astype(x.dtype)
 
 

@@ -1,4 +1,4 @@
-"""A new operator from arithmetic and a built-in one. Run this file to test it."""
+"""A new operator in plain numpy. Run this file to test it."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ import onnx2trt_py
 @onnx2trt_py.converter("BiasSwish", domain="com.acme")
 def bias_swish(ctx, x, bias, *, beta: float = 1.0):
     y = x + bias
-    return y * ctx.op.Sigmoid(y * beta)
+    return y / (1 + np.exp(-beta * y))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: None = None, copy: bool |
         return p.stack(p.of_one_type(*(asarray(item, dtype=dtype) for item in obj)), 0)
     if type(obj) in (bool, int, float):
         return current().literal(obj, as_value(obj).dtype if dtype is None else np.dtype(dtype))
-    x = as_value(obj)
+    x = current().value(obj) if isinstance(obj, shapes.Size) else as_value(obj)
     return x if dtype is None else x.astype(dtype)
 
 

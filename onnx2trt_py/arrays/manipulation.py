@@ -58,12 +58,12 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Value:
 
 
 @public
-def expand_dims(x: Any, /, axis: Dim | Iterable[Dim]) -> Value:
+def expand_dims(x: Any, /, axis: Dim | Iterable[Dim] | Value) -> Value:
     return p.unsqueeze(as_value(x), as_dims(axis))
 
 
 @public
-def squeeze(x: Any, /, axis: Dim | Iterable[Dim]) -> Value:
+def squeeze(x: Any, /, axis: Dim | Iterable[Dim] | Value) -> Value:
     return p.squeeze(as_value(x), as_dims(axis))
 
 
@@ -165,8 +165,10 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     """A negative width crops."""
     x = as_value(array)
     if mode not in _PAD_MODES:
-        raise unsupported(f"the mode of padding must be one of {', '.join(_PAD_MODES)}, and is {mode!r}")
+        raise invalid(f"mode must be one of {', '.join(_PAD_MODES)}, and is {mode!r}")
     if isinstance(constant_values, tuple | list):
         raise unsupported("pad takes one number as constant_values")
+    if not x.rank:
+        return x
     before, after = map(as_dims, np.broadcast_to(np.array(pad_width, dtype=object), (x.rank, 2)).T)
     return p.pad(x, before, after, _PAD_MODES[mode], constant_values)

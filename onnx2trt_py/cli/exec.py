@@ -13,7 +13,7 @@ from typer import Argument, Exit
 
 from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import reporting, say
-from onnx2trt_py.importer.user_converters import load_converters
+from onnx2trt_py.importer.converter_sources import load_converters
 
 _STARTUP = Path(__file__).with_name("startup")
 

@@ -14,7 +14,7 @@ from onnx2trt_py.backend.log import logger_of
 from onnx2trt_py.engine.importing import ImportOptions
 from onnx2trt_py.engine.plan import LoadOptions
 from onnx2trt_py.engine.usage import UsageError
-from onnx2trt_py.importer.user_converters import load_converters
+from onnx2trt_py.importer.converter_sources import load_converters
 from onnx2trt_py.plugins.loading import load_plugin_library
 
 

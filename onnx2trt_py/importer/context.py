@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, over
 
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.backend.api import Network, Tensor
-from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.weights import NO_DOUBLE
-from onnx2trt_py.importer import user_converters
+from onnx2trt_py.importer import converter_sources
 from onnx2trt_py.importer.plugin_layers import PluginLayers
+from onnx2trt_py.importer.position import Frame, NodeEmitter, NodeInfo
 from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
@@ -55,19 +55,6 @@ class Options:
     shapes: GivenShapes | None = None
 
 
-class NodeInfo(NamedTuple):
-    """`ctx.node`. An output that is not wanted has an empty name."""
-
-    name: str
-    op_type: str
-    domain: str
-    opset: int
-    outputs: Sequence[str]
-
-    def wants(self, index: int) -> bool:
-        return index < len(self.outputs) and bool(self.outputs[index])
-
-
 class Origin(NamedTuple):
     """The standard node that a built-in converter made a tensor from, for rewrites and passes to look back."""
 
@@ -76,16 +63,6 @@ class Origin(NamedTuple):
     inputs: list[Any]
     attributes: dict[str, Any]
     result: Value
-
-
-@dataclass(frozen=True)
-class Frame:
-    """The main graph, or one call of a function."""
-
-    opsets: dict[str, int]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    functions: tuple[str, ...] = ()  # Outermost first.
-    calls: str = ""  # For layer metadata, innermost first.
 
 
 class _Operator(Protocol):
@@ -127,15 +104,15 @@ class Operators:
         return call
 
 
-class Context(Emitter[Value]):
+class Context(NodeEmitter):
     """An emitter that knows the graph."""
 
     def __init__(self, network: Network, log: Log, model: Model, options: Options) -> None:
         super().__init__(network, log, Value, narrows_indices=options.int64 != "keep")
         self.model = model
         self.options = options
-        self.user_registries = user_converters.registries(options.converters, log.warning)
-        self.plugins = PluginLayers(self)
+        self.user_registries = converter_sources.registries(options.converters, log.warning)
+        self.plugins = PluginLayers(self, options.flags)
         self.op = Operators(self)
         self.scopes: Scopes[Value | Composite] = Scopes()
         self.frame = Frame(model.opsets)
@@ -149,9 +126,6 @@ class Context(Emitter[Value]):
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.
-
-    def owner_name(self) -> str:
-        return self.node.name
 
     def product(self, compute: Callable[..., Value], operands: Sequence[Value], op_type: str) -> Value:
         if self.precision is None or not self.precision.opens_products:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.api import Layer, Tensor
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer.position import NodeEmitter
 from onnx2trt_py.plugins import creators, libraries, loading
 from onnx2trt_py.plugins.creators import PluginId
 from onnx2trt_py.plugins.fields import make_fields
 from onnx2trt_py.symbolic import dtypes
-
-if TYPE_CHECKING:
-    from onnx2trt_py.importer.context import Context
 
 _SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
 _LOOKUP_ATTRIBUTES = ("plugin_version", "plugin_namespace", _SHAPE_INPUTS)
@@ -54,10 +52,10 @@ class Need(NamedTuple):
 class PluginLayers:
     """`ctx.plugins`."""
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: NodeEmitter, flags: frozenset[str]) -> None:
         self.ctx = ctx
         self.needs: list[Need] = []
-        self.overrides = "ENABLE_PLUGIN_OVERRIDE" in ctx.options.flags
+        self.overrides = "ENABLE_PLUGIN_OVERRIDE" in flags
         self._paths: dict[str, str] = {}
         for method in api.PLUGIN_METHODS:  # So that a converter's own plugin layers are recorded too.
             setattr(ctx.network, method, partial(self.add_raw, method))

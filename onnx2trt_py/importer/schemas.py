@@ -9,7 +9,8 @@ import onnx
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
-from onnx2trt_py.importer.context import Context, NodeInfo
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.position import NodeInfo
 from onnx2trt_py.importer.recipes import make_node
 from onnx2trt_py.model.graph import AttributeReference, Function, Graph, Node
 from onnx2trt_py.model.tensors import TensorReader, dtype_to_onnx

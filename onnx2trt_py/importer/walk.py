@@ -12,9 +12,10 @@ import numpy as np
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ModelError, invalid, unsupported
 from onnx2trt_py.importer import dispatch, recipes, schemas, user_converters
-from onnx2trt_py.importer.context import Context, Frame, NodeInfo, Origin
+from onnx2trt_py.importer.context import Context, Origin
 from onnx2trt_py.importer.error_context import place_error
 from onnx2trt_py.importer.lenient.nodes import repair
+from onnx2trt_py.importer.position import Frame, NodeInfo
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.rewriting import Fused, nodes_to_import
 from onnx2trt_py.model.graph import AttributeReference, Body, Function, Graph, Node

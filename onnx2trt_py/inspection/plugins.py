@@ -218,7 +218,8 @@ class _StandIns(PluginLayers):
     """Notes each need, and gives a new network input for each output of a plugin, so that the import can go on."""
 
     def __init__(self, ctx: Context, search: LibrarySearch | None) -> None:
-        super().__init__(ctx)
+        super().__init__(ctx, ctx.options.flags)
+        self.ctx: Context = ctx
         self._search = search
         graph = ctx.model.graph.proto
         self._declared = {port.name: Port(port.name, port.type) for port in (*graph.value_info, *graph.output)}

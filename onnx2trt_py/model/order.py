@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import heapq
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 from onnx2trt_py.errors import invalid_graph
 
-if TYPE_CHECKING:
-    from onnx2trt_py.model.graph import Node
+
+class _Node(Protocol):
+    index: int
+    name: str
+    outputs: list[str]
+
+    def needs(self) -> list[str]: ...
+
+
+Node = TypeVar("Node", bound=_Node)
 
 
 def sort_nodes(nodes: list[Node], given: set[str]) -> list[Node]:

@@ -17,8 +17,8 @@ from onnx2trt_py.arrays.eager import with_at
 from onnx2trt_py.engine.bindings import Bindings, is_float
 from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.errors import Onnx2TrtError
-from onnx2trt_py.importer import user_converters
-from onnx2trt_py.importer.context import NodeInfo
+from onnx2trt_py.importer import converter_sources
+from onnx2trt_py.importer.position import NodeInfo
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, find_converter, registry_of
 from onnx2trt_py.model.graph import Node, canonical_domain, opset_table
 from onnx2trt_py.model.tensors import TensorReader
@@ -49,7 +49,7 @@ class References:
         reader: TensorReader,
     ) -> None:
         self._model, self._feeds, self._path, self._options, self._reader = model, feeds, path, options, reader
-        self._registries = [*user_converters.registries(registry_of(options.converters), lambda _: None), BUILT_IN]
+        self._registries = [*converter_sources.registries(registry_of(options.converters), lambda _: None), BUILT_IN]
         imports = [*(entry for function in model.functions for entry in function.opset_import), *model.opset_import]
         self._opsets = opset_table(imports)
         self._functions = {(canonical_domain(function.domain), function.name) for function in model.functions}

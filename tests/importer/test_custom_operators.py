@@ -10,7 +10,7 @@ import pytest
 from helpers import Recorder, first_error, imported, layers_of, model_from
 
 from onnx2trt_py import Onnx2TrtError, converter
-from onnx2trt_py.importer import user_converters
+from onnx2trt_py.importer import converter_sources
 from onnx2trt_py.importer.registry import USER
 from onnx2trt_py.testing import evaluate
 
@@ -31,7 +31,7 @@ def clean_process(monkeypatch):
     yield
     for name in [name for name in sys.modules if name.startswith("acme")]:
         del sys.modules[name]
-    user_converters._installed.cache_clear()
+    converter_sources._installed.cache_clear()
 
 
 def graph(body="y = local.Op(x)", opset=20):
@@ -196,13 +196,13 @@ def test_loading_a_file_or_module(tmp_path, monkeypatch, source, register):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "acme_ops.py").write_text("import acme_neighbour\n" + OFFER.format(register=register))
     (tmp_path / "acme_neighbour.py").write_text("")
-    user_converters.load_converters(source)
+    converter_sources.load_converters(source)
     assert result(graph()) == [-7, 14]
 
 
 def test_a_file_does_not_displace_a_module_of_its_name(tmp_path):
     (tmp_path / "inspect.py").write_text(OFFER.format(register=True))
-    user_converters.load_converters(tmp_path / "inspect.py")
+    converter_sources.load_converters(tmp_path / "inspect.py")
     assert result(graph()) == [-7, 14]
     assert sys.modules["inspect"] is inspect
 
@@ -220,7 +220,7 @@ def test_what_cannot_be_loaded(tmp_path, monkeypatch, source, text, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "acme_ops.py").write_text(text)
     with pytest.raises(Onnx2TrtError, match=message):
-        user_converters.load_converters(source)
+        converter_sources.load_converters(source)
 
 
 def install(folder, target, code, zipped=False):
@@ -234,7 +234,7 @@ def install(folder, target, code, zipped=False):
             archive.writestr(name, text)
         archive.extractall(folder / "site")
     sys.path.append(str(folder / ("acme.zip" if zipped else "site")))
-    user_converters._installed.cache_clear()
+    converter_sources._installed.cache_clear()
 
 
 @pytest.mark.parametrize(

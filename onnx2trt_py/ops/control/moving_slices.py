@@ -38,7 +38,7 @@ def _keeps_width(x: Value, axis: int, start: Dim, width: Dim, number: Size, job:
     fails = shapes.less(0, overrun) * shapes.less(0, trips)
     if isinstance(fails, Size):
         context_of(x).network.add_assertion(
-            context_of(x).value(fails) < 1, "a slice that moves with a loop's trip number must stay within its tensor"
+            xp.asarray(fails) < 1, "a slice that moves with a loop's trip number must stay within its tensor"
         )
     return fails != 1
 

@@ -61,7 +61,7 @@ class NativeLoop:
         self._has_limit = False
         self._witness: Value | None = None
         self.earlier: dict[Earlier, int] = {}
-        self._counter = self._carry(ctx.literal(0, xp.int64))
+        self._counter = self._carry(xp.asarray(0, dtype=xp.int64))
 
     def run(self) -> Results | Value:
         """Gives only the number of trips where there are rows to collect and that number shows only at the end."""
@@ -101,14 +101,13 @@ class NativeLoop:
         return states, stacks[: len(trip.rows)]
 
     def abandon(self) -> None:
-        ctx = self._ctx
         for carried in self._carried:
             carried.hand_on(carried.value)
         if not self._has_limit:
-            self._limit(ctx.literal(0, INT64), "COUNT")
+            self._limit(xp.asarray(0, dtype=INT64), "COUNT")
         for step in self._index.steps_since(self._first_layer):
             if step.kind == "ASSERTION":  # It would keep the body alive.
-                step.layer.set_input(0, ctx.literal(True, xp.bool).tensor())
+                step.layer.set_input(0, xp.asarray(True, dtype=xp.bool).tensor())
 
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit

@@ -60,7 +60,7 @@ def _collect_rows(ctx: Context, job: Repetition, trips: Value) -> Results:
 
 
 def _no_rows(ctx: Context, job: Repetition) -> list[Value]:
-    rows = job.body(ctx.literal(0, xp.int64), job.states).rows if job.has_rows else []
+    rows = job.body(xp.asarray(0, dtype=xp.int64), job.states).rows if job.has_rows else []
     return [xp.zeros((0, *row.shape), dtype=row.dtype) for row in rows]
 
 

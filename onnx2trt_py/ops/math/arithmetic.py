@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections.abc import Callable
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import integers
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -14,23 +15,25 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.symbolic import dtypes
 
 _UNARY = {
-    "Abs": "ABS", "Neg": "NEG", "Sign": "SIGN", "Reciprocal": "RECIP", "Sqrt": "SQRT", "Exp": "EXP",
-    "Log": "LOG", "Erf": "ERF", "Ceil": "CEIL", "Floor": "FLOOR", "Round": "ROUND", "Not": "NOT", "IsNaN": "ISNAN",
-    "Sin": "SIN", "Cos": "COS", "Tan": "TAN", "Asin": "ASIN", "Acos": "ACOS", "Atan": "ATAN",
-    "Sinh": "SINH", "Cosh": "COSH", "Asinh": "ASINH", "Acosh": "ACOSH", "Atanh": "ATANH",
+    "Abs": xp.abs, "Neg": xp.negative, "Sign": xp.sign, "Reciprocal": xp.reciprocal, "Sqrt": xp.sqrt, "Exp": xp.exp,
+    "Log": xp.log, "Log1p": xp.log1p, "Expm1": xp.expm1, "Erf": xp.erf, "Ceil": xp.ceil, "Floor": xp.floor,
+    "Round": xp.round, "Not": xp.logical_not, "BitwiseNot": xp.bitwise_invert, "Sin": xp.sin, "Cos": xp.cos,
+    "Tan": xp.tan, "Asin": xp.asin, "Acos": xp.acos, "Atan": xp.atan, "Sinh": xp.sinh, "Cosh": xp.cosh,
+    "Asinh": xp.asinh, "Acosh": xp.acosh, "Atanh": xp.atanh,
 }  # fmt: skip
-_BINARY = {
-    "Add": "SUM", "Sub": "SUB", "Mul": "PROD", "Div": "DIV",
-    "Equal": "EQUAL", "Less": "LESS", "Greater": "GREATER", "And": "AND", "Or": "OR", "Xor": "XOR",
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.truediv, "Equal": xp.equal,
+    "Less": xp.less, "LessOrEqual": xp.less_equal, "Greater": xp.greater, "GreaterOrEqual": xp.greater_equal,
+    "And": xp.logical_and, "Or": xp.logical_or, "Xor": xp.logical_xor,
 }  # fmt: skip
 
 
 def unary(ctx: Context, x: Value) -> Value:
-    return p.unary(_UNARY[ctx.node.op_type], x)
+    return _UNARY[ctx.node.op_type](x).astype(x.dtype)
 
 
 def binary(ctx: Context, a: Value, b: Value) -> Value:
-    return p.binary(_BINARY[ctx.node.op_type], a, b)
+    return _BINARY[ctx.node.op_type](a, b)
 
 
 for _table, _function in ((_UNARY, unary), (_BINARY, binary)):
@@ -53,29 +56,20 @@ def total(ctx: Context, first: Value, *others: Value) -> Value:
 @converter("Mean")
 def mean(ctx: Context, first: Value, *others: Value) -> Value:
     # The sum of float16 values may overflow where their mean does not.
-    first, *rest = p.unify(first, *others)
     wide = xp.float32 if first.dtype == xp.float16 else first.dtype
-    return (total(ctx, *(value.astype(wide) for value in (first, *rest))) / (1 + len(rest))).astype(first.dtype)
+    return (total(ctx, *(value.astype(wide) for value in (first, *others))) / (1 + len(others))).astype(first.dtype)
 
 
-@converter("LessOrEqual")
-def less_or_equal(ctx: Context, a: Value, b: Value) -> Value:
-    return a <= b
-
-
-@converter("GreaterOrEqual")
-def greater_or_equal(ctx: Context, a: Value, b: Value) -> Value:
-    return a >= b
+@converter("IsNaN")
+def is_nan(ctx: Context, x: Value) -> Value:
+    return xp.isnan(x)
 
 
 @converter("IsInf")
 def is_infinite(ctx: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    if not detect_negative and not detect_positive:
-        return xp.full(x.shape, False, dtype=xp.bool)
-    infinite = xp.isinf(x)
     if detect_negative and detect_positive:
-        return infinite
-    return infinite & (x.astype(xp.float32) < 0 if detect_negative else x.astype(xp.float32) > 0)
+        return xp.isinf(x)
+    return xp.isinf(x) & xp.where(x.astype(xp.float32) < 0, bool(detect_negative), bool(detect_positive))
 
 
 @converter("Pow")

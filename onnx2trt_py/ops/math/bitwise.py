@@ -29,11 +29,6 @@ def bitwise(ctx: Context, a: Value, b: Value) -> Value:
     )
 
 
-@converter("BitwiseNot")
-def bitwise_not(ctx: Context, x: Value) -> Value:
-    return ~x
-
-
 @converter("BitCast")
 def bit_cast(ctx: Context, x: Value, *, to: int) -> Value:
     """At run time a NaN loses its sign and payload, and a double has only the bits that float32 holds."""

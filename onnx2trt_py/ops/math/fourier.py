@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, less
@@ -40,7 +39,7 @@ class Complex:
 
     def resized(self, length: Dim) -> Complex:
         """Each row cut, or padded with zeros."""
-        return self.map(lambda part: p.pad(part, [0, 0], [0, length - part.shape[1]]))
+        return self.map(lambda part: xp.pad(part, [(0, 0), (0, length - part.shape[1])]))
 
 
 def unit_roots(steps: Value, count: Dim) -> Complex:
@@ -84,7 +83,7 @@ def transform(x: Complex, bins: Dim, longest: Dim) -> Complex:
 
 def _in_two_stages(x: Complex, first: Dim, second: Dim) -> Complex:
     """Cooley and Tukey's split, for rows of length `first * second`."""
-    _ctx, (rows, length) = context_of(x.real), x.real.shape
+    rows, length = x.real.shape
 
     def swap(part: Value) -> Value:
         return part.transpose((0, 2, 1))

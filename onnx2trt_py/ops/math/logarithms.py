@@ -1,4 +1,4 @@
-"""Logarithms and exponentials that stay accurate where their result is near zero."""
+"""The logarithm of a softmax, accurate also where it is near zero."""
 
 from __future__ import annotations
 
@@ -9,16 +9,6 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.symbolic.shapes import normalize_axis
-
-
-@converter("Log1p")
-def log_one_plus(ctx: Context, x: Value) -> Value:
-    return xp.log1p(x)
-
-
-@converter("Expm1")
-def exp_minus_one(ctx: Context, x: Value) -> Value:
-    return xp.expm1(x)
 
 
 @converter("LogSoftmax")

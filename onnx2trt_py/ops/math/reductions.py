@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeAlias
 
 from onnx2trt_py import arrays as xp
@@ -23,18 +21,18 @@ def _widened(x: Value) -> Value:
     return x if x.dtype == xp.float64 else x.astype(xp.float32)
 
 
-def _l1(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
-    return xp.sum(abs(x), axis=axes, dtype=x.dtype, keepdims=keepdims)
+def _sum(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    return x.sum(axes, x.dtype, keepdims=keepdims)
 
 
-def _sum_square(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
-    return xp.sum(x * x, axis=axes, dtype=x.dtype, keepdims=keepdims)
+def _mean(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
+    return p.reduce("AVG", x, axes, keepdims=keepdims)  # Unlike numpy's, it keeps integers.
 
 
 def _l2(x: Value, axes: _Axes, *, keepdims: bool) -> Value:
     if dtypes.is_float(x.dtype):
-        return xp.sqrt(_sum_square(_widened(x), axes, keepdims=keepdims)).astype(x.dtype)
-    total = _sum_square(x.astype(xp.int64), axes, keepdims=keepdims)
+        return xp.linalg.vector_norm(x, axis=axes, keepdims=keepdims)
+    total = _sum(xp.square(x.astype(xp.int64)), axes, keepdims=keepdims)
     root = xp.maximum(xp.sqrt(total).astype(xp.int64), 1)
     root = (root + total // root) // 2  # A Newton step recovers what float32 lost, and leaves at most 1 too much.
     return (root - (root * root > total).astype(root.dtype)).astype(x.dtype)
@@ -65,14 +63,14 @@ def _declare(op_type: str, reduction: Callable[..., Value], axes_as_input_since:
         return reduction(x, along if along or noop_with_empty_axes else None, keepdims=bool(keepdims))
 
 
-_declare("ReduceSum", partial(p.reduce, "SUM"), axes_as_input_since=13)
-_declare("ReduceProd", partial(p.reduce, "PROD"))
-_declare("ReduceMax", partial(p.reduce, "MAX"))
-_declare("ReduceMin", partial(p.reduce, "MIN"))
-_declare("ReduceMean", partial(p.reduce, "AVG"))
-_declare("ReduceL1", _l1)
+_declare("ReduceSum", _sum, axes_as_input_since=13)
+_declare("ReduceProd", lambda x, axes, keepdims: x.prod(axes, x.dtype, keepdims=keepdims))
+_declare("ReduceMax", Value.max)
+_declare("ReduceMin", Value.min)
+_declare("ReduceMean", _mean)
+_declare("ReduceL1", lambda x, axes, keepdims: _sum(abs(x), axes, keepdims=keepdims))
 _declare("ReduceL2", _l2)
-_declare("ReduceSumSquare", _sum_square)
+_declare("ReduceSumSquare", lambda x, axes, keepdims: _sum(x * x, axes, keepdims=keepdims))
 _declare("ReduceLogSum", _log_sum)
 _declare("ReduceLogSumExp", _log_sum_exp)
 
@@ -88,6 +86,6 @@ def cumulative_product(ctx: Context, x: Value, axis: Value, *, exclusive: int = 
     if 0 in x.shape:
         return x
     view = xp.flip(view, axis=1) if reverse else view
-    view = p.pad(view, (0, 1, 0), (0, -1, 0), fill=1) if exclusive else view
-    products = p.running(operator.mul, view, 1)
+    view = xp.pad(view, [(0, 0), (1, -1), (0, 0)], constant_values=1) if exclusive else view
+    products = view.cumprod(1, x.dtype)
     return (xp.flip(products, axis=1) if reverse else products).reshape(x.shape)

@@ -120,7 +120,7 @@ def _require_aligned(query: Value, key: Value) -> None:
     if (fails := shapes.equal(ways, 0)) == 1:
         raise unsupported(problem)
     if fails != 0:
-        query.emitter.network.add_assertion(query.emitter.value(fails) < 1, problem)
+        query.emitter.network.add_assertion(xp.asarray(fails) < 1, problem)
 
 
 def _unpacked(query: Value, key: Value | None, value: Value | None) -> list[Value]:

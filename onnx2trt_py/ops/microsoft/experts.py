@@ -130,7 +130,7 @@ def _mix(
         raise unsupported("use_sparse_mixer is not supported", ErrorCode.UNSUPPORTED_NODE_ATTR)
     tokens = x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
     logits = router.astype(xp.float32).reshape((tokens.shape[0], first.weights.shape[0]))
-    _, best = p.top_k(logits, k, 1)
+    _, best = xp.top_k(logits, k)
     selected = xp.max(best[..., None] == xp.arange(logits.shape[1], dtype=best.dtype), axis=1)
     shares = xp.where(
         selected, xp.softmax(logits, 1) if router_weights is None else router_weights.astype(xp.float32), 0
@@ -171,7 +171,7 @@ def _activated(
         case "gelu" | "geglu":
             gate = p.activation("GELU_TANH", gate)
         case "relu" | "relu2":
-            gate = p.activation("RELU", gate)
+            gate = xp.maximum(gate, 0)
             gate = gate * gate if activation_type == "relu2" else gate
         case "identity":
             pass

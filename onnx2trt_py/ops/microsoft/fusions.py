@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
@@ -79,7 +78,7 @@ def fused_matmul(
 ) -> Value:
     a = xp.moveaxis(a, 0, -2) if transBatchA else a
     b = xp.moveaxis(b, 0, -2) if transBatchB else b
-    return p.matmul(a, b, transpose_a=bool(transA) and a.rank > 1, transpose_b=bool(transB) and b.rank > 1) * alpha
+    return (a.mT if transA and a.rank > 1 else a) @ (b.mT if transB and b.rank > 1 else b) * alpha
 
 
 @converter("FusedGemm", domain="com.microsoft")

@@ -102,7 +102,7 @@ def group_query_attention(
     if attention_bias is not None:
         masks.append(p.pad(attention_bias, [0] * 4, [0, 0, 0, key.shape[2] - attention_bias.shape[3]]))
     if head_sink is None and smooth_softmax == 1:
-        head_sink = ctx.literal(0, query.dtype)
+        head_sink = xp.asarray(0, dtype=query.dtype)
     y = Attention(query, key, value, scale or None, masks, softcap=softcap, sink=head_sink).output()
     return merge_heads(y), key, value
 

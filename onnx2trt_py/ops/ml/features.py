@@ -116,7 +116,7 @@ def tf_idf_vectorizer(
 def _match(tokens: Value, grams: Array, strides: range, unknown: int, columns: Array) -> Value:
     """The column of the n-gram at each position and stride, found by numbering ever longer prefixes."""
     end = tokens.emitter.literal(unknown, xp.int64)
-    prefixes, state = np.zeros(len(grams), xp.int64), tokens.emitter.literal(0, xp.int64)
+    prefixes, state = np.zeros(len(grams), xp.int64), xp.asarray(0, dtype=xp.int64)
     for place, column in enumerate(grams.T):
         shifted = [p.strided(tokens, [0, place * stride], tokens.shape, [1, 1], "FILL", end) for stride in strides]
         keys, prefixes = np.unique(prefixes * (unknown + 1) + column, return_inverse=True)

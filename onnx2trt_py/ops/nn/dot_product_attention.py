@@ -195,7 +195,7 @@ class Attention:
             return float(self.scale)
         if isinstance(size, int):
             return 1 / math.sqrt(max(size, 1))
-        return (1 / xp.sqrt(context_of(self.query).value(size).astype(xp.float32))).astype(self.query.dtype)
+        return (1 / xp.sqrt(xp.asarray(size).astype(xp.float32))).astype(self.query.dtype)
 
     def _mask(self, dtype: DType | None = None) -> Value | None:
         """All masks as one of rank 4. Floats take the query's type by default."""

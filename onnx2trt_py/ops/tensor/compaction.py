@@ -30,7 +30,7 @@ def compress(ctx: Context, x: Value, condition: Value, *, axis: int | None = Non
     if condition.dtype != xp.bool or condition.rank != 1:
         raise invalid(f"the condition must be a bool vector, and is {condition!r}")
     x, axis = flat_unless(x, axis)
-    return xp.take(x, p.true_positions(condition[: x.shape[axis]]), axis=axis)
+    return xp.take(x, *xp.nonzero(condition[: x.shape[axis]]), axis=axis)
 
 
 @converter("Unique")

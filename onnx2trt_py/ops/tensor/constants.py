@@ -7,13 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import Array, dtype_from_onnx
-from onnx2trt_py.ops.tensor.indexing import diagonal_offsets
 from onnx2trt_py.symbolic import dtypes, shapes
 
 
@@ -44,7 +42,7 @@ def constant(
 
 @converter("ConstantOfShape")
 def constant_of_shape(ctx: Context, sizes: Value, *, value: Array | None = None) -> Value:
-    fill = ctx.literal(0, xp.float32) if value is None else ctx.constant(value).reshape(())
+    fill = xp.asarray(0, dtype=xp.float32) if value is None else ctx.constant(value).reshape(())
     return xp.broadcast_to(fill, sizes.dims())
 
 
@@ -60,14 +58,12 @@ def size_of(ctx: Context, x: Value) -> Value:
 
 @converter("Range")
 def range_(ctx: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    start, limit, delta = (value.reshape(()) for value in p.unify(start, limit, delta))
+    start, limit, delta = (value.reshape(()) for value in (start, limit, delta))
     if delta.constant is not None and delta.constant == 0:
         raise invalid("the step is 0")
     dtype = start.dtype
     if dtypes.is_integer(dtype):
-        first, step = start.dim(), delta.dim()
-        steps = xp.arange(shapes.maximum(shapes.ceil_divide(limit.dim() - first, step), 0), dtype=dtype)
-        return steps * step + first
+        return xp.arange(start, limit, delta, dtype=dtype)
     if dtype.itemsize < 4:
         start, limit, delta = (value.astype(dtype_from_onnx(stash_type)) for value in (start, limit, delta))
     count = xp.ceil((limit - start) / delta).astype(xp.int64).dim()
@@ -78,5 +74,4 @@ def range_(ctx: Context, start: Value, limit: Value, delta: Value, *, stash_type
 def eye_like(ctx: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     if x.rank != 2:
         raise invalid(f"expected a matrix, and got {x!r}")
-    on_diagonal = diagonal_offsets(*x.shape) == shapes.clamp(k, dtypes.INT32_MIN, dtypes.INT32_MAX)
-    return on_diagonal.astype(x.dtype if dtype is None else ctx.graph_type(dtype_from_onnx(dtype)))
+    return xp.eye(*x.shape, k=k, dtype=x.dtype if dtype is None else ctx.graph_type(dtype_from_onnx(dtype)))

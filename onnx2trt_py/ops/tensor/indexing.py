@@ -61,16 +61,7 @@ def gather_nd(ctx: Context, x: Value, indices: Value, *, batch_dims: int = 0) ->
 
 @converter("Trilu")
 def trilu(ctx: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    if x.rank < 2:
-        raise invalid(f"expected matrices, and got {x!r}")
-    offsets = diagonal_offsets(*x.shape[-2:])
-    limit = 0 if k is None else xp.clip(k.reshape(()), dtypes.INT32_MIN, dtypes.INT32_MAX).astype(xp.int32)
-    return xp.where(offsets < limit if upper else offsets > limit, ctx.literal(0, x.dtype), x)
-
-
-def diagonal_offsets(rows: Dim, columns: Dim) -> Value:
-    """How far each element of a matrix lies above the main diagonal."""
-    return xp.arange(columns, dtype=xp.int32) - xp.expand_dims(xp.arange(rows, dtype=xp.int32), 1)
+    return (xp.triu if upper else xp.tril)(x, k=0 if k is None else k.reshape(()))
 
 
 @converter("OneHot")

@@ -57,7 +57,7 @@ def flatten(ctx: Context, x: Value, *, axis: int = 1) -> Value:
 
 @converter("Transpose")
 def transpose(ctx: Context, x: Value, *, perm: Sequence[int] | None = None) -> Value:
-    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+    return x.transpose(perm)
 
 
 @converter("Squeeze")
@@ -69,7 +69,7 @@ def squeeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int] | None =
 def squeeze(ctx: Context, x: Value, axes: Value | None = None) -> Value:
     """Without `axes`, dynamic dimensions stay, and the engine refuses inputs that make one of them 1."""
     if axes is not None:
-        return xp.squeeze(x, axes.dims())
+        return xp.squeeze(x, axes)
     ones = sum(shapes.equal(dim, 1) for dim in x.shape if isinstance(dim, Size))
     if isinstance(ones, Size):
         problem = f"Squeeze '{ctx.node.name}' has no axes, so a dynamic dimension of 1 would change its rank"
@@ -84,12 +84,12 @@ def unsqueeze_by_attribute(ctx: Context, x: Value, *, axes: Sequence[int]) -> Va
 
 @converter("Unsqueeze", since=13)
 def unsqueeze(ctx: Context, x: Value, axes: Value) -> Value:
-    return xp.expand_dims(x, axes.dims())
+    return xp.expand_dims(x, axes)
 
 
 @converter("Expand")
 def expand(ctx: Context, x: Value, sizes: Value) -> Value:
-    return xp.broadcast_to(x, sizes.dims())
+    return xp.broadcast_to(x, sizes)
 
 
 @converter("Concat")
@@ -132,16 +132,9 @@ def split_into(x: Value, lengths: Sequence[Dim], axis: int) -> list[Value]:
 
 @converter("Tile")
 def tile(ctx: Context, x: Value, repeats: Value) -> Value:
-    counts = repeats.dims()
-    if len(counts) != x.rank:
-        raise invalid(f"{len(counts)} repeats are given for {x!r}")
-    sizes = [dim * count for dim, count in zip(x.shape, counts, strict=True)]
-    if all(1 in pair for pair in zip(x.shape, counts, strict=True)):
-        return xp.broadcast_to(x, sizes)
-    return p.strided(x, [0] * x.rank, sizes, [1] * x.rank, "WRAP")
-
-
-_PAD_MODES = {"constant": "FILL", "reflect": "REFLECT", "edge": "CLAMP", "wrap": "WRAP"}
+    if repeats.size != x.rank:
+        raise invalid(f"{repeats.size} repeats are given for {x!r}")
+    return xp.tile(x, repeats)
 
 
 @converter("Pad")
@@ -155,8 +148,6 @@ def pad_by_attributes(
 def pad(
     ctx: Context, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
 ) -> Value:
-    if mode not in _PAD_MODES:
-        raise invalid(f"mode must be one of {', '.join(_PAD_MODES)}, and is {mode!r}")
     along: Sequence[Dim] = range(x.rank) if axes is None else axes.dims()
     amounts = pads.dims()
     if len(along) > x.rank:
@@ -164,7 +155,9 @@ def pad(
     before, after = (
         shapes.spread(along, half, [0] * x.rank) for half in (amounts[: len(along)], amounts[len(along) :])
     )
-    return p.pad(x, before, after, _PAD_MODES[mode], 0 if fill is None or fill.size == 0 else fill)
+    return xp.pad(
+        x, list(zip(before, after, strict=True)), mode, constant_values=0 if fill is None or fill.size == 0 else fill
+    )
 
 
 @converter("CenterCropPad")
@@ -172,7 +165,7 @@ def center_crop_pad(ctx: Context, x: Value, sizes: Value, *, axes: Sequence[int]
     target = shapes.spread(range(x.rank) if axes is None else axes, sizes.dims(), x.shape)
     growth = [wanted - dim for wanted, dim in zip(target, x.shape, strict=True)]
     before = [(amount + shapes.less(amount, 0)) // 2 for amount in growth]  # Halved towards zero.
-    return p.pad(x, before, [amount - first for amount, first in zip(growth, before, strict=True)])
+    return xp.pad(x, [(first, amount - first) for amount, first in zip(growth, before, strict=True)])
 
 
 @converter("DepthToSpace")

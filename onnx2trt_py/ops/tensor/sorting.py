@@ -5,7 +5,6 @@ from __future__ import annotations
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.tensor.indexing import positions_along
@@ -26,21 +25,12 @@ def top_k(
     return values, indices.astype(xp.int64)
 
 
-def _position_of_extreme(x: Value, axis: int, *, largest: bool, last: bool = False) -> Value:
-    axis = normalize_axis(axis, x.rank)
-    length = x.shape[axis]
-    if length == 0:
-        raise invalid(f"axis {axis} of {x!r} is empty")
-    if last:
-        return length - 1 - _position_of_extreme(xp.flip(x, axis=axis), axis, largest=largest)
-    return p.top_k(x, 1, axis, largest=largest)[1]
-
-
 @converter("ArgMax")
 @converter("ArgMin")
 def arg_extreme(ctx: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    found = _position_of_extreme(x, axis, largest=ctx.node.op_type == "ArgMax", last=bool(select_last_index))
-    return (found if keepdims else xp.squeeze(found, axis)).astype(xp.int64)
+    find = xp.argmax if ctx.node.op_type == "ArgMax" else xp.argmin
+    found = find(xp.flip(x, axis=axis) if select_last_index else x, axis=axis, keepdims=bool(keepdims))
+    return x.shape[axis] - 1 - found if select_last_index else found
 
 
 @converter("Hardmax")
@@ -53,5 +43,5 @@ def hardmax_of_rows(ctx: Context, x: Value, *, axis: int = 1) -> Value:
 def hardmax(ctx: Context, x: Value, *, axis: int = -1) -> Value:
     if 0 in x.shape:
         return x
-    winners = _position_of_extreme(x, axis, largest=True)
+    winners = x.argmax(axis, keepdims=True).astype(xp.int32)
     return (winners == positions_along(x.shape[axis], axis, x.rank)).astype(x.dtype)

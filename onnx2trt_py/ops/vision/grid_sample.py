@@ -64,7 +64,7 @@ def _sample(x: Value, coordinates: list[Value], mode: str, padding: str, align_c
     taken = xp.moveaxis(x, 1, -1).reshape((batch * volume(lengths), channels))[places]
     weights = weights[..., None]
     if mode == "nearest":
-        y = xp.where(weights == 0, x.emitter.literal(0, x.dtype), taken).reshape((*points, channels))
+        y = xp.where(weights == 0, xp.asarray(0, dtype=x.dtype), taken).reshape((*points, channels))
     else:
         y = rounded_to(xp.sum(xp.where(weights == 0, 0, taken.astype(xp.float32) * weights), axis=2), x.dtype)
     return y.transpose([0, 2, 1])

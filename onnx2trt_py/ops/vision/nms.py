@@ -51,7 +51,7 @@ def non_max_suppression(
     room = count if limit.constant is None else shapes.minimum(count, min(int(limit.constant), 2**31 - 1))
     limit = xp.clip(limit.astype(xp.int64), 0, 2**30).astype(xp.int32)
     overlap, threshold = _scalar(iou_threshold), _scalar(score_threshold)
-    overlap = ctx.literal(0.0, xp.float32) if overlap is None else overlap.astype(xp.float32)
+    overlap = xp.asarray(0.0, dtype=xp.float32) if overlap is None else overlap.astype(xp.float32)
     scores = scores.astype(xp.float32)
     eligible = ~xp.isnan(scores) if threshold is None else scores > threshold.astype(xp.float32)
     scores = xp.where(eligible, xp.maximum(scores, LOWEST_SCORE), STRUCK)

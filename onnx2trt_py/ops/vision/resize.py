@@ -134,7 +134,7 @@ def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axi
     scales = scales.astype(xp.float32).reshape((len(positions),))
     olds, known = [x.shape[position] for position in positions], scales.try_constant()
     if known is None:
-        news = (context_of(x).value(olds).astype(xp.float32) * scales).astype(xp.int64).dims()
+        news = (xp.asarray(olds).astype(xp.float32) * scales).astype(xp.int64).dims()
         return [_Axis(at, olds[i], news[i], scales[i : i + 1], 1) for i, at in enumerate(positions)]
     if not (np.isfinite(known) & (known > 0)).all():
         raise invalid(f"scales must be positive, and are {known.tolist()}")
@@ -146,7 +146,7 @@ def _scaled_axes(x: Value, positions: Sequence[int], scales: Value) -> list[_Axi
         if ratio == scale or divides:
             new = old * ratio.numerator // ratio.denominator
         else:  # The product is rounded to float32 first, as onnxruntime does.
-            new = (context_of(x).value([old]).astype(xp.float32) * scale).astype(xp.int64).dim()
+            new = (xp.asarray([old]).astype(xp.float32) * scale).astype(xp.int64).dim()
         up, down = (ratio if np.float32(float(ratio)) == scale else Fraction(scale)).as_integer_ratio()
         axes.append(_Axis(position, old, new, up, down))
     return axes
@@ -192,7 +192,7 @@ def _resize(x: Value, axes: list[_Axis], settings: _Filter, roi: Value | None = 
     if native:
         x = _resize_layer(x, native, settings)
     for mask in outside:
-        x = xp.where(mask, context_of(x).value(settings.extrapolation_value).astype(x.dtype), x)
+        x = xp.where(mask, xp.asarray(settings.extrapolation_value).astype(x.dtype), x)
     return x if x.dtype == dtype else rounded_to(x, dtype)
 
 
@@ -305,7 +305,7 @@ def _nearest_exactly(axis: _Axis, settings: _Filter) -> Value:
 
 def _round(coordinates: Value, axis: _Axis, settings: _Filter) -> Value:
     if settings.rounding is None:
-        return xp.where(context_of(coordinates).value(axis.up) < 1, xp.ceil(coordinates), xp.floor(coordinates))
+        return xp.where(xp.asarray(axis.up) < 1, xp.ceil(coordinates), xp.floor(coordinates))
     if settings.rounding in ("floor", "ceil"):
         return p.unary(settings.rounding.upper(), coordinates)
     if settings.rounding == "round_prefer_ceil":
@@ -322,7 +322,7 @@ def _taps(coordinates: Value, axis: _Axis, settings: _Filter) -> tuple[Value, Va
     positions = neighbours(coordinates, reach)
     offsets = positions - coordinates[:, None]
     if settings.antialias:
-        offsets = offsets * xp.minimum(context_of(coordinates).value(axis.up).astype(xp.float32) / axis.down, 1)
+        offsets = offsets * xp.minimum(xp.asarray(axis.up).astype(xp.float32) / axis.down, 1)
     weights = kernel_weights(settings.mode, offsets, settings.cubic_coefficient)
     if settings.exclude_outside:
         weights = xp.where(is_outside(positions, axis.old), 0, weights)

@@ -176,7 +176,6 @@ def _reader(x: Value, images: Value) -> Callable[[Value, Value], Value]:
 
 def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Value, shape: Sequence[Dim]) -> Value:
     """The maximum of `sample(i, j)` over each bin's `heights` by `widths` samples, and 0 for a bin without any."""
-    ctx = heights.emitter
     most_rows, most_columns = (xp.clip(counts.max(), 0, 2**15).astype(xp.int32) for counts in (heights, widths))
     total = most_rows * most_columns
 
@@ -186,7 +185,7 @@ def _largest(sample: Callable[[Value, Value], Value], heights: Value, widths: Va
         found = sample(xp.minimum(i, heights - 1), xp.minimum(j, widths - 1))  # A smaller bin repeats its last sample.
         return [number + 1 < total, number + 1, xp.maximum(best, found)]
 
-    _, best = p.while_loop(step, total > 0, ctx.literal(0, xp.int32), xp.full(shape, -np.inf, dtype=xp.float32))
+    _, best = p.while_loop(step, total > 0, xp.asarray(0, dtype=xp.int32), xp.full(shape, -np.inf, dtype=xp.float32))
     return xp.where((heights > 0)[..., None] & (widths > 0)[:, None], best, 0)
 
 

@@ -56,6 +56,10 @@ def _text(data: bytes) -> str:
 
 
 _WITH_GRAPHS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+_TYPE_BY_FIELD: dict[str, int] = {
+    "f": AttributeProto.FLOAT, "i": AttributeProto.INT, "s": AttributeProto.STRING, "t": AttributeProto.TENSOR,
+    "floats": AttributeProto.FLOATS, "ints": AttributeProto.INTS, "strings": AttributeProto.STRINGS,
+}  # fmt: skip
 _DECODERS: dict[int, Callable[[AttributeProto, TensorReader], Any]] = {
     AttributeProto.FLOAT: lambda attribute, _: attribute.f,
     AttributeProto.INT: lambda attribute, _: attribute.i,
@@ -74,10 +78,16 @@ _DECODERS: dict[int, Callable[[AttributeProto, TensorReader], Any]] = {
 }
 
 
+def _implied_type(attribute: AttributeProto) -> int:
+    """The first IR version had no `type`, and said it by the field that is set."""
+    kinds = [_TYPE_BY_FIELD[field.name] for field, _ in attribute.ListFields() if field.name in _TYPE_BY_FIELD]
+    return kinds[0] if len(kinds) == 1 else AttributeProto.UNDEFINED
+
+
 def _decode(attribute: AttributeProto, reader: TensorReader) -> Any:
     if attribute.ref_attr_name:
         return AttributeReference(attribute.ref_attr_name)
-    if (decoder := _DECODERS.get(attribute.type)) is None:
+    if (decoder := _DECODERS.get(attribute.type or _implied_type(attribute))) is None:
         raise invalid(f"attribute '{attribute.name}' has no type")
     return decoder(attribute, reader)
 

@@ -56,9 +56,13 @@ def dtype_to_onnx(dtype: DType) -> int:
 
 
 def to_proto(array: Array, name: str = "") -> onnx.TensorProto:
-    if array.dtype in _PACKED_BITS or array.dtype not in _CODES or array.dtype.hasobject:
+    if array.dtype not in _CODES or array.dtype.hasobject:
         return onnx.numpy_helper.from_array(array, name)
-    return onnx.TensorProto(name=name, data_type=_CODES[array.dtype], dims=array.shape, raw_data=array.tobytes())
+    data = array
+    if bits := _PACKED_BITS.get(array.dtype):
+        fields = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
+        data = np.packbits(fields, bitorder="little")
+    return onnx.TensorProto(name=name, data_type=_CODES[array.dtype], dims=array.shape, raw_data=data.tobytes())
 
 
 def from_proto(tensor: onnx.TensorProto) -> Array:

@@ -10,6 +10,7 @@ import onnx
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
+from onnx2trt_py.symbolic.dtypes import FLOAT32, FLOAT64
 from onnx2trt_py.symbolic.shapes import is_static, normalize_axis, volume
 
 Reader = Callable[[Context, list[Any], dict[str, Any]], list[Any]]
@@ -92,6 +93,22 @@ def _fully_connected(ctx: Context, inputs: list[Any], attributes: dict[str, Any]
         return inputs
     take(ctx, "the first operand is flattened to a matrix")
     return [a.reshape((a.shape[0], inner)), *inputs[1:]]
+
+
+@_reads("RNN GRU LSTM")
+def _bias_with_a_leading_axis(ctx: Context, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+    if len(inputs) < 4 or inputs[3] is None or inputs[3].rank != 3 or inputs[3].shape[0] != 1:
+        return inputs
+    take(ctx, "the first axis of B is dropped")
+    return [*inputs[:3], inputs[3][0], *inputs[4:]]
+
+
+@_reads("DequantizeLinear")
+def _scale_in_double(ctx: Context, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+    if len(inputs) < 2 or inputs[1] is None or inputs[1].dtype != FLOAT64:
+        return inputs
+    take(ctx, "the float64 scale is read as float32")
+    return [inputs[0], inputs[1].astype(FLOAT32), *inputs[2:]]
 
 
 @_reads("Cast")

@@ -32,9 +32,11 @@ _NOW_INPUTS: dict[str, dict[str, int]] = {
     "Unsqueeze": {"axes": 1},
     "Upsample": {"scales": 1},
 }
+_DEFAULTS = {"min": float(np.finfo(np.float32).min), "max": float(np.finfo(np.float32).max), "value": 0.0}
 _WITHOUT_EFFECT = frozenset(["consumed_inputs", "is_test", "stash_type"])
 _LAYOUT_ATTRIBUTES = frozenset(["order", "layout", "data_format", "data_layout", "channels_last"])
 _CHANNELS_FIRST = (0, "NCW", "NCHW", "NCDHW", "AnyLayout", "channels_first")
+_SAME_AS_STANDARD = frozenset(["Gelu", "QuantizeLinear", "DequantizeLinear"])  # Of those with a vendor's converter.
 _OTHER_LAYOUTS = ("nhwc", "nchwc")  # In the names of onnxruntime's domains for rearranged tensors.
 
 
@@ -61,7 +63,12 @@ def repair(
 ) -> tuple[Converter, list[Any]]:
     """Edits the attributes. A valid node stays as it is."""
     if found.domain:
-        return found, inputs
+        fits = found.schema.any_attributes or attributes.keys() <= found.schema.attribute_types.keys()
+        if fits or found.op_type not in _SAME_AS_STANDARD:
+            return found, inputs
+        if (namesake := standard_namesake(ctx, found.op_type, found.domain, attributes)) is None:
+            return found, inputs
+        found = namesake
     op_type = found.op_type
     if ctx.node.domain:
         take(ctx, f"it is read as the standard operator, although its domain is '{ctx.node.domain}'")
@@ -153,7 +160,8 @@ def _as_input(ctx: Context, name: str, setting: Any, given: Any, data: Any) -> A
         return value if value.size else given
     known = given.try_constant()
     agrees = known is not None and np.array_equal(known.reshape(-1), np.reshape(setting, -1).astype(known.dtype))
-    if not agrees and value.size and name != "ratio":
+    says_nothing = not value.size or name == "ratio" or (name in _DEFAULTS and setting == _DEFAULTS[name])
+    if not agrees and not says_nothing:
         theirs = repr(given) if known is None else known.tolist()
         raise ambiguous(f"'{name}' is given twice", f"the attribute's {setting}", f"the input's {theirs}")
     return given

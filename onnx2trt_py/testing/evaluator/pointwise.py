@@ -177,4 +177,5 @@ def _truncate(x: Array, dtype: np.dtype[Any]) -> Array:
         return x.astype(dtype)
     # A GPU's conversion saturates, where the CPU's gives the lowest integer.
     inside = np.where(np.isnan(x), 0, x).astype(dtype)
-    return np.where(x >= float(limits.max), limits.max, np.where(x <= float(limits.min), limits.min, inside))
+    low, high = dtype.type(limits.min), dtype.type(limits.max)
+    return np.where(x >= float(high), high, np.where(x <= float(low), low, inside))

@@ -49,7 +49,7 @@ READINGS = {
     ),
     "resize 10 with a later mode": (
         (10, 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, s)', "", SCALES),
-        (13, 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", s)', "", SCALES),
+        (13, 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , s)', "", SCALES),
         "coordinate",
     ),
     "vendor domain": ((13, "y = trt.Softmax<axis=2>(x)"), (13, "y = Softmax<axis=2>(x)"), "'trt'"),
@@ -150,8 +150,8 @@ def test_an_unknown_attribute_of_a_future_opset_is_refused():
 
 
 def test_a_habit_is_reported_once():
-    (warning,) = warnings_of(model(13, "[first] a = Relu<foo=1>(x) [second] y = Relu<foo=1>(a)"))
-    assert "'first'" in warning
+    (warning,) = warnings_of(model(13, "first = Relu<foo=1>(x) y = Relu<foo=1>(first)"))
+    assert "'node_of_first'" in warning
 
 
 def test_users_converters_stay_strict():

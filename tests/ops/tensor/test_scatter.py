@@ -156,7 +156,7 @@ def test_tensor_scatter(draw):
 
 @pytest.mark.parametrize(
     ("updates", "reduction", "message"),
-    [([1.0], "median", "reduction must be"), ([1.0, 2.0], "add", "updates must be"), ([1], "none", "updates must be")],
+    [([1.0], "median", "reduction must be"), ([1.0, 2.0], "add", "updates must be"), ([True], "none", "one type")],
 )
 def test_invalid_nodes_are_refused(updates, reduction, message):
     x = np.zeros(3, np.float32)

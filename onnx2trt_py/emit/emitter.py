@@ -18,7 +18,7 @@ from onnx2trt_py.emit.weights import Weights
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 from onnx2trt_py.model.tensors import Array, DType, Packed
 from onnx2trt_py.symbolic import dtypes, folding
-from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, SymbolTable, is_static
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, SymbolTable, as_int32, is_static
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Storage)
@@ -130,6 +130,8 @@ class Emitter(Generic[V]):
     def folded(self, result: Any, dtype: DType) -> V:
         """The result of host arithmetic on `.known` arrays."""
         array = np.asarray(result)
+        if array.dtype.hasobject and dtype == dtypes.INT32:
+            array = np.array([as_int32(dim) for dim in array.flat], object).reshape(array.shape)
         if array.dtype.hasobject and not dtype.hasobject and not is_static(array.flat):
             value = self._value_type(self, dtype, array.shape)
             value.known = array

@@ -20,11 +20,13 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 class Symbol:
     """An integer known only at run time: a tensor's dimension or element, or an operation on dimensions."""
 
-    __slots__ = ("bound", "kind", "nonnegative", "operands", "serial", "table")
+    __slots__ = ("bound", "kind", "nonnegative", "operands", "scale", "serial", "table")
 
     def __init__(self, table: SymbolTable, kind: str, operands: tuple[Any, ...], nonnegative: bool) -> None:
         self.table, self.kind, self.operands, self.nonnegative = table, kind, operands, nonnegative
         self.serial = len(table)
+        scales = [_scale(dim) for dim in operands] if kind not in ("DIMENSION", "ELEMENT") else [1.0]
+        self.scale: float = _SCALES.get(kind, max)(scales)  # How many times an ordinary size it may be.
         self.bound: Dim | None = None  # What it never exceeds, for a count that depends on data.
 
 
@@ -180,6 +182,8 @@ Dim: TypeAlias = int | Size
 _ON_SIZES = (np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.equal, np.not_equal)
 _MAX_TERMS = _MAX_FACTORS = 32  # A longer sum or product becomes a symbol of its own.
 _MAX_MEMBERS = 16  # So does a broadcast of more sizes.
+_ORDINARY = 2**15
+_SCALES: dict[str, Callable[[list[float]], float]] = {"SUM": sum, "PROD": math.prod, "MIN": min}
 _DIM_TYPES = (int, Size, np.integer)
 _serial: Callable[[Symbol], int] = operator.attrgetter("serial")
 
@@ -303,9 +307,18 @@ def is_at_most(a: Dim, b: Dim) -> bool:
     return is_nonnegative(b - largest)
 
 
-def is_modest(dim: Dim) -> bool:
-    """Whether it holds no number beyond INT32, as real sizes do not."""
-    return all(-(2**31) <= coefficient < 2**31 for _, coefficient in _terms(dim))
+def _scale(dim: Dim) -> float:
+    """An ordinary size, or a product of different ones, counts as 1."""
+    total = 0.0
+    for factors, coefficient in _terms(dim):
+        ordinary = math.prod(one.scale * (_ORDINARY if one in factors[:at] else 1) for at, one in enumerate(factors))
+        total += min(abs(coefficient), 2**64) * (ordinary if factors else 1 / _ORDINARY)
+    return total
+
+
+def as_int32(dim: Dim) -> Dim:
+    """Wrapped around, unless only an extraordinary size could overflow: wrapping hides what is known of it."""
+    return dim if _scale(dim) * _ORDINARY < 2**31 else (dim + 2**31) % 2**32 - 2**31
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -322,7 +335,8 @@ def _without_inner_clamp(dim: Dim) -> Dim | None:
     """A size with the same positive part. TensorRT's time for each layer grows with the depth of its sizes."""
     for factors, coefficient in _terms(dim):
         if len(factors) == 1 and (factors[0].kind, coefficient) in (("MIN", -1), ("MAX", 1)):
-            rest, (first, second) = dim - Size(((factors, coefficient),)), factors[0].operands
+            operands: Shape = factors[0].operands
+            rest, (first, second) = dim - Size(((factors, coefficient),)), operands
             if coefficient == -1 and rest in (first, second):  # s - min(s, n) has that of s - n.
                 return rest - (second if rest == first else first)
             if coefficient == 1 and second == 0 and is_nonnegative(-rest):  # max(s, 0) - n has that of s - n.

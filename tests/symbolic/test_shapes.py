@@ -3,6 +3,7 @@
 import operator
 
 import numpy as np
+import pytest
 from helpers import imported, layers_of, model_from
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -92,3 +93,18 @@ def test_a_setting_may_come_from_any_computable_constant():
         b=np.float32([[1, 1], [1, 2]]),
     )
     assert tuple(imported(model).get_output(0).shape) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("body", "exact"),
+    [
+        ("m = Mul(n, big)  narrow = Cast<to = 6>(m)", 8 * 1000000007),
+        ("m = Mul(n, big)  d = Div(m, three)  narrow = Cast<to = 6>(d)", 8 * 1000000007 // 3),
+        ("a = Cast<to = 6>(n)  b = Cast<to = 6>(big)  narrow = Mul(a, b)", 8 * 1000000007),
+        ("a = Mul(n, some)  m = Mul(a, a)  narrow = Cast<to = 6>(m)", (8 * 9000) ** 2),
+    ],
+)
+def test_int32_sizes_wrap_around(body, exact):
+    text = f"g (float[N] x) => (int64[1] y) {{ n = Shape(x)  {body}  y = Cast<to = 7>(narrow) }}"
+    model = model_from(text, big=1000000007, three=3, some=9000)
+    check(model, {"x": np.zeros(8, np.float32)}, {"y": np.int64([exact]).astype(np.int32).astype(np.int64)})

@@ -14,7 +14,6 @@ from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.model.tensors import Array, DType, bit_width
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
-from onnx2trt_py.symbolic.shapes import is_modest
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -35,7 +34,7 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
     if x.constant is not None and folding.is_small(x.shape):
         return emitter.folded(_fold(x.constant, dtype), dtype)
     are_sizes = x.known is not None and x.constant is None
-    if are_sizes and (dtype == INT64 or (dtype == INT32 and all(map(is_modest, x.dims())))):
+    if are_sizes and dtype in (INT32, INT64):
         return emitter.folded(x.known, dtype)
     if x.dtype == INT64 and dtype == INT32 and INT32 in x.tensors:  # It was widened from that.
         return emitter.wrap(x.tensors[INT32], dtype, x.shape)

@@ -27,6 +27,10 @@ Operand: TypeAlias = "Value | float | Size | Array"
 class Composite:
     """What a name in a graph can stand for besides a tensor, such as a sequence."""
 
+    def objection(self, op_type: str) -> Exception | None:
+        """Why a node of this operator failed, if taking this is the cause."""
+        return None
+
 
 class Value(Storage):
     """A constant, a small array of run-time sizes, or a tensor. The first two become layers only when used in one.

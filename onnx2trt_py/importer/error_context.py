@@ -7,6 +7,7 @@ import dataclasses
 import re
 from typing import Any
 
+from onnx2trt_py.arrays.value import Composite
 from onnx2trt_py.errors import ErrorCode, ModelError, Place, invalid
 from onnx2trt_py.importer import schemas
 from onnx2trt_py.importer.scopes import Scopes
@@ -20,6 +21,9 @@ def place_error(
     error: Exception, node: Node, opsets: dict[str, int], functions: tuple[str, ...], scopes: Scopes[Any] | None
 ) -> ModelError:
     """Called for the guilty node, and then for each node around it."""
+    if scopes is not None and getattr(error, "place", None) is None:
+        items = [scopes.lookup(name) for name in node.inputs if name in scopes]
+        error = next(filter(None, (one.objection(node.op_type) for one in items if isinstance(one, Composite))), error)
     if not isinstance(error, ModelError):
         cause = error
         error = _explained(cause, node, opsets.get(node.domain, 1))

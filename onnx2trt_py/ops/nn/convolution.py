@@ -13,6 +13,7 @@ from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.nn.dynamic_kernels import convolve_patches
 from onnx2trt_py.ops.nn.windows import Window
 from onnx2trt_py.symbolic.dtypes import BFLOAT16
 from onnx2trt_py.symbolic.shapes import Dim, Size, fixed, is_static, maximum, spread, volume
@@ -32,9 +33,20 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """At most three spatial axes. The weights' shape must be static."""
+    """At most three spatial axes. Weights of a dynamic shape take a slower route, through a matrix product."""
+    if not is_static(weights.shape) and weights.rank == x.rank and group > 0:
+        weights = _with_implied_sizes(weights, x.shape[1] // group, bias, kernel_shape)
+        if not is_static(weights.shape):
+            window = Window.of(x, weights.shape[2:], strides, dilations, pads, auto_pad)
+            return add_bias(convolve_patches(x, weights, window, group), bias)
     kernel = kernel_of(x, weights, bias, kernel_shape, group)
     return convolve(x, weights, bias, Window.of(x, kernel, strides, dilations, pads, auto_pad), group)
+
+
+def _with_implied_sizes(weights: Value, channels: Dim, bias: Value | None, kernel_shape: Sequence[int] | None) -> Value:
+    implied = (weights.shape[0] if bias is None else bias.size, channels, *(kernel_shape or weights.shape[2:]))
+    pairs = zip(weights.shape, implied, strict=True)
+    return weights.reshape([other if is_static([other]) and not is_static([own]) else own for own, other in pairs])
 
 
 @converter("ConvTranspose")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
@@ -21,7 +21,7 @@ Combine: TypeAlias = Callable[[list[Value], list[Value]], list[Value]]
 
 @dataclass(frozen=True)
 class Window:
-    kernel: tuple[int, ...]
+    kernel: tuple[Any, ...]  # Integers, except in `dynamic_kernels.py`.
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     before: tuple[Dim, ...]
@@ -32,7 +32,7 @@ class Window:
     def of(
         cls,
         x: Value,
-        kernel: Sequence[int],
+        kernel: Sequence[Dim],
         strides: Sequence[int] | None,
         dilations: Sequence[int] | None,
         pads: Sequence[int] | None,
@@ -43,7 +43,7 @@ class Window:
         strides, dilations, pads = strides or [1] * count, dilations or [1] * count, pads or [0] * 2 * count
         if count < 1 or not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == count:
             raise invalid(f"kernel {kernel}, strides {strides}, dilations {dilations} and pads {pads} do not fit {x!r}")
-        if min(*kernel, *strides, *dilations) < 1:
+        if any(isinstance(size, int) and size < 1 for size in (*kernel, *strides, *dilations)):
             raise invalid("the kernel, strides and dilations must be positive")
         if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
             raise invalid(f"unknown auto_pad {auto_pad!r}")
@@ -58,7 +58,7 @@ class Window:
         ]
         smaller, larger = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
         before, after = (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
-        gapless = all(extent >= stride for extent, stride in zip(window.extents, strides, strict=True))
+        gapless = all(shapes.is_at_most(stride, extent) for extent, stride in zip(window.extents, strides, strict=True))
         mode = auto_pad if gapless and not shapes.is_static(totals) else None
         return replace(window, before=before, after=after, mode=mode)
 

@@ -13,6 +13,7 @@ from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.tensor.high_rank import AnyRank, HighRank, reshaped
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis
 
@@ -25,16 +26,18 @@ def identity(ctx: Context, x: Value | Composite) -> Value | Composite:
 
 
 @converter("Reshape")
-def reshape(ctx: Context, x: Value, sizes: Value, *, allowzero: int = 0) -> Value:
+def reshape(ctx: Context, x: AnyRank, sizes: Value, *, allowzero: int = 0) -> AnyRank:
     """A size that is computed from shapes and is zero at run time counts as zero, whatever `allowzero` says."""
     dims = sizes.dims()
     if ctx.symbols[(_may_turn_negative, *dims)]:
+        if isinstance(x, HighRank):
+            raise x.refusal()
         return _reshape_at_run_time(ctx, x, dims, allowzero)
     if 0 in dims and not allowzero:
         if 0 in dims[x.rank :]:
             raise invalid(f"{dims} copies a dimension that {x!r} does not have")
         dims = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(dims)]
-    return x.reshape(dims)
+    return reshaped(x, dims)
 
 
 def _may_turn_negative(*dims: Dim) -> bool:
@@ -50,13 +53,13 @@ def _reshape_at_run_time(ctx: Context, x: Value, dims: list[Dim], allowzero: int
 
 
 @converter("Flatten")
-def flatten(ctx: Context, x: Value, *, axis: int = 1) -> Value:
+def flatten(ctx: Context, x: AnyRank, *, axis: int = 1) -> AnyRank:
     axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
-    return x.reshape((shapes.volume(x.shape[:axis]), shapes.volume(x.shape[axis:])))
+    return reshaped(x, (shapes.volume(x.shape[:axis]), shapes.volume(x.shape[axis:])))
 
 
 @converter("Transpose")
-def transpose(ctx: Context, x: Value, *, perm: Sequence[int] | None = None) -> Value:
+def transpose(ctx: Context, x: AnyRank, *, perm: Sequence[int] | None = None) -> AnyRank:
     return x.transpose(perm)
 
 

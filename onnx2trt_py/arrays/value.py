@@ -28,7 +28,7 @@ class Composite:
     """What a name in a graph can stand for besides a tensor, such as a sequence."""
 
     def objection(self, op_type: str) -> Exception | None:
-        """Why a node of this operator failed, if taking this is the cause."""
+        """Why a node of this operator failed, if taking this is the cause. A graph's output has no operator."""
         return None
 
 

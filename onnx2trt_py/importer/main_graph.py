@@ -140,7 +140,7 @@ def _mark_output(ctx: Context, port: Port) -> None:
     ctx.node = ctx.node._replace(name=f"output_{port.name}")
     value = ctx.scopes.lookup(port.name)
     if not isinstance(value, Value):
-        raise unsupported(
+        raise value.objection("") or unsupported(
             f"output '{port.name}' is no tensor, and TensorRT binds only those", ErrorCode.UNSUPPORTED_GRAPH
         )
     declared = port.dtype

@@ -122,7 +122,7 @@ def prepare(name, layers):
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         export(name, layers, path)
-    np.savez(folder / "sample.npz", **feeds[0])
+    np.savez(folder / "sample.npz", **{key: array[:1] for key, array in feeds[0].items()})
     np.savez(folder / "expected.npz", *onnxruntime.InferenceSession(path).run(None, feeds[0]))
     load_backend()
     seconds = {}

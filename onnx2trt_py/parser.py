@@ -19,6 +19,7 @@ from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer.context import Context, GivenShapes, Int64Mode, Options, Pass
+from onnx2trt_py.importer.converter_sources import registries
 from onnx2trt_py.importer.main_graph import import_model
 from onnx2trt_py.importer.precision.settings import Precision, PrecisionName, Sample
 from onnx2trt_py.importer.registry import BUILT_IN, registry_of
@@ -88,9 +89,11 @@ class ModelLoader:
             raise ModelError(ErrorCode.INVALID_VALUE, "no model is loaded: call load_model_proto first")
         return self._loaded
 
-    def _load(self, source: Any, path: PathLike | None) -> Model | None:
+    def _load(self, source: Any, path: PathLike | None, *, briefly: bool = False) -> Model | None:
         try:
-            return load_model(source, path, copy_weights=self._copy_weights, allow_folders=self._allow_folders)
+            return load_model(
+                source, path, copy_weights=self._copy_weights, allow_folders=self._allow_folders, briefly=briefly
+            )
         except ModelError as error:
             self._fail(error)
         except MemoryError:
@@ -166,7 +169,9 @@ class OnnxParser(ModelLoader):
     @api.collector_paused()  # Nearly all that is allocated lives to the end.
     def parse(self, model: Any, path: PathLike | None = None) -> bool:
         """`model` is a buffer, a path, a `ModelProto` or a graphsurgeon graph. External data lies beside `path`."""
-        loaded = self._load(model, path)
+        # Weights that get 16 bits need not all be in memory in 32. A user's converter might keep a view of one.
+        briefly = self._precision is not None and not registries(self._converters, lambda _: None)
+        loaded = self._load(model, path, briefly=briefly)
         return loaded is not None and self._parse(loaded)
 
     def parse_from_file(self, model: PathLike) -> bool:

@@ -45,6 +45,7 @@ class Weights:
         self._owner_name = owner_name
         self._weights: dict[tuple[Storage, DType], _Weight] = {}
         self._memory: set[tuple[int, int]] = set()
+        self.transient: memoryview | None = None  # Weights that lie in here are copied.
 
     def tensor(self, value: Storage, dtype: DType) -> Tensor:
         """A tensor that any layer may take."""
@@ -107,7 +108,7 @@ class Weights:
     def _weight(self, value: Storage, dtype: DType) -> _Weight:
         weight = self._weights.get((value, dtype))
         if weight is None:
-            weight = _Weight(self._layers, self._converted(value, dtype), dtype)
+            weight = _Weight(self._layers, self._lasting(self._converted(value, dtype)), dtype)
             if weight.memory in self._memory:  # TensorRT would take the two for one weight, with one name.
                 weight = _Weight(self._layers, weight.array, dtype, copy=True)
             self._weights[value, dtype] = weight
@@ -118,6 +119,12 @@ class Weights:
             if weight.data is not weight.array:
                 self._layers.record.buffers.append(weight.data)
         return weight
+
+    def _lasting(self, array: Array | Packed) -> Array | Packed:
+        data = array.data if isinstance(array, Packed) else array
+        if self.transient is None or not np.may_share_memory(data, np.asarray(self.transient)):
+            return array
+        return Packed(data.copy(), array.dtype, array.shape) if isinstance(array, Packed) else data.copy()
 
     def _converted(self, value: Storage, dtype: DType) -> Array | Packed:
         array = value.constant if value.packed is None else value.packed

@@ -110,6 +110,7 @@ class Context(NodeEmitter):
     def __init__(self, network: Network, log: Log, model: Model, options: Options) -> None:
         super().__init__(network, log, Value, narrows_indices=options.int64 != "keep")
         self.model = model
+        self.weights.transient = model.files.transient
         self.options = options
         self.user_registries = converter_sources.registries(options.converters, log.warning)
         self.plugins = PluginLayers(self, options.flags)

@@ -61,6 +61,7 @@ class ModelFiles:
         self._external: dict[str | bytes, memoryview] = {}
         self.stamps: list[FileStamp] = []
         self.warnings: list[str] = []
+        self.transient: memoryview | None = None  # Bytes that may change once the import has ended.
 
     def read(self, path: Path, what: str, *, copy: bool) -> memoryview:
         try:

@@ -47,14 +47,17 @@ def load_model(
     *,
     copy_weights: bool | None = False,
     allow_folders: Iterable[str | os.PathLike[str]] = (),
+    briefly: bool = False,
 ) -> Model:
     """`path` is the model's file, beside which external data lies; a `source` that is a path needs none.
 
     With `copy_weights=None`, the model's own file is read and its external data is mapped.
+    `briefly` maps that file too, for a caller who copies what it keeps of `files.transient`.
     """
     if isinstance(source, str | os.PathLike):
         files = ModelFiles(Path(source), copy=bool(copy_weights), allowed=allow_folders)
-        data = files.read(Path(source), "the model file", copy=copy_weights is None or copy_weights)
+        data = files.read(Path(source), "the model file", copy=not briefly if copy_weights is None else copy_weights)
+        files.transient = data if briefly and copy_weights is None else None
         text_format = formats.text_format(Path(source))
         return Model(formats.parse_text(data, text_format), files) if text_format and data else _from_wire(data, files)
     files = ModelFiles(Path(path) if path else None, copy=bool(copy_weights), allowed=allow_folders)

@@ -243,3 +243,12 @@ def test_weights_from_a_mapped_file_are_intact(tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
     network = imported(tmp_path / "m.onnx", precision="fp16")
     np.testing.assert_array_equal(record_of(network).weights["w"], table.astype(np.float16))
+
+
+def test_the_file_may_be_overwritten_after_the_parse(tmp_path):
+    text = "g (float[1,512] x) => (float[1,512] y) { a = MatMul(x, v)  [last] y = MatMul(a, w) }"
+    v, w = normal(2, 512, 512)
+    onnx.save(model_from(text, v=v, w=w), tmp_path / "m.onnx")
+    network = imported(tmp_path / "m.onnx", precision="fp16", keep_fp32=["last"])
+    onnx.save(model_from(text, v=w, w=v), tmp_path / "m.onnx")
+    assert relative_error(run_on_cpu(network, {"x": v[:1]})["y"], v[:1] @ v @ w) < 2e-3

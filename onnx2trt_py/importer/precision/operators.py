@@ -15,6 +15,7 @@ PRODUCTS = _names("""
 
 COMPOSED = _names("""
     Attention DeformConv GroupQueryAttention MoE MultiHeadAttention TRT_Attention
+    MMCVDeformConv2d MMCVModulatedDeformConv2d ModulatedDeformConv2d ScaledDotProductAttentionTRT ViTAttentionPlugin
     MMCVDeformConv2d MMCVModulatedDeformConv2d ModulatedDeformConv2d
 """)
 """Given float32. The products and attentions inside them take 16 bits."""
@@ -52,19 +53,18 @@ BOUNDED = (NORMALIZATIONS - {"BatchNormalization"}) | _names("""
 """)
 """Their results fit 16 bits whatever their inputs."""
 
-EXACT_INPUTS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(_names("Ceil Cos Floor NonZero OneHot Round Sin Tan"), (0,)),
-    **dict.fromkeys(_names("DeformConv"), (2,)),
-    **dict.fromkeys(_names("GridSample MaxRoiPool RoiAlign grid_sampler"), (1,)),
-    **dict.fromkeys(_names("CropAndResize CropAndResizeDynamic MMCVRoiAlign ROIAlign_TRT"), (1,)),
-    **dict.fromkeys(_names("MMCVDeformConv2d MMCVModulatedDeformConv2d ModulatedDeformConv2d"), (1,)),
-    **dict.fromkeys(_names("MMCVMultiLevelRoiAlign MMCVMultiLevelRotatedRoiAlign PyramidROIAlign_TRT"), (0,)),
-    **dict.fromkeys(_names("MMCVMultiScaleDeformableAttention MultiscaleDeformableAttnPlugin_TRT"), (3,)),
-    **dict.fromkeys(_names("NonMaxSuppression BatchedNMS_TRT BatchedNMSDynamic_TRT"), (0,)),
-    **dict.fromkeys(_names("EfficientNMS_TRT EfficientNMSX_TRT EfficientIdxNMS_TRT EfficientNMS_ONNX_TRT"), (0, 2)),
-    **dict.fromkeys(_names("TRTBatchedNMS TRTBatchedRotatedNMS"), (0,)),
-    **dict.fromkeys(_names("Resize Upsample"), (1, 2)),
-    "Mod": (0, 1),
-    "Range": (0, 1, 2),
+_EXACT_INPUTS = {
+    (0,): """
+        Ceil Cos Floor NonZero OneHot Round Sin Tan NonMaxSuppression
+        BatchedNMS_TRT BatchedNMSDynamic_TRT EfficientNMS_TRT EfficientNMS_ONNX_TRT PyramidROIAlign_TRT
+        MMCVMultiLevelRoiAlign MMCVMultiLevelRotatedRoiAlign TRTBatchedNMS TRTBatchedRotatedNMS
+    """,
+    (1,): "GridSample MaxRoiPool RoiAlign CropAndResize CropAndResizeDynamic ROIAlign_TRT MMCVRoiAlign grid_sampler",
+    (2,): "DeformConv",
+    (3,): "MMCVMultiScaleDeformableAttention MultiscaleDeformableAttnPlugin_TRT",
+    (0, 1): "Mod",
+    (1, 2): "Resize Upsample",
+    (0, 1, 2): "Range",
 }
+EXACT_INPUTS = {name: places for places, names in _EXACT_INPUTS.items() for name in names.split()}
 """The inputs that are coordinates, angles or sizes."""

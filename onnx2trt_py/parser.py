@@ -264,6 +264,7 @@ class OnnxParser(ModelLoader):
                 self._passes,
                 precision,
                 self._shapes,
+                self._builder_config,
             ),
         )
         self._node_outputs = ctx.node_outputs

@@ -19,6 +19,7 @@ from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.precision.settings import Precision
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, Registry
 from onnx2trt_py.importer.scopes import Scopes
+from onnx2trt_py.importer.weak_typing import WeakTyping, is_weakly_typed
 from onnx2trt_py.model.graph import Body, Node
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array, DType
@@ -53,6 +54,7 @@ class Options:
     passes: Sequence[Pass] = ()
     precision: Precision | None = None
     shapes: GivenShapes | None = None
+    builder_config: Any = None
 
 
 class Origin(NamedTuple):
@@ -122,6 +124,7 @@ class Context(NodeEmitter):
         self.node_outputs: dict[str, list[Tensor]] = {}
         self.precision: Policy | None = None  # Set for a 16-bit import.
         self.origins: dict[Value | Composite, Origin] = {}
+        self.weak_typing = WeakTyping(self.layers, log, options.builder_config) if is_weakly_typed(network) else None
         self.readings: set[tuple[str, str]] = set()  # Of invalid nodes, by operator: those warned of so far.
         self.rank_demands: dict[Body, Any] = {}
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.

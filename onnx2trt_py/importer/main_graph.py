@@ -69,6 +69,8 @@ def import_model(ctx: Context) -> None:
         raise first
     if ctx.precision:
         ctx.precision.finish()
+    if ctx.weak_typing:
+        ctx.weak_typing.pin()
     if ctx.clamped:
         ctx.log.warning(f"Values beyond INT32 were clamped in: {', '.join(ctx.clamped)}")
 
@@ -152,7 +154,7 @@ def _mark_output(ctx: Context, port: Port) -> None:
     ctx.naming.name_binding(tensor, ctx.naming.tensor_names.claim(port.name, owner=True), port.name)
     ctx.naming.note_node(ctx.node.name)
     ctx.naming.apply()
-    ctx.network.mark_output(tensor)
+    (ctx.weak_typing or ctx.network).mark_output(tensor)
     ctx.layers.record.outputs[tensor.name] = Binding(port.name, declared)
     ctx.layers.check()
 

@@ -52,6 +52,8 @@ def import_node(ctx: Context, node: Node) -> None:
             results = ctx.precision.convert_node(node, inputs, attributes, convert, kind=kind)
         if kind and not node.domain and _is_new_tensor(ctx, results):
             ctx.origins[results] = Origin(node.name, node.op_type, inputs, attributes, results)
+        if ctx.weak_typing:
+            ctx.weak_typing.note_node(node.name, kind or "")
         _define_outputs(ctx, node, results)
     except Exception as error:
         raise place_error(error, node, frame.opsets, frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.

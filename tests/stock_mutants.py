@@ -28,14 +28,14 @@ from onnx2trt_py.testing.execution import build_for, run_on_cpu
 OTHER_TYPES = {"float32": ["float16", "float64"], "int64": ["int32"], "int32": ["int64"], "float16": ["float32"]}
 
 
-def seeds(pattern="", each=2):
+def seeds(pattern=""):
     """The first and last test of each operator that the stock parser passes."""
     stock = json.loads(Path(__file__).with_name("stock-conformance.json").read_text())
     by_operator = {}
     for name in sorted(name for name, verdict in stock.items() if verdict == "ok" and re.search(pattern, name)):
         if len(operators := operators_of(name)) == 1 and "expanded" not in name:
             by_operator.setdefault(operators[0], []).append(name)
-    return [name for names in by_operator.values() for name in dict.fromkeys([names[0], names[-1]][:each])]
+    return [name for names in by_operator.values() for name in dict.fromkeys([names[0], names[-1]])]
 
 
 def with_weights(case):

@@ -72,7 +72,7 @@ def _slope_for_each_channel(ctx: Context, inputs: list[Any], attributes: dict[st
 @_reads("BatchNormalization")
 def _statistics_for_each_channel(ctx: Context, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
     x, *parameters = inputs
-    if x.rank < 2 or any(one is None or one.size != x.shape[1] for one in parameters):
+    if x.rank < 2 or any(one is None or one.shape != x.shape[1:2] for one in parameters):
         return inputs
     if attributes.get("spatial") == 0 or (ctx.node.opset >= 14 and "spatial" in attributes):
         del attributes["spatial"]
@@ -85,7 +85,7 @@ def _fully_connected(ctx: Context, inputs: list[Any], attributes: dict[str, Any]
     """Caffe2 flattened the activations itself."""
     if ctx.node.opset < 7:
         attributes.pop("broadcast", None)
-    a, b = [*inputs, None][:2]
+    a, b = inputs[0], inputs[1] if len(inputs) > 1 else None
     if a.rank <= 2 or b is None or b.rank != 2 or attributes.get("transA") or ctx.node.opset >= 29:
         return inputs
     inner = b.shape[1 if attributes.get("transB") else 0]

@@ -34,7 +34,8 @@ def in_one_type(ctx: Context, inputs: list[Any], positions: Sequence[int] | None
     if len({item.dtype for item in chosen if type(item) is Value}) < 2:
         return inputs
     operands = [item for item in chosen if type(item) is Value]
-    dtype = _common_type(operands)
+    filled = [one for one in operands if one.size != 0] or operands  # Early PyTorch's empty tensors are float32.
+    dtype = _common_type(filled) if len({one.dtype for one in filled}) > 1 else filled[0].dtype
     names = " and ".join(sorted({one.dtype.name for one in operands}))
     take(ctx, f"operands of {names} are computed in {dtype}")
     cast = {id(one): one.astype(dtype) for one in operands}

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from onnx2trt_py.engine.files import replacing
+from onnx2trt_py.model.tensors import from_proto
 
 SUITES = ("node", "simple", "light")
 
@@ -53,7 +54,7 @@ def operators_of(name: str) -> list[str]:
 def load_case(name: str) -> Case:
     entry = _index()[name]
     feeds, expected = (
-        {tensor.name: numpy_helper.to_array(tensor) for tensor in _read_tensors(f"{name}/{part}")}
+        {tensor.name: from_proto(tensor) for tensor in _read_tensors(f"{name}/{part}")}
         for part in ("feeds", "expected")
     )
     model = onnx.ModelProto.FromString(_archive().read(f"{name}/model"))

@@ -13,7 +13,6 @@ REWRITES += [
     Rewrite("tied embedding", tied_embeddings.LOOK_UP, tied_embeddings.plan_look_up),
     Rewrite("tied projection", tied_embeddings.PROJECTION, tied_embeddings.plan_projection),
     Rewrite("log-softmax", log_softmax.NORMALIZER, log_softmax.plan),
-    Rewrite("normalization by a root", normalization.QUOTIENT, normalization.plan),
-    Rewrite("normalization by an inverse root", normalization.PRODUCT, normalization.plan),
-    Rewrite("normalization by an inverse root, reversed", normalization.REVERSED_PRODUCT, normalization.plan),
+    *(Rewrite("LayerNorm in float16", pattern, normalization.plan) for pattern in normalization.LAYER_NORMS),
+    *(Rewrite("RMSNorm in float16", pattern, normalization.plan) for pattern in normalization.RMS_NORMS),
 ]

@@ -8,47 +8,59 @@ from onnx2trt_py.importer.patterns import Call, Pattern, either, op
 from onnx2trt_py.importer.rewriting import Emit, Match
 from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32
 
-_SQUARE = either(op.Pow("x", "two"), op.Mul("x", "x"))  # In a LayerNorm, `x` is centred already.
-
-
-def _mean(*inputs: Pattern) -> Call:
-    return op.ReduceMean(*inputs, may_have="axes keepdims noop_with_empty_axes").named("mean")
-
-
-_MEAN = either(_mean(_SQUARE, "axes"), _mean(_SQUARE))
-_VARIANCE = either(op.Add(_MEAN, "epsilon"), op.Add("epsilon", _MEAN), _MEAN)
-_INVERSE = either(op.Reciprocal(op.Sqrt(_VARIANCE)), op.Div("one", op.Sqrt(_VARIANCE)), op.Pow(_VARIANCE, "minus half"))
-
-QUOTIENT = op.Div("x", op.Sqrt(_VARIANCE))
-PRODUCT = op.Mul("x", _INVERSE)
-REVERSED_PRODUCT = op.Mul(_INVERSE, "x")
-
 _NUMBERS = {"two": 2, "one": 1, "minus half": -0.5}
+
+
+def _mean(x: Pattern, label: str) -> Pattern:
+    forms = (x, f"{label} axes"), (x,)
+    return either(
+        *(op.ReduceMean(*inputs, may_have="axes keepdims noop_with_empty_axes").named(label) for inputs in forms)
+    )
+
+
+def _spellings(x: Pattern) -> list[Call]:
+    """Of `x / sqrt(mean(x * x) + epsilon)`."""
+    mean = _mean(either(op.Pow(x, "two"), op.Mul(x, x)), "variance")
+    variance = either(op.Add(mean, "epsilon"), op.Add("epsilon", mean), mean)
+    root = op.Sqrt(variance)
+    inverse = either(op.Reciprocal(root), op.Div("one", root), op.Pow(variance, "minus half"))
+    return [op.Div(x, root), op.Mul(x, inverse), op.Mul(inverse, x)]
+
+
+LAYER_NORMS = _spellings(op.Sub("x", _mean("x", "centre")))
+RMS_NORMS = _spellings("x")
 
 
 def plan(match: Match) -> Emit | None:
     x = match["x"]
-    if x.dtype != FLOAT16 or not match.attribute("mean", "keepdims", 1):
+    if x.dtype != FLOAT16 or ("epsilon" in match and match["epsilon"].dtype != FLOAT16):
         return None
     if any(label in match and not _is_number(match[label], number, x) for label, number in _NUMBERS.items()):
         return None
-    axes = match["axes"].require_constant("axes").tolist() if "axes" in match else match.attribute("mean", "axes")
-    if not axes or not all(-x.rank <= axis < x.rank for axis in axes):
-        return None
-    if "epsilon" in match and match["epsilon"].dtype != FLOAT16:
+    axes = {label: _axes(match, label) for label in ("centre", "variance") if label in match}
+    if not all(axes.values()):
         return None
 
     def emit() -> Value:
-        wide = x.astype(xp.float32)
-        variance = xp.mean(wide * wide, axis=axes, keepdims=True)
+        wide = x.astype(FLOAT32)
+        if "centre" in axes:
+            wide = wide - xp.mean(wide, axis=axes["centre"], keepdims=True)
+        variance = xp.mean(wide * wide, axis=axes["variance"], keepdims=True)
         if "epsilon" in match:
             variance = variance + match["epsilon"].astype(FLOAT32)
-        return (wide / xp.sqrt(variance)).astype(xp.float16)
+        return (wide / xp.sqrt(variance)).astype(FLOAT16)
 
     return emit
 
 
+def _axes(match: Match, label: str) -> tuple[int, ...]:
+    """Empty unless the mean is over valid axes that it names and keeps."""
+    given, rank = f"{label} axes", match["x"].rank
+    axes = match[given].require_constant("axes").tolist() if given in match else match.attribute(label, "axes", [])
+    is_plain = match.attribute(label, "keepdims", 1) and all(-rank <= axis < rank for axis in axes)
+    return tuple({axis % rank for axis in axes}) if is_plain else ()
+
+
 def _is_number(value: Value, number: float, like: Value) -> bool:
-    return (
-        value.constant is not None and value.size == 1 and value.rank <= like.rank and value.constant.item() == number
-    )
+    constant = value.constant
+    return constant is not None and constant.size == 1 and value.rank <= like.rank and constant.item() == number

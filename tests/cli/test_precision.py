@@ -4,6 +4,10 @@ import pytest
 from helpers import model_from
 
 from onnx2trt_py import converter
+from onnx2trt_py.deploy.refit_note import Note
+from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.engine.importing import ImportOptions, import_model
+from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.testing import verify
 
 RANDOM = np.random.default_rng(0)
@@ -73,10 +77,6 @@ def test_bad_options(cli, chain, tmp_path, flags, status, message):
 
 
 def test_the_note_for_refits_restores_the_kept_nodes(chain, tmp_path):
-    from onnx2trt_py.deploy.refit_note import Note
-    from onnx2trt_py.emit.record import record_of
-    from onnx2trt_py.engine.importing import ImportOptions, import_model
-    from onnx2trt_py.model.reader import load_model
 
     chain(**weights(1, 1, 1))
     network = import_model(tmp_path / "m.onnx", ImportOptions(precision="bf16", keep_fp32=["*d"]))

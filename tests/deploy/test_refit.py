@@ -58,7 +58,8 @@ def test_a_refitted_engine_matches_a_fresh_build(cli, name):
 
 @on_gpu
 @pytest.mark.parametrize(
-    "options", ["--int64 narrow --no-fuse", "--sparsity force", fails_on_1_4("--calibration-table table", INT8)]
+    "options",
+    ["--int64 narrow --no-fuse", "--sparsity force", "--fp16", fails_on_1_4("--calibration-table table", INT8)],
 )
 def test_the_new_weights_get_the_options_of_the_build(cli, options):
     _, feeds = save_two("large and tied")

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import onnx
 import pytest
@@ -5,8 +7,11 @@ from helpers import first_error, imported, layers_of, model_from, new_parser
 
 from onnx2trt_py import converter
 from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.deploy.compression import Compression
+from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.testing.compare import relative_error
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
 from onnx2trt_py.testing.oracle import run_oracle
@@ -252,3 +257,26 @@ def test_the_file_may_be_overwritten_after_the_parse(tmp_path):
     network = imported(tmp_path / "m.onnx", precision="fp16", keep_fp32=["last"])
     onnx.save(model_from(text, v=w, w=v), tmp_path / "m.onnx")
     assert relative_error(run_on_cpu(network, {"x": v[:1]})["y"], v[:1] @ v @ w) < 2e-3
+
+
+def test_a_spelled_out_layer_norm_has_all_its_statistics_in_float32():
+    body = "m = ReduceMean(a, last)  d = Sub(a, m)  p = Mul(d, d)  v = ReduceMean(p, last)  r = Sqrt(v)  b = Div(d, r)"
+    network = close(between_products(body, last=[-1]), {"x": X * 1000})
+    assert types_of(network, "REDUCE") == ["FLOAT"] * 2 and types_of(network, "MATRIX_MULTIPLY") == ["HALF"] * 2
+
+
+def test_a_calibration_table_quantizes_16_bit_products(tmp_path):
+    (tmp_path / "table").write_text(f"TRT-100000-EntropyCalibration2\nx: {struct.pack('>f', 0.03).hex()}\n")
+    options = Compression.of(table=tmp_path / "table").added_to(ImportOptions(precision="fp16"))
+    network = import_model(between_products("b = Relu(a)"), options)
+    assert types_of(network, "DEQUANTIZE") == ["HALF"] * 2 and types_of(network, "CAST") == ["FLOAT"]
+    assert relative_error(run_on_cpu(network, {"x": X})["y"], np.maximum(X @ W, 0) @ W) < 2e-2
+
+
+def test_other_weights_give_the_same_layers_and_names_for_a_refit():
+    text = "g (float[8,16] x) => (float[8,16] y) { a = MatMul(x, v)  [last] y = MatMul(a, w) }"
+    arrays = [normal(2, 16, 16) for _ in range(2)]
+    old, new = (Inventory(imported(model_from(text, v=v, w=w), precision="fp16", keep_fp32="last")) for v, w in arrays)
+    assert old.fingerprint(["v", "w"]) == new.fingerprint(["v", "w"])
+    np.testing.assert_array_equal(new.weights["v"], arrays[1][0].astype(np.float16))
+    np.testing.assert_array_equal(new.weights["w"], arrays[1][1])

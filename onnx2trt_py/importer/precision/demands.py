@@ -19,6 +19,7 @@ class Demands:
         self.operators: dict[str, set[str]] = {}  # The nodes of each operator type.
         self.exact: set[str] = set()  # They lead to a size, an index, a coordinate or an angle.
         self.scores: set[str] = set()  # They feed a softmax.
+        self.centring: set[str] = set()  # Both nodes of `x - mean(x)`.
         self.decoding = _decoding(model.graph)
         self._functions = model.functions
         self._traced: dict[tuple[Function, frozenset[str]], set[str]] = {}
@@ -28,12 +29,15 @@ class Demands:
     def _trace(self, body: Body, exact: set[str]) -> set[str]:
         """Extends the names of the exact values, from those among the body's outputs."""
         scores: set[str] = set()
+        subtractions = {tuple(node.inputs): node.name for node in body.nodes if node.op_type == "Sub"}
         for node in reversed(body.nodes):
             self.operators.setdefault(node.op_type, set()).add(node.name)
             if node.op_type == "Softmax":
                 scores.update(node.inputs)
             elif not scores.isdisjoint(node.outputs):
                 self.scores.add(node.name)
+            if node.op_type == "ReduceMean" and (pair := (*node.inputs[:1], *node.outputs)) in subtractions:
+                self.centring |= {node.name, subtractions[pair]}
             if is_exact := not exact.isdisjoint(node.outputs):
                 self.exact.add(node.name)
             if function := self._functions.get(node.function_key):

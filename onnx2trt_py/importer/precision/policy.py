@@ -31,7 +31,8 @@ Convert: TypeAlias = Callable[[list[Any], dict[str, Any]], Any]
 _FOLLOWING = kinds.SELECTIONS | kinds.NORMALIZATIONS | kinds.ARITHMETIC
 _LISTED = _FOLLOWING | kinds.PRODUCTS | {"DequantizeLinear"}
 _ROUNDED_ANYWAY = kinds.NORMALIZATIONS | {"QuantizeLinear"}
-_VIEWS = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
+_VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_LOOK_UPS = (kinds.SELECTIONS - _VIEWS) | {"EmbedLayerNormalization"}  # On a large weight, they start 16 bits.
 _COORDINATES = 4  # A product over so few numbers transforms points, and gains nothing from 16 bits.
 
 EXACT = "sizes, indices, coordinates or angles"
@@ -170,6 +171,8 @@ class Policy:
             return reason
         if op_type not in _LISTED or not operands:
             return UNLISTED if operands and name not in self._demands.exact else EXACT
+        if name in self._demands.centring:
+            return "centres a normalization"
         is_exact, is_decoding = name in self._demands.exact, name in self._demands.decoding
         carried = [self._twins.is_carried(x) for x in operands if x.constant is None]
         if op_type in kinds.PRODUCTS:
@@ -180,9 +183,9 @@ class Policy:
             return EXACT if is_exact else DECODING
         if op_type == "DequantizeLinear":
             return None if self._dequantized_peak(step) <= self._largest else "its scale may be beyond the type's range"
-        if name in self._demands.scores and not all(carried):
+        if name in self._demands.scores and any(carried) and not all(carried):
             return "adds a mask to scores"
-        is_table = op_type in kinds.SELECTIONS - _VIEWS and operands[0].is_weight and not _is_small(operands[0])
+        is_table = op_type in _LOOK_UPS and operands[0].is_weight and not folding.is_small(operands[0].shape)
         return None if any(carried) or is_table else FOLLOWS
 
     @staticmethod
@@ -205,7 +208,3 @@ def _listed(results: Any) -> Sequence[Any]:
 
 def _float32(items: Sequence[Any]) -> list[Value]:
     return [item for item in items if isinstance(item, Value) and item.dtype == FLOAT32]
-
-
-def _is_small(value: Value) -> bool:
-    return folding.is_small(value.shape)

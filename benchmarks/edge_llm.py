@@ -63,7 +63,7 @@ def sample(family, model):
         feeds |= {"cu_window_seqlens": windows, "kv_lengths_window": windows}
     else:
         corners, shares = vision_utils.get_vision_interpolation_indices_and_weights(grids, 8, "bilinear", True, 2)
-        feeds |= {"fast_pos_embed_idx": corners.T, "fast_pos_embed_weight": shares.T}
+        feeds |= {"fast_pos_embed_idx": corners.T, "fast_pos_embed_weight": shares.T.half()}
     result = visual(patches.float(), grids)
     return feeds, [result.pooler_output, *result.get("deepstack_features", [])]
 

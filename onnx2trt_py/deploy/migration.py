@@ -64,7 +64,7 @@ def stored_profiles(engine: Any, network: Network) -> list[Profile]:
 def stored_options(engine: Any, note: Note | None, loading: LoadOptions, network: Network) -> BuildOptions:
     """For an engine that holds its weights, and takes new ones if the stored engine did."""
     input_formats, output_formats = (
-        [engine.get_tensor_format(tensor.name).name for tensor in tensors]
+        [engine.get_tensor_format(tensor.name, 0).name for tensor in tensors]
         for tensors in (inputs_of(network), outputs_of(network))
     )
     shown = BuildOptions(

@@ -89,7 +89,7 @@ def test_each_kind_of_engine_is_served(cli, first_release, name):
     assert_close(outputs("plain", feeds), expected(old, feeds))
     for kind in KINDS:
         file, model = ("old.onnx", old) if kind == "stripped" else ("new.onnx", new)
-        print(kind, cli(f"refit {kind} {file} -o out"))
+        cli(f"refit {kind} {file} -o out")
         assert_close(outputs("out", feeds), expected(model, feeds))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.backend.log import captured_errors, logger_of
 from onnx2trt_py.engine.builder.compile import build_plan
@@ -14,7 +15,8 @@ from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.importing import import_model, new_network
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Range
-from onnx2trt_py.engine.runtime.runner import Runner
+from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
+from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.compare import first_mismatch
@@ -60,8 +62,11 @@ class Verdict:
 
 
 @without_tf32()
-def judge(case, enter=lambda stage: None, *, stock=False):
-    """Builds one engine and runs it on every feed. With no GPU, the values come from the CPU evaluator."""
+def judge(case, enter=lambda stage: None, *, stock=False, kernels=None):
+    """Builds one engine and runs it on every feed. With no GPU, the values come from the CPU evaluator.
+
+    `kernels` is a file for TensorRT-RTX's runtime cache: compiling kernels takes most of the time.
+    """
     trt, expected = load_backend(), case.expected()
     try:
         enter(stage := "import")
@@ -69,13 +74,19 @@ def judge(case, enter=lambda stage: None, *, stock=False):
         enter(stage := "build")
         plan = build_plan(network, [case.profile()], BuildOptions(tf32=False))
         enter(stage := "run")
-        run = Runner(Engine(trt, plan)).run if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
+        run = _runner(Engine(trt, plan), kernels) if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
         for number, (feed, wanted) in enumerate(zip(case.feeds, expected, strict=True)):
             if problem := first_mismatch(run(feed), wanted, rtol=1e-5, atol=1e-3):
                 return Verdict("wrong", f"feed {number}, {problem}")
     except Onnx2TrtError as error:
         return Verdict(FAILURES[stage], " ".join(str(error).split()))
     return Verdict("right")
+
+
+def _runner(engine, kernels):
+    execution = Execution(engine, RunOptions("NONE", runtime_cache=kernels if is_rtx(engine.trt) else None))
+    execution.save_cache()
+    return lambda feed: run_on_arrays(execution, execution.signature.bindings.to_network(feed))
 
 
 def _import_with_stock_parser(trt, model):

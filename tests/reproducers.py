@@ -284,6 +284,11 @@ REPRODUCERS = {
         ),
         {"x": normal(3, 4)},
     ),
+    Quirk.MERGED_LOOPS: Reproducer(
+        """g (float[N] x) => (y, z) <int64[2] pads = {0, 16}> {
+            a = Pad(x, pads)  b = Neg(a)  y = Unique(a)  z = Unique(b) }""",
+        {"x": normal(3)},
+    ),
     Quirk.DYNAMIC_CONDITIONAL: Reproducer(
         branches("(float[N,6] x, bool c) => (y, z)", "a = Neg(x)", "b = Relu(x)", after="z = Concat<axis = 0>(x, x)"),
         {"x": normal(3, 6), "c": np.array(True)},

@@ -53,6 +53,13 @@ def resizes_a_difference(layers: Layers, dims: list[Dim]) -> bool:
     return any(factors and scale < 0 for size in parts if isinstance(size, Size) for factors, scale in size.terms)
 
 
+def merges_with_earlier_loop(layers: Layers, trips: Dim) -> bool:
+    """For a loop, which it notes: whether an earlier one has as many trips, and the profile may fix their number."""
+    is_repeated = trips in layers.trip_counts
+    layers.trip_counts.add(trips)
+    return is_repeated and isinstance(trips, Size) and Quirk.MERGED_LOOPS.affects(layers.trt)
+
+
 def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:
     if not Quirk.INT8_CONVOLUTION.affects(layers.trt):
         return False

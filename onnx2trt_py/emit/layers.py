@@ -67,6 +67,7 @@ class Layers:
         self.record = record_of(network)
         self.used: set[str] = set()  # The network's `add_*` methods, so far.
         self.multiplied_weights: set[str] = set()  # The quantized ones, by name.
+        self.trip_counts: set[object] = set()
         self._callers_recorder = network.error_recorder
         self._recorder = network.error_recorder = recorder_class(trt)()
 

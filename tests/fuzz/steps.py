@@ -313,6 +313,11 @@ def branch(g, x):
     return g.If(condition, then_branch=g.subgraph(lambda: [g.Neg(x)]), else_branch=g.subgraph(lambda: [other(x)]))
 
 
+def _trips(g, x):
+    """TensorRT unrolls a few trips, and keeps more as a loop."""
+    return g.pick([3, 21, g.Min(g.Gather(g.Shape(x), 0), 4)])
+
+
 @step(2)
 def loop(g, x):
     require_summable(x, 40)
@@ -322,5 +327,16 @@ def loop(g, x):
         addend = x if kind == 0 else cast_like(g, trip, x) if kind == 1 else g.ReduceMax(state, [axis])
         return [g.Identity(goes_on), g.Sub(addend, state)]
 
-    trips = g.pick([3, g.Min(g.Gather(g.Shape(x), 0), 4)])
-    return g.Loop(trips, True, x, body=g.subgraph(body, ("int64", 0), ("bool", 0), (x.dtype, x.rank)))
+    return g.Loop(_trips(g, x), True, x, body=g.subgraph(body, ("int64", 0), ("bool", 0), (x.dtype, x.rank)))
+
+
+@step()
+def loop_with_two_states_and_rows(g, x):
+    require_summable(x, 40)
+    axis = any_axis(g, x)
+
+    def body(trip, goes_on, a, b):
+        return [g.Identity(goes_on), g.Identity(b), g.Add(a, number(x, 1)), g.ReduceMax(b, [axis], keepdims=0)]
+
+    body = g.subgraph(body, ("int64", 0), ("bool", 0), *[(x.dtype, x.rank)] * 2)
+    return g.Loop(_trips(g, x), True, x, g.pick([x, g.Neg(x)]), body=body, outputs=3)

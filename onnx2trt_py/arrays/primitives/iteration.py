@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.barriers import barrier_against
+from onnx2trt_py.arrays.primitives.barriers import barrier_against, optimization_barrier
 from onnx2trt_py.arrays.primitives.elementwise import binary
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.backend.api import Layer, Tensor
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.loop_body import checked_body, predates, size_symbols, symbols
@@ -24,8 +25,12 @@ if TYPE_CHECKING:
 
 def as_initial_state(x: Value) -> Tensor:
     """The tensor that a recurrence starts from, and may overwrite."""
-    is_unshared = x.known is not None or x.is_weight
-    return (x if is_unshared else barrier_against(Quirk.INITIAL_STATE_ALIAS, x)).tensor()
+    emitter = x.emitter
+    if x.known is not None or x.is_weight or not Quirk.INITIAL_STATE_ALIAS.affects(emitter.trt):
+        return x.tensor()
+    # TensorRT merges equal copies, so each depends on a number of its own.
+    serial = optimization_barrier(emitter.literal(emitter.network.num_layers + 1, INT32))
+    return where(serial > 0, x, emitter.literal(0, x.dtype)).tensor()
 
 
 class Loop:
@@ -116,7 +121,10 @@ def fori_loop(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value)
     """
     if count == 0:
         return list(initial)
-    loop = Loop(initial[0].emitter, initial)
+    emitter = initial[0].emitter
+    if hazards.merges_with_earlier_loop(emitter.layers, count):
+        count = optimization_barrier(emitter.value(count).astype(INT32)).dim()
+    loop = Loop(emitter, initial)
     loop.limit(count)
     # Every thread reads a counter.
     loop.hand_on(step(*(barrier_against(Quirk.STATE_IN_PLACE, x) if x.size == 1 else x for x in loop.state)))

@@ -30,9 +30,14 @@ _MAX_UNROLLED = 4
 
 def doublings(emitter: Emitter[Value], length: Dim) -> Dim:
     """How often 1 must double to reach `length`."""
-    if isinstance(length, Size):
-        return reduce("SUM", (emitter.literal(POWERS_OF_TWO, INT64) < length).astype(INT64)).dim()
-    return max(length - 1, 0).bit_length()
+    if not isinstance(length, Size):
+        return max(length - 1, 0).bit_length()
+    count: Dim = emitter.symbols[_count_doublings, emitter, length]  # One size, so that equal counts are recognized.
+    return count
+
+
+def _count_doublings(emitter: Emitter[Value], length: Size) -> Dim:
+    return reduce("SUM", (emitter.literal(POWERS_OF_TWO, INT64) < length).astype(INT64)).dim()
 
 
 def repeat(

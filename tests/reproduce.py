@@ -6,6 +6,7 @@ attempt has a process of its own.
 
 import multiprocessing
 import sys
+from contextlib import ExitStack
 from functools import partial
 
 from reproducers import REPRODUCERS
@@ -44,7 +45,10 @@ def verdict(quirk, case, *, workaround):
 
 def _report(channel, name, case, workaround):
     try:
-        with Quirk[name].forced(on=workaround):
+        with ExitStack() as switches:
+            switches.enter_context(Quirk[name].forced(on=workaround))
+            for other in case.hidden_by:
+                switches.enter_context(Quirk[other].forced(on=workaround))
             channel.send(_attempt(import_model(case.model()), case))
     except Onnx2TrtError as error:
         channel.send(f"fails: {' '.join(str(error).split())[:200]}")

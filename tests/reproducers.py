@@ -22,6 +22,7 @@ class Reproducer:
     expected: dict | None = None  # By default, the oracle's values.
     tolerance: float | None = None
     refittable: bool = False
+    hidden_by: tuple = ()  # The names of other faults, whose workarounds also avoid this one here.
 
     def model(self):
         model, _ = as_model(self.text)
@@ -86,7 +87,7 @@ def _fp4_table():
     )
 
 
-_FOUR_BITS = integers(-8, 8, 8, dtype=ml_dtypes.int4)
+_FOUR_BITS = np.arange(4).astype(ml_dtypes.float4_e2m1fn)
 _ROWS = np.repeat([0, 1, 2, 3, 5], [1200, 600, 300, 2, 1])
 
 REPRODUCERS = {
@@ -186,19 +187,18 @@ REPRODUCERS = {
     Quirk.FP8_BLOCKS: _blocks(ml_dtypes.float8_e4m3fn, 4),
     Quirk.INT4_BLOCKS: _blocks(ml_dtypes.int4, 4),
     Quirk.FOUR_BIT_OUTPUT: Reproducer(
-        "g (float[2] x) => (int4[8] y, float[2] z) { y = Identity(w)  z = Neg(x) }",
-        {"x": np.ones(2, np.float32)},
-        {"w": _FOUR_BITS},
-        {"y": _FOUR_BITS, "z": -np.ones(2, np.float32)},
+        "g (float4e2m1[4] x, int64[4] at) => (float4e2m1[4] y) { y = Gather(x, at) }",
+        {"x": _FOUR_BITS, "at": np.arange(4)},
+        expected={"y": _FOUR_BITS},
     ),
     Quirk.FUSED_FP4: _fp4_table(),
     Quirk.STATE_IN_PLACE: Reproducer(
-        loop(
-            "(float[512,512] x, int64 n) => (y) <int64[1] first = {0}>",
-            'n, "", x',
-            "again = Identity(go)  row = Gather(v, first)  w = Add(v, row)",
-        ),
-        {"x": normal(512, 512), "n": np.int64(3)},
+        """g (float[N,3] x) => (y, z) <int64 n = {2}, bool yes = {1}, int64 zero = {0}, float limit = {20}> {
+            y, z = Loop(n, yes, x, zero) <body = b (int64 i, bool go, v, int64 k) => (bool both, w, int64 last) {
+                r = Gather(x, i)  u = Add(v, v)  w = Add(u, r)  last = Identity(i)
+                top = ReduceMax<keepdims = 0>(w)  again = Less(top, limit)
+                few = Less(last, n)  both = And(again, few) }> }""",
+        {"x": np.float32([[1, -2, 3], [0.5, 2, -1], [0, 1, 1], [2, 0, 1]])},
     ),
     Quirk.HOST_CONDITION: Reproducer(
         loop(

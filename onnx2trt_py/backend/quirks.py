@@ -61,7 +61,7 @@ class Quirk(enum.Enum):
     SHARED_QUANTIZED_WEIGHTS = FAILURE, "Merging matrix products that share quantized weights crashes the builder"
     FP8_BLOCKS = VALUES, "FP8 constants with float scales in blocks are folded with the wrong scales"
     INT4_BLOCKS = FAILURE, "INT4 blocks are fused into a float32 matrix product, which has no such kernel"
-    FOUR_BIT_OUTPUT = FAILURE, "A 4-bit output that comes from a constant is not built"
+    FOUR_BIT_OUTPUT = FAILURE, "A 4-bit output can crash the process, unless the model itself quantizes it"
     FUSED_FP4 = FAILURE, "An FP4 layer that is fused with a gather or a selection crashes the process"
 
     # Control flow

@@ -21,11 +21,11 @@ class Step(NamedTuple):
     @property
     def inputs(self) -> list[Tensor]:
         """With None for those that are not set."""
-        return [self.layer.get_input(index) for index in range(self.layer.num_inputs)]
+        return [*map(self.layer.get_input, range(self.layer.num_inputs))]
 
     @property
     def outputs(self) -> list[Tensor]:
-        return [self.layer.get_output(index) for index in range(self.layer.num_outputs)]
+        return [*map(self.layer.get_output, range(self.layer.num_outputs))]
 
     @property
     def size_inputs(self) -> list[Tensor]:

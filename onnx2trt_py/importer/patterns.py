@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 
@@ -15,6 +16,11 @@ class Call:
     inputs: tuple[Any, ...]
     may_have: tuple[str, ...] = ()  # Attributes. Any other is left to the node's converter to judge.
     label: str = ""
+
+    @cached_property
+    def needs(self) -> set[str]:
+        """The operators that every match has."""
+        return {self.op_type}.union(*map(_needs, self.inputs))
 
     def named(self, label: str) -> Call:
         """Lets the rewrite see the node. A node that occurs twice in a pattern needs a label."""
@@ -41,6 +47,12 @@ Pattern: TypeAlias = str | Call | Either | Traced
 def either(*choices: Pattern) -> Either:
     """The first that matches."""
     return Either(choices)
+
+
+def _needs(pattern: Pattern) -> set[str]:
+    if isinstance(pattern, Either):
+        return set.intersection(*map(_needs, pattern.choices))
+    return pattern.needs if isinstance(pattern, Call) else set()
 
 
 class _Operators:

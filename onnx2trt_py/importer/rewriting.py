@@ -81,8 +81,9 @@ class _Rewriter:
     def __init__(self, ctx: Context, body: Body, is_healthy: Callable[[], bool]) -> None:
         self._ctx, self._body, self._is_healthy = ctx, body, is_healthy
         self._ending_in: dict[str, list[Rewrite]] = {}
+        operators = {node.op_type for node in body.nodes}
         for rewrite in REWRITES:
-            if ctx.precision or not rewrite.needs_precision:
+            if rewrite.pattern.needs <= operators and (ctx.precision or not rewrite.needs_precision):
                 self._ending_in.setdefault(rewrite.pattern.op_type, []).append(rewrite)
         self._matches: dict[Node, list[tuple[Rewrite, Found]]] = {}
         self._waiting: dict[Node, list[Node]] = {}  # By the last node.
@@ -92,7 +93,7 @@ class _Rewriter:
         for node in reversed(self._body.nodes):  # Where matches overlap, the later one has the first choice.
             if node.op_type in self._ending_in and (matches := self._match(node)):
                 self._matches[node] = matches
-                if node not in postponed:
+                if node not in postponed and len(matches[0][1].nodes) > 1:
                     self._waiting[node] = self._private(matches[0][1])
                     postponed.update(self._waiting[node])
         for node in self._body.nodes:

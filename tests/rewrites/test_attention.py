@@ -191,9 +191,9 @@ def test_a_converter_of_the_users_is_not_passed_over():
 @pytest.mark.parametrize(
     ("steps", "node", "words"),
     [
-        ({"qs": "Mul(q, one)"}, "node_of_qs", "one type"),
+        ({"qs": "Mul(q, visible)"}, "node_of_qs", "one type"),
         ({"qs": "Mul(q, absent)"}, "node_of_qs", "'absent' is not defined"),
-        ({"p": "Softmax <beta = 1> (scores)"}, "node_of_p", "beta"),
+        ({"p": "Softmax <axis = 9> (scores)"}, "node_of_p", "axis 9"),
         ({"kt": "Transpose <perm = [0, 1, 2, 2]> (k)"}, "node_of_kt", "twice"),
         ({"kt": "Transpose <perm = [0.0, 1.0, 3.0, 2.0]> (k)"}, "node_of_kt", "a list of int"),
         (

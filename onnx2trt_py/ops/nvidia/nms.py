@@ -16,6 +16,7 @@ from onnx2trt_py.ops.nvidia import DOMAINS, references
 from onnx2trt_py.ops.vision.detections import Detections, at_least, boxes_and_scores, candidates, per_class_nms
 from onnx2trt_py.ops.vision.layouts import require_among, shaped
 from onnx2trt_py.ops.vision.nms import STRUCK, corners_of, iou, select
+from onnx2trt_py.ops.vision.shortlist import shortlist
 
 _CANDIDATES = 5000  # EfficientNMS looks at so many pairs of box and class in each image.
 
@@ -76,14 +77,11 @@ def _decoded(boxes: Value, anchors: Value | None, *, centred: bool) -> Value:
 
 def _best(ratings: Value) -> tuple[Value, Value]:
     """The candidates that the plugin considers, and their places. Equal ones keep their order."""
-    batch, length = ratings.shape
+    length = ratings.shape[1]
     if isinstance(length, int) and length <= _CANDIDATES:
         ratings = at_least(ratings, 1)
         return ratings, xp.broadcast_to(xp.arange(ratings.shape[1], dtype=xp.int32), ratings.shape)
-    ratings = at_least(ratings, _CANDIDATES)
-    first = xp.top_k(ratings, _CANDIDATES // 2)  # TensorRT's layer gives at most 3,840.
-    second = xp.top_k(ratings.at[xp.arange(batch)[:, None], first[1]].set(STRUCK), _CANDIDATES // 2)
-    return xp.concat([first[0], second[0]], axis=1), xp.concat([first[1], second[1]], axis=1).astype(xp.int32)
+    return shortlist(ratings, _CANDIDATES)
 
 
 @stands_in_for("EfficientNMS_ONNX_TRT", domain=DOMAINS, reference=references.efficient_nms_onnx)

@@ -54,7 +54,9 @@ def _upright(
     def read(rows: Value, columns: Value) -> Value:
         return planes.near(top + rows * height / bins[0], left + columns * width / bins[1])
 
-    return pool(read, bins, ratio, (samples_for(height, bins[0]), samples_for(width, bins[1])), largest=largest)
+    return pool(
+        read, planes.channels, bins, ratio, (samples_for(height, bins[0]), samples_for(width, bins[1])), largest=largest
+    )
 
 
 def _on_levels(
@@ -119,4 +121,4 @@ def multi_level_rotated_roi_align(
         return planes.near(centre_y * scale - shift + y * cos - x * sin, centre_x * scale - shift + y * sin + x * cos)
 
     samples = samples_for(height, output_height), samples_for(width, output_width)
-    return pool(read, (output_height, output_width), sampling_ratio, samples).astype(maps[0].dtype)
+    return pool(read, planes.channels, (output_height, output_width), sampling_ratio, samples).astype(maps[0].dtype)

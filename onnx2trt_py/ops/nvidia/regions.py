@@ -101,7 +101,14 @@ def pyramid_roi_align(
         return planes.near(y, x, margin=2**24)
 
     rows, columns = (xp.maximum(samples_for(size, pooled_size), 1) for size in sizes)
-    y = pool(read, (pooled_size,) * 2, sampling_ratio, (rows, columns), offset=0.5 * (roi_coords_transform > 0))
+    y = pool(
+        read,
+        planes.channels,
+        (pooled_size,) * 2,
+        sampling_ratio,
+        (rows, columns),
+        offset=0.5 * (roi_coords_transform > 0),
+    )
     return y.reshape(batch, count, *y.shape[1:])
 
 

@@ -7,9 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.ops.vision.layouts import shaped
+from onnx2trt_py.symbolic.shapes import Dim
 
 _MAX_SAMPLES = 2**15  # Along one axis of a bin.
 
@@ -33,6 +36,10 @@ class Planes(NamedTuple):
         columns = (firsts, [x.shape[2] for x in maps], [x.shape[3] for x in maps])
         first, height, width = (xp.asarray(column, dtype=xp.int32)[levels] for column in columns)
         return cls(xp.concat(tables), first + images.astype(xp.int32) * height * width, height, width)
+
+    @property
+    def channels(self) -> Dim:
+        return self.pixels.shape[1]
 
     def bilinear(self, y: Value, x: Value, factor: Value | float = 1.0) -> Value:
         """In float32, times `factor`, with the channels on a new last axis. Zeros lie around each image."""
@@ -71,6 +78,7 @@ def samples_for(size: Value, bins: int) -> Value:
 
 def pool(
     read: Callable[[Value, Value], Value],
+    channels: Dim,
     bins: tuple[int, int],
     ratio: int,
     samples: tuple[Value, Value],
@@ -97,15 +105,22 @@ def pool(
         tops, lefts = (xp.arange(length, dtype=xp.float32) for length in bins)
         return read(tops[:, None] + down / rows.astype(xp.float32), lefts + across / columns.astype(xp.float32))
 
-    def step(number: Value, total: Value) -> Value:
-        number = number.astype(xp.int32)
-        return combine(total, xp.where((number < count)[..., None], sample(number), empty))
-
     if ratio > 0:
         lattice = sample(xp.arange(ratio * ratio, dtype=xp.int32)[:, None, None, None])
         return xp.moveaxis(lattice.max(0) if largest else lattice.mean(0), -1, 1)
-    first = xp.where((count > 0)[..., None], sample(xp.asarray(0, dtype=xp.int32)), empty)
-    total = xp.fori_loop(1, xp.pad(count.ravel(), (0, 1)).max(), step, first)
+    most = xp.pad(count.ravel(), (0, 1)).max()
+
+    def step(number: Value, total: Value) -> list[Value]:
+        number = p.barrier_against(Quirk.STATE_IN_PLACE, number)
+        return [
+            number + 1 < most,
+            number + 1,
+            combine(total, xp.where((number < count)[..., None], sample(number), empty)),
+        ]
+
+    # `xp.while_loop` would copy the large state on each trip.
+    start = xp.full((count.shape[0], *bins, channels), empty)
+    _, total = p.while_loop(step, most > 0, xp.asarray(0, dtype=xp.int32), start)
     return xp.moveaxis(total if largest else total / (rows * columns).astype(xp.float32)[..., None], -1, 1)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.tracing import as_dim, as_dims, as_value, current, public
+from onnx2trt_py.arrays.tracing import as_dim, as_dims, as_dtype, as_value, current, public
 from onnx2trt_py.arrays.trees import leaves
 from onnx2trt_py.emit.storage import Storage
 from onnx2trt_py.errors import invalid
@@ -23,7 +23,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: None = None, copy: bool |
     if isinstance(obj, list | tuple) and any(isinstance(leaf, Storage) for leaf in leaves(obj)):
         return p.stack(p.of_one_type(*(asarray(item, dtype=dtype) for item in obj)), 0)
     if type(obj) in (bool, int, float):
-        return current().literal(obj, as_value(obj).dtype if dtype is None else np.dtype(dtype))
+        return current().literal(obj, as_dtype(dtype, as_value(obj).dtype))
     x = current().value(obj) if isinstance(obj, shapes.Size) else as_value(obj)
     return x if dtype is None else x.astype(dtype)
 
@@ -32,7 +32,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: None = None, copy: bool |
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: None = None) -> Value:
     dims = as_dims(shape)
     if type(fill_value) in (bool, int, float):
-        return p.full(current(), dims, fill_value, as_value(fill_value).dtype if dtype is None else np.dtype(dtype))
+        return p.full(current(), dims, fill_value, as_dtype(dtype, as_value(fill_value).dtype))
     return p.expand(asarray(fill_value, dtype=dtype), dims)
 
 
@@ -83,7 +83,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None,
     ):
         first, last, stride = map(as_dim, bounds)
         count = shapes.maximum(shapes.ceil_divide(last - first, stride), 0)
-        return p.arange(current(), count, INT64 if dtype is None else np.dtype(dtype)) * stride + first
+        return p.arange(current(), count, as_dtype(dtype, INT64)) * stride + first
     start, stop, step = bounds
     trips = (stop - start) / step
     count = int(np.ceil(trips)) if isinstance(trips, float) else p.unary("CEIL", as_value(trips)).astype(INT64).dim()

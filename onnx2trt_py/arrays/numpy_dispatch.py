@@ -72,9 +72,9 @@ def _call(name: str, title: str, arguments: tuple[Any, ...], keywords: dict[str,
         keywords = {
             _OUR_KEYWORDS.get(key, key): item for key, item in keywords.items() if key != "order" or item != "C"
         }
-        # The standard's first keyword-only parameter is numpy's next positional one.
+        # The standard's first keyword-only parameter is mostly numpy's next positional one.
         position, keyword = _first_keyword(function)
-        if keyword and len(arguments) == position + 1:
+        if keyword in ("axis", "axes", "dtype", "k", "side") and len(arguments) == position + 1:
             arguments, keywords = arguments[:-1], {keyword: arguments[-1], **keywords}
     try:
         _signature(function).bind(*arguments, **keywords)

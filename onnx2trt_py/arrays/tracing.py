@@ -13,6 +13,7 @@ import numpy as np
 from onnx2trt_py.arrays import eager
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.storage import Storage
+from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
 
@@ -56,6 +57,12 @@ def public(function: F) -> F:
 
 def as_value(item: Any) -> Value:
     return current().operand(item)
+
+
+def as_dtype(dtype: Any, default: DType | None = None) -> DType:
+    """Python's `float` is float32."""
+    found: DType = dtypes.FLOAT32 if dtype is float else np.dtype(default if dtype is None else dtype)
+    return found
 
 
 def as_dim(item: Any) -> Dim:

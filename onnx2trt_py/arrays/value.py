@@ -12,7 +12,7 @@ import numpy as np
 from onnx2trt_py.arrays import elementwise, indexing, manipulation, numpy_dispatch, products, searching, statistics
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import bits
-from onnx2trt_py.arrays.tracing import Axes, as_dims, as_value
+from onnx2trt_py.arrays.tracing import Axes, as_dims, as_dtype, as_value
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.storage import Storage
@@ -114,8 +114,7 @@ class Value(Storage):
         return self.dims()[0]
 
     def astype(self, dtype: Any) -> Value:
-        """Python's `float` is float32."""
-        return p.cast(self, dtypes.FLOAT32 if dtype is float else np.dtype(dtype))
+        return p.cast(self, as_dtype(dtype))
 
     def as_float(self) -> Value:
         return elementwise.as_float(self)
@@ -269,6 +268,8 @@ class Value(Storage):
         return p.binary("PROD", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
+        if isinstance(other, float) and other.is_integer() and dtypes.is_integer(self.dtype):
+            self.emitter.log.warning(f"{self!r} / {other} keeps integers and truncates; np.divide gives floats.")
         return p.binary("DIV", self, other)
 
     def __rtruediv__(self, other: Operand) -> Value:

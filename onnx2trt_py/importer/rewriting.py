@@ -87,6 +87,7 @@ class _Rewriter:
                 self._ending_in.setdefault(rewrite.pattern.op_type, []).append(rewrite)
         self._matches: dict[Node, list[tuple[Rewrite, Found]]] = {}
         self._waiting: dict[Node, list[Node]] = {}  # By the last node.
+        self._attribute_names: dict[Node, set[str] | None] = {}  # None where no built-in converter gets the node.
 
     def nodes(self) -> Iterator[Node]:
         postponed: set[Node] = set()
@@ -149,10 +150,12 @@ class _Rewriter:
         node, ctx = self._producers.get(name), self._ctx
         if node is None or node.op_type != call.op_type or node.domain or len(node.outputs) != 1:
             return None
-        if any(attribute.name not in call.may_have for attribute in node.proto.attribute):
-            return None
-        converter = dispatch.route(ctx, node, ctx.frame.opsets.get("", 0), {})
-        return node if isinstance(converter, Converter) and converter.is_built_in else None
+        if node not in self._attribute_names:
+            converter = dispatch.route(ctx, node, ctx.frame.opsets.get("", 0), {})
+            is_built_in = isinstance(converter, Converter) and converter.is_built_in
+            self._attribute_names[node] = {one.name for one in node.proto.attribute} if is_built_in else None
+        names = self._attribute_names[node]
+        return node if names is not None and names.issubset(call.may_have) else None
 
     def _origin_of(self, item: Any, call: Call) -> Origin | None:
         origin = self._ctx.origins.get(item)

@@ -91,6 +91,7 @@ def test_the_operator_keeps_integers_and_the_function_does_not():
         (lambda x: np.add.reduce(x), "np.add.reduce cannot"),
         (lambda x: np.mean(x, 0, np.float16), "np.mean with these arguments"),
         (lambda x: np.exp(x, out=np.zeros(3)), "np.exp with these arguments"),
+        (lambda x: np.reshape(x, -1, "F"), "np.reshape with these arguments"),
         (lambda x: np.asarray(x), "cannot become a numpy array"),
         (lambda x: x if x.shape[0] > 3 else -x, "has no truth"),
     ],
@@ -100,6 +101,12 @@ def test_what_is_lacking_is_named_with_the_users_line(case, message):
     error = first_error(MODEL, converters=[mine])
     assert message in error.desc()
     assert (error.file(), error.line()) == (__file__, case.__code__.co_firstlineno)
+
+
+def test_dividing_integers_by_a_whole_float_warns():
+    mine = converter("Mine", domain="local", register=False)(lambda ctx, x: (x.astype(int) / 2.0).astype(float))
+    imported(MODEL, logger := Recorder(), converters=[mine])
+    assert ["truncates" in line for line in logger.at("WARNING")] == [True]
 
 
 def test_a_test_of_a_dynamic_size_is_false_and_warns():

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx2trt_py.arrays.primitives import integers
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
-from onnx2trt_py.arrays.primitives.movement import can_fold
+from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
 from onnx2trt_py.arrays.primitives.promotion import as_values, unify, weak_if, where
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards
@@ -83,8 +83,8 @@ def _may_exceed_float16(x: Value) -> bool:
 def binary(operation: str, left: Any, right: Any) -> Value:
     """`operation` is a name from `trt.ElementWiseOperation`."""
     a, b = as_values((left, right))
-    if not a.is_weak and not b.is_weak:
-        return _binary(operation, *unify(a, b))
+    if not a.is_weak and not b.is_weak and a.dtype == b.dtype:
+        return _binary(operation, with_rank(a, b.rank), with_rank(b, a.rank))
     for value, other, commutes in ((a, b, True), (b, a, operation in ("SUM", "PROD"))):
         if commutes and operation in _NEUTRAL and other.number == _NEUTRAL[operation] and value.dtype != BOOL:
             return value

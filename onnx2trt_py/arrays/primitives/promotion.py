@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 def as_values(operands: Sequence[Any]) -> list[Value]:
     """One of them must be a value."""
-    first: Value = next(operand for operand in operands if hasattr(operand, "emitter"))
-    return list(map(first.emitter.operand, operands))
+    for operand in operands:
+        if hasattr(operand, "emitter"):
+            return list(map(operand.emitter.operand, operands))
+    raise TypeError("at least one operand must be a value")
 
 
 def weak_if(is_weak: bool, x: Value) -> Value:
@@ -46,9 +48,12 @@ def _common_type(values: Sequence[Value]) -> DType:
     return dtype
 
 
-def of_one_type(*operands: Any, rank: int = 0) -> list[Value]:
+def of_one_type(*operands: Any) -> list[Value]:
     """Python numbers and sizes take the type of the others, unless a fraction meets integers."""
-    values = as_values(operands)
+    return _converted(as_values(operands), 0)
+
+
+def _converted(values: Sequence[Value], rank: int) -> list[Value]:
     dtype = _common_type(values)
     return [
         with_rank(value.astype(dtype), rank)
@@ -61,7 +66,7 @@ def of_one_type(*operands: Any, rank: int = 0) -> list[Value]:
 def unify(*operands: Any) -> list[Value]:
     """Values of one type and rank."""
     values = as_values(operands)
-    return of_one_type(*values, rank=max(value.rank for value in values))
+    return _converted(values, max([value.rank for value in values]))
 
 
 def _literal(emitter: Emitter[Value], number: float, dtype: DType, rank: int) -> Value:

@@ -1,0 +1,62 @@
+"""The manual's code and commands run, as far as this machine's GPU allows, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+from onnx2trt_py import Onnx2TrtError
+from onnx2trt_py.cli import app
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.importing import read_proto
+from onnx2trt_py.importer.registry import USER
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN = ["README.md", *(f"docs/{name}.md" for name in ("api", "engines", "testing", "troubleshooting"))]
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", RUN)
+def test_the_code_runs(page, trt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(USER, "_table", {})
+    Path("examples").symlink_to(ROOT / "examples")
+    onnx.save(read_proto(ROOT / "examples/classifier.onnxtxt"), "model.onnx")
+    blocks, names = re.findall(r"```(python|sh)\n(.*?)```", read(ROOT / page), re.DOTALL), {}
+    assert blocks
+    for language, code in blocks:
+        if language == "sh":
+            for command in re.findall(r"^onnx2trt-py (.*)", code, re.MULTILINE):
+                result = CliRunner().invoke(app, shlex.split(command, comments=True), catch_exceptions=False)
+                assert result.exit_code == 0, result.output
+        elif file := re.match(r"# (\w+\.py)\n", code):
+            Path(file[1]).write_text(code)
+        else:
+            try:
+                exec(code, names)
+            except Onnx2TrtError as error:
+                if str(error) != f"cannot load the engine: {find_gpu(trt).problem}":
+                    raise
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "code", read(page), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], link
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in read(PAGES[0])] == []

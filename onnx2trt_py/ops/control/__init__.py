@@ -1,1 +1,1 @@
-"""Branches, loops, sequences and optionals. `docs/control-flow.md` says what becomes of each."""
+"""Branches, loops, sequences and optionals. `docs/limits.md` says what becomes of each."""

@@ -58,6 +58,8 @@ class RankDemands:
     def _keeps_rank(self, node: Node, name: str) -> bool:
         if node.domain:
             return False
+        if node.op_type == "MatMul":
+            return node.inputs[0] == name and len(self._operand_shape(node, 1)) == 2
         if node.op_type in _ARITHMETIC:  # With a number or a vector, which widens nothing but a scalar.
             return all(one == name or len(self._shapes.get(one, (0, 0))) < 2 for one in node.inputs)
         return node.op_type in _KEEP_RANK and (node.inputs[0] == name or node.op_type == "Concat")

@@ -1,10 +1,14 @@
 """Which layers would be pinned. TensorRT-RTX has no weakly typed networks, so the pinning itself is not run."""
 
 import pytest
-from helpers import imported
+import tensorrt_rtx as trt
+from helpers import Recorder, imported, layers_of
 
 from onnx2trt_py.emit.layer_index import LayerIndex
-from onnx2trt_py.importer.weak_typing import exact_steps, is_weakly_typed
+from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.emit.log import Log
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.importer.weak_typing import WeakTyping, exact_steps, is_weakly_typed
 
 
 def pinned(op_type, text):
@@ -43,3 +47,13 @@ def test_float32_that_a_converter_relies_on_is_pinned(op_type, text, kinds):
 )
 def test_the_models_own_arithmetic_is_left_to_the_builder(op_type, text):
     assert not pinned(op_type, text)
+
+
+def test_a_scatter_gets_int32_indices():
+    network = imported("g (float[4] x, int64[2] i, float[2] u) => (float[4] y) { y = ScatterElements(x, i, u) }")
+    log = Log(trt, Recorder())
+    layers = Layers(network, log, None)
+    WeakTyping(layers, log, None).note_node("scatter", "ScatterElements")
+    layers.close()
+    assert layers_of(network, "SCATTER")[0].get_input(1).dtype == trt.int32
+    assert build_plan(network, [])

@@ -11,8 +11,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from onnx2trt_py.errors import unreadable
 
 # Each mapping holds a file descriptor, and some models have a file for each tensor.
@@ -71,7 +69,7 @@ class ModelFiles:
             with path.open("rb") as file:
                 status = os.fstat(file.fileno())
                 if copy or status.st_size == 0 or len(self.stamps) >= _MAX_MAPPINGS:
-                    return np.fromfile(file, np.uint8).data.toreadonly()  # Unlike `read`, it asks for huge pages.
+                    return memoryview(file.read())
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (OSError, ValueError) as error:
             raise unreadable(f"cannot read {what} '{path}': {getattr(error, 'strerror', None) or error}") from None

@@ -280,3 +280,14 @@ def test_other_weights_give_the_same_layers_and_names_for_a_refit():
     assert old.fingerprint(["v", "w"]) == new.fingerprint(["v", "w"])
     np.testing.assert_array_equal(new.weights["v"], arrays[1][0].astype(np.float16))
     np.testing.assert_array_equal(new.weights["w"], arrays[1][1])
+
+
+def test_a_loop_adds_to_its_state_in_float32():
+    text = """g (float[8,16] x, int64 n) => (float[8,16] y) {
+        e = Exp(x)  start = Mul(e, big)
+        y = Loop(n, , start) <body = l (int64 i, bool go, float[8,16] s) => (bool on, float[8,16] r) {
+            on = Identity(go)  a = MatMul(x, w)  r = Add(s, a)
+        }>
+    }"""
+    close(model_from(text, w=W, big=np.float32(1e4)), {"x": X, "n": np.array(50)}, 1e-5)
+    close(model_from(text.replace("Exp", "Abs"), w=W, big=np.float32(1e4)), {"x": X, "n": np.array(50)}, 1e-5)

@@ -61,6 +61,7 @@ class Demands:
         """A body's inputs and outputs line up with the node's from the end."""
         found: set[str] = set()
         for graph in node.subgraphs():
+            self.decoding |= _decoding(graph)
             outputs = zip(graph.output_names[::-1], node.outputs[::-1], strict=False)
             inner = self._trace(graph, {own for own, name in outputs if name in exact})
             inputs = zip(graph.inputs[::-1], node.inputs[::-1], strict=False)
@@ -82,7 +83,7 @@ def _operands(node: Node) -> list[str]:
 
 
 def _decoding(graph: Body) -> set[str]:
-    """The nodes between the last products and the outputs, such as those that decode boxes.
+    """The nodes between the last products and the outputs, such as those that decode boxes or add to a loop's state.
 
     The outputs need a cast to float32 anyway, and here it merely comes earlier.
     """

@@ -28,12 +28,11 @@ from onnx2trt_py.symbolic.dtypes import FLOAT32
 
 Convert: TypeAlias = Callable[[list[Any], dict[str, Any]], Any]
 
-_FOLLOWING = kinds.SELECTIONS | kinds.NORMALIZATIONS | kinds.ARITHMETIC
-_LISTED = _FOLLOWING | kinds.PRODUCTS | {"DequantizeLinear"}
+_LISTED = kinds.SELECTIONS | kinds.NORMALIZATIONS | kinds.ARITHMETIC | kinds.PRODUCTS | {"DequantizeLinear"}
 _ROUNDED_ANYWAY = kinds.NORMALIZATIONS | {"QuantizeLinear"}
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _LOOK_UPS = (kinds.SELECTIONS - _VIEWS) | {"EmbedLayerNormalization"}  # On a large weight, they start 16 bits.
-_COORDINATES = 4  # A product over so few numbers transforms points, and gains nothing from 16 bits.
+_POINTS = [(1,), (2,), (3,), (4,)]  # A product over so few numbers moves coordinates, and gains nothing from 16 bits.
 
 EXACT = "sizes, indices, coordinates or angles"
 DECODING = "decodes the outputs"
@@ -72,13 +71,13 @@ class Policy:
         self, node: Node, inputs: list[Any], attributes: dict[str, Any], convert: Convert, *, kind: str | None
     ) -> Any:
         """`kind` is the operator, if a built-in converter gets it; "" for a user's converter; otherwise None."""
-        self._ranges.recall(node.inputs, inputs)
+        self._ranges.enter(node, inputs)
         with self.owned_by(node, opens_products=kind == "") as owner:
             if kind == "":  # The steps inside cannot see this.
                 owner.kept = owner.kept or self._why_wide(inputs)
             results = self._convert(Step.of(kind or "", inputs, attributes), convert)
             self._look_inside(_listed(results))
-        self._ranges.remember(node, _listed(results))
+        self._ranges.leave(node, _listed(results))
         return results
 
     def finish(self) -> None:
@@ -176,7 +175,7 @@ class Policy:
         is_exact, is_decoding = name in self._demands.exact, name in self._demands.decoding
         carried = [self._twins.is_carried(x) for x in operands if x.constant is None]
         if op_type in kinds.PRODUCTS:
-            is_short = op_type == "MatMul" and any(step.operands[0].shape[-1:] == (n + 1,) for n in range(_COORDINATES))
+            is_short = op_type == "MatMul" and operands[0].shape[-1:] in _POINTS
             return EXACT if is_short or (is_exact and not any(carried)) else None
         rounds_nothing = op_type in kinds.SELECTIONS and all(carried) and len(carried) == len(operands)
         if (is_exact or is_decoding) and not rounds_nothing and op_type not in _ROUNDED_ANYWAY:

@@ -91,6 +91,9 @@ class Ranges:
 
     def objection(self, step: Step) -> str | None:
         """Why the step needs float32's range, if it does."""
+        fill = step.attributes.get("value") if step.op_type == "ConstantOfShape" else None
+        if isinstance(fill, np.ndarray) and fill.dtype == FLOAT32 and self.is_beyond_range(fill):
+            return CONSTANT
         return _origin(step) or self._wide_operand(step)
 
     def _wide_operand(self, step: Step) -> str | None:
@@ -118,17 +121,25 @@ class Ranges:
             return DIVISION if step.is_constant(0) or step.is_constant(1) else None  # The quotient, in two steps.
         return self.objection(step)
 
-    def recall(self, names: Sequence[str], inputs: Sequence[Any]) -> None:
+    def enter(self, node: Node, inputs: Sequence[Any]) -> None:
+        self._recall(node.inputs, inputs)
+        for graph in node.subgraphs():
+            self._remember([port.name for port in graph.inputs][::-1], inputs[::-1])
+
+    def leave(self, node: Node, results: Sequence[Any]) -> None:
+        for graph in node.subgraphs():
+            self._recall(graph.output_names[::-1], results[::-1])
+        self._remember(node.outputs, results)
+
+    def _recall(self, names: Sequence[str], inputs: Sequence[Any]) -> None:
         for name, x in zip(names, inputs, strict=False):
             if isinstance(x, Value):
                 self.mark(x, self._wide_names.get(name))
 
-    def remember(self, node: Node, results: Sequence[Any]) -> None:
-        for graph in node.subgraphs():
-            self.recall(graph.output_names[::-1], results[::-1])
-        for name, y in zip(node.outputs, results, strict=False):
-            if isinstance(y, Value) and y in self._wide:
-                self._wide_names[name] = self._wide[y]
+    def _remember(self, names: Sequence[str], items: Sequence[Any]) -> None:
+        for name, x in zip(names, items, strict=False):
+            if isinstance(x, Value) and x in self._wide:
+                self._wide_names[name] = self._wide[x]
             else:
                 self._wide_names.pop(name, None)
 
@@ -147,13 +158,6 @@ def _origin(step: Step) -> str | None:
         return SUM
     if op_type == "Cast" and first is not None and first.known is not None and first.constant is None:
         return SIZE
-    if op_type == "ConstantOfShape" and "value" in step.attributes:
-        fill = step.attributes["value"]
-        return (
-            CONSTANT
-            if getattr(fill, "dtype", None) == FLOAT32 and constants.peak(fill) > np.finfo(np.float16).max
-            else None
-        )
     return None
 
 

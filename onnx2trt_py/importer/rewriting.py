@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_py.arrays.value import Value
@@ -22,7 +22,7 @@ class Rewrite(NamedTuple):
     name: str
     pattern: Call
     plan: Callable[[Match], Emit | None]  # Adds no layer, and gives None if the values do not fit.
-    needs_precision: bool = False  # Only for an import in 16 bits.
+    concerns: Callable[[Context, Body], bool] = lambda ctx, body: True  # Spares other models the search.
 
 
 REWRITES: list[Rewrite] = []
@@ -82,8 +82,9 @@ class _Rewriter:
         self._ctx, self._body, self._is_healthy = ctx, body, is_healthy
         self._ending_in: dict[str, list[Rewrite]] = {}
         operators = {node.op_type for node in body.nodes}
+        is_concerned = cache(lambda concerns: concerns(ctx, body))
         for rewrite in REWRITES:
-            if rewrite.pattern.needs <= operators and (ctx.precision or not rewrite.needs_precision):
+            if rewrite.pattern.needs <= operators and is_concerned(rewrite.concerns):
                 self._ending_in.setdefault(rewrite.pattern.op_type, []).append(rewrite)
         self._matches: dict[Node, list[tuple[Rewrite, Found]]] = {}
         self._waiting: dict[Node, list[Node]] = {}  # By the last node.

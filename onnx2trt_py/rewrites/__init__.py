@@ -6,13 +6,14 @@ from onnx2trt_py.rewrites import attention, log_softmax, normalization, tied_emb
 # Of those that end in the same node, the first whose values fit is taken.
 REWRITES += [
     Rewrite("attention with its operands", attention.WITH_OPERANDS, attention.plan),
-    Rewrite("16-bit attention with its operands", attention.ANY_WITH_OPERANDS, attention.plan_any, True),
+    Rewrite(
+        "16-bit attention with its operands", attention.ANY_WITH_OPERANDS, attention.plan_any, attention.is_narrowed
+    ),
     Rewrite("attention", attention.BARE, attention.plan),
-    Rewrite("16-bit attention", attention.ANY, attention.plan_any, True),
+    Rewrite("16-bit attention", attention.ANY, attention.plan_any, attention.is_narrowed),
     Rewrite("attention weights in float32", attention.WEIGHING, attention.plan_weighing),
     Rewrite("tied embedding", tied_embeddings.LOOK_UP, tied_embeddings.plan_look_up),
     Rewrite("tied projection", tied_embeddings.PROJECTION, tied_embeddings.plan_projection),
     Rewrite("log-softmax", log_softmax.NORMALIZER, log_softmax.plan),
-    *(Rewrite("LayerNorm in float16", pattern, normalization.plan) for pattern in normalization.LAYER_NORMS),
-    *(Rewrite("RMSNorm in float16", pattern, normalization.plan) for pattern in normalization.RMS_NORMS),
+    *(Rewrite("norm in float16", one, normalization.plan, normalization.has_float16) for one in normalization.NORMS),
 ]

@@ -17,8 +17,10 @@ from onnx import TensorProto
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.patterns import Call, Pattern, Traced, either, op
 from onnx2trt_py.importer.rewriting import Emit, Match
+from onnx2trt_py.model.graph import Body
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.ops.nn.dot_product_attention import SWALLOWING, Attention, gains_from_float32
 from onnx2trt_py.symbolic import dtypes, shapes
@@ -80,6 +82,10 @@ def plan(match: Match) -> Emit | None:
         return _masked(match, Attention(query, key.transpose(found.key_order), value, found.scale))
 
     return _in_precision(match, compute)
+
+
+def is_narrowed(ctx: Context, body: Body) -> bool:
+    return ctx.precision is not None
 
 
 def plan_any(match: Match) -> Emit | None:

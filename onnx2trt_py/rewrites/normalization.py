@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto
+
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.patterns import Call, Pattern, either, op
 from onnx2trt_py.importer.rewriting import Emit, Match
+from onnx2trt_py.model.graph import Body
 from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32
 
 _NUMBERS = {"two": 2, "one": 1, "minus half": -0.5}
@@ -27,8 +31,19 @@ def _spellings(x: Pattern) -> list[Call]:
     return [op.Div(x, root), op.Mul(x, inverse), op.Mul(inverse, x)]
 
 
-LAYER_NORMS = _spellings(op.Sub("x", _mean("x", "centre")))
-RMS_NORMS = _spellings("x")
+NORMS = _spellings(op.Sub("x", _mean("x", "centre"))) + _spellings("x")
+
+
+def has_float16(ctx: Context, body: Body) -> bool:
+    """Whether it may. A subgraph or function may be given anything."""
+    graph = ctx.model.graph
+    casts = (attribute.i for node in body.nodes if node.op_type == "Cast" for attribute in node.proto.attribute)
+    return (
+        body is not graph
+        or TensorProto.FLOAT16 in casts
+        or any(tensor.data_type == TensorProto.FLOAT16 for tensor in graph.proto.initializer)
+        or any(port.type.tensor_type.elem_type == TensorProto.FLOAT16 for port in graph.inputs)
+    )
 
 
 def plan(match: Match) -> Emit | None:

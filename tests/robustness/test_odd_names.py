@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import first_error, imported, layers_of, model_from
+from helpers import Recorder, first_error, imported, layers_of, model_from
 
 from onnx2trt_py.testing import evaluate
 
@@ -37,14 +37,20 @@ def test_a_name_that_is_not_utf8(cli, name):
         assert cli("inspect part.onnx --json")["ok"]
 
 
-@pytest.mark.parametrize("node", ["QQ(x)", "QQ.Neg(x)", "Neg<QQ = 1>(x)"])
-def test_an_operator_or_attribute_that_is_not_utf8_is_named(cli, node):
+@pytest.mark.parametrize("node", ["QQ(x)", "QQ.Odd(x)"])
+def test_an_operator_that_is_not_utf8_is_named(cli, node):
     data = in_latin1(model_from(f"g (float[2] x) => (float[2] y) {{ y = {node} }}"), "QQ")
     assert r"\xe9\xff" in first_error(data).desc()
     Path("m.onnx").write_bytes(data)
     assert r"\xe9\xff" in cli("inspect m.onnx --layers", 1)
     assert not cli("inspect m.onnx --json", 1)["ok"]
     cli("inspect m.onnx --extract 0 -o part.onnx")
+
+
+def test_an_attribute_that_is_not_utf8_is_named():
+    logger = Recorder()
+    imported(in_latin1(model_from("g (float[2] x) => (float[2] y) { y = Neg<QQ = 1>(x) }"), "QQ"), logger)
+    assert r"\xe9\xff" in logger.at("WARNING")[0]
 
 
 def renamed(name, long_name):

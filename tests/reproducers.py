@@ -158,6 +158,11 @@ REPRODUCERS = {
             some = Compress<axis = 0>(x, kept)  y, at = TopK(some, k) }""",
         {"x": normal(12), "kept": np.arange(12) % 3 > 0},
     ),
+    Quirk.MERGED_SUMS: Reproducer(
+        """g (float[4,2] x) => (down, across, back) <int64 zero = {0}, int64 one = {1}> {
+            down = CumSum(x, zero)  across = CumSum(x, one)  back = CumSum<reverse = 1>(x, zero) }""",
+        {"x": np.arange(8, dtype=np.float32).reshape(4, 2)},
+    ),
     Quirk.RADIX_SORT: Reproducer(
         """g (float[6] x, float[2000] u) => (y) <int64[1] first = {0}, int64 step = {400}> {
             found = NonZero(u)  at = Transpose(found)  places = Div(at, step)

@@ -99,11 +99,17 @@ def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = Fals
     axis = normalize_axis(axis, x.rank)
     if 0 in x.shape:
         return x
-    if not Feature.CUMULATIVE.is_in(emitter.trt):
+    earlier = emitter.once(_sums_taken, x)
+    earlier.add((axis, exclusive, reverse))
+    if not Feature.CUMULATIVE.is_in(emitter.trt) or (len(earlier) > 1 and Quirk.MERGED_SUMS.affects(emitter.trt)):
         return _cumsum_in_passes(x, axis, exclusive, reverse)
     along = emitter.literal(axis, INT32)
     layer = emitter.network.add_cumulative(x, along, emitter.trt.CumulativeOperation.SUM, exclusive, reverse)
     return wrap_around(emitter.result(layer, None, x.shape), x.dtype)
+
+
+def _sums_taken(x: Value) -> set[tuple[int, bool, bool]]:
+    return set()
 
 
 def _cumsum_in_passes(x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:

@@ -45,6 +45,7 @@ LOOKALIKES = {
     *(("backend/api.py", name) for name in (".FP4", ".E8M0", ".add_plugin")),
     ("backend/features.py", "IPluginCreatorV3Quick"),
     ("engine/builder/config.py", "BuilderFlag.FP16"),
+    ("engine/runtime/runtime_cache.py", "_runtime_cache"),  # Its caller probes.
     ("importer/plugin_layers.py", ".ENABLE_PLUGIN_OVERRIDE"),
     ("parser.py", ".REPORT_CAPABILITY_DLA"),
 }

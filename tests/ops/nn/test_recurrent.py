@@ -139,7 +139,7 @@ def test_the_network_does_not_grow_with_the_steps():
         ({"direction": "sideways"}, "no direction 'sideways'"),
         ({"activations": ["Swish", "Tanh"]}, "no activation 'Swish'"),
         ({"activations": ["Tanh"]}, "each direction takes 2"),
-        ({"input_forget": 1}, "input_forget"),
+        ({"directions": "reverse"}, "directions"),
     ],
 )
 def test_refusals(attributes, message):

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from onnx2trt_py.backend.log import log
 from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
 from onnx2trt_py.deploy.compression import Compression
@@ -129,6 +130,8 @@ def build(
                 controls=tempfile_controls,
             )
         bounds = _bounds([min_shapes or [], opt_shapes or [], max_shapes or []], profile or [])
+        if max_shapes and not min_shapes and not opt_shapes:
+            log.warning("without --min-shapes, the engine takes only the sizes of --max-shapes")
         options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
         importing = replace(importing, shapes=agreed_shapes(shapes for each in bounds for shapes in each))

@@ -86,6 +86,9 @@ def _print(report: Inspection, layers: bool) -> None:
     say("Problems" if report.problems else "No problems.")
     for problem in report.problems:
         _print_problem(problem)
+    if any(problem.skeleton for problem in report.problems):
+        say("Fill these in as numpy code, in a file that imports onnx2trt_py, and give it to --converters.")
+        say("With reference=True in the decorator, `verify` runs the same function on numpy arrays as its oracle.")
 
 
 def _port_row(port: PortReport) -> tuple[str, str, str]:

@@ -62,7 +62,9 @@ def verify(
             progress=bars,
         )
     if as_json:
-        print_json({"ok": bool(result)} | fields_of(result))
+        fields = fields_of(result)
+        fields |= precision.precision_fields(fields.pop("precision"))
+        print_json({"ok": bool(result)} | fields)
     else:
         _print(result)
     if not result:
@@ -78,6 +80,7 @@ def _print(result: Verification) -> None:
         outcome = "; ".join(filter(None, [error, output.problem]))
         rows.append(("WRONG" if output.problem else "output", output.name, shape_text(output.shape), outcome))
     print_table(rows)
+    precision.print_precision(result.precision)
     for is_shared, sentence in (
         (True, "No two generators draw alike, so the oracle took the engine's random numbers for {}."),
         (False, "Random nodes cannot match, nor can what depends on them: {}."),

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
+from onnx2trt_py.emit.record import PrecisionReport, record_of
 from onnx2trt_py.engine.bindings import Arrays, Bindings, Port, by_value, quoted
 from onnx2trt_py.engine.builder.bisect import bisecting
 from onnx2trt_py.engine.builder.progress import Progress
@@ -46,6 +47,7 @@ class Verification:
     """On a mismatch, the first node that is wrong although its inputs are right."""
     random_nodes: dict[str, bool] = field(default_factory=dict)
     """By name: whether the oracle was given the engine's numbers. If not, what depends on the node cannot match."""
+    precision: PrecisionReport | None = None
 
     def __bool__(self) -> bool:
         return not any(output.problem for output in self.outputs)
@@ -144,6 +146,7 @@ def verify_with(
         outputs=outputs,
         divergence=divergence,
         random_nodes=random_nodes(proto, drawn),
+        precision=record_of(network).precision,
     )
 
 
@@ -158,7 +161,7 @@ def _ask_oracle(
         advice = f"The sizes {sizes} are a guess: give ones that the model takes with --shapes"
         raise InputsRejected(f"{error}\n{advice if guessed else 'Try other --shapes or --inputs'}.") from None
     except OracleError as error:
-        advice = "Give a custom operator's converter a reference=, or pass saved outputs with --expected."
+        advice = "Give a custom operator's converter reference=True (or a function), or pass outputs with --expected."
         raise OracleError(f"{error}\n{advice}") from None
 
 

@@ -138,3 +138,8 @@ def test_no_tf32_says_what_rtx_needs_besides(cli, save, trt, monkeypatch):
     assert "warning" not in cli("build m.onnx -o e --no-tf32")
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
     assert ("set NVIDIA_TF32_OVERRIDE=0" in cli("build m.onnx -o e --no-tf32")) == is_rtx(trt)
+
+
+def test_a_maximum_alone_is_the_only_size_and_says_so(cli, save):
+    save("g (float[n] x) => (y) { y = Neg (x) }")
+    assert "takes only the sizes of --max-shapes" in cli("build m.onnx -o e --max-shapes n=8")

@@ -18,6 +18,12 @@ NOISY = """g (float[n] x) => (y) {
 }"""
 
 
+def test_says_how_much_was_in_half_precision(cli, save):
+    save("g (float[8, 8] x) => (y) { y = MatMul (x, x) }")
+    assert "1 node(s) compute in fp16" in cli("verify m.onnx --fp16")
+    assert cli("verify m.onnx --fp16 --json")["precision"]["nodes"] == 1
+
+
 def test_compares_round_random_nodes(cli, save):
     save(NOISY)
     text = cli("verify m.onnx")

@@ -14,6 +14,7 @@ from onnx2trt_py.importer.lenient.dialects import DIALECTS
 from onnx2trt_py.importer.lenient.operand_types import SAME_TYPE, in_one_type
 from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
 from onnx2trt_py.importer.registry import BUILT_IN, Converter
+from onnx2trt_py.symbolic.dtypes import is_float
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 # The attributes that later opsets made inputs, by the input's position.
@@ -36,7 +37,6 @@ _DEFAULTS = {"min": float(np.finfo(np.float32).min), "max": float(np.finfo(np.fl
 _WITHOUT_EFFECT = frozenset(["consumed_inputs", "is_test", "stash_type"])
 _LAYOUT_ATTRIBUTES = frozenset(["order", "layout", "data_format", "data_layout", "channels_last"])
 _CHANNELS_FIRST = (0, "NCW", "NCHW", "NCDHW", "AnyLayout", "channels_first")
-_SAME_AS_STANDARD = frozenset(["Gelu", "QuantizeLinear", "DequantizeLinear"])  # Of those with a vendor's converter.
 _OTHER_LAYOUTS = ("nhwc", "nchwc")  # In the names of onnxruntime's domains for rearranged tensors.
 
 
@@ -63,10 +63,8 @@ def repair(
 ) -> tuple[Converter, list[Any]]:
     """Edits the attributes. A valid node stays as it is."""
     if found.domain:
-        fits = found.schema.any_attributes or attributes.keys() <= found.schema.attribute_types.keys()
-        if fits or found.op_type not in _SAME_AS_STANDARD:
-            return found, inputs
-        if (namesake := standard_namesake(ctx, found.op_type, found.domain, attributes)) is None:
+        is_standard = _has_standard_spelling(found, inputs, attributes)
+        if not is_standard or not (namesake := standard_namesake(ctx, found.op_type, found.domain, attributes)):
             return found, inputs
         found = namesake
     op_type = found.op_type
@@ -92,6 +90,14 @@ def check_spelling(found: Converter, opset: int, inputs: list[Any], attributes: 
         _foreign(found, opset, inputs, attributes)
     else:
         found.check(inputs, attributes)
+
+
+def _has_standard_spelling(found: Converter, inputs: list[Any], attributes: dict[str, Any]) -> bool:
+    """For the vendors' operators that ONNX later took over, with more attributes or another order of inputs."""
+    if found.op_type == "RotaryEmbedding":  # The vendor's has the positions second.
+        return len(inputs) > 1 and inputs[1] is not None and is_float(inputs[1].dtype)
+    is_adopted = found.op_type in ("Gelu", "QuantizeLinear", "DequantizeLinear")
+    return is_adopted and not attributes.keys() <= found.schema.attribute_types.keys()
 
 
 def _standard_opset(ctx: Context) -> int:

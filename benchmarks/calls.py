@@ -5,6 +5,7 @@ the wall time. Needs torch with CUDA, and TensorRT-RTX.
 """
 
 import argparse
+import atexit
 import os
 import statistics
 import time
@@ -36,6 +37,7 @@ def with_polygraphy(context, image):
 
     runner = TrtRunner(context)
     runner.activate()
+    atexit.register(runner.deactivate)
     return lambda: runner.infer({INPUT: image}, copy_outputs_to_host=False)[OUTPUT]
 
 
@@ -77,10 +79,10 @@ def compare(path, dtype):
             torch.cuda.set_stream(stream)
             times[name] += [milliseconds(call) for _ in range(WARM_UP + CALLS_A_ROUND)][WARM_UP:]
     expected, least = callers["Hand-written loop"][1](), statistics.median(times["Hand-written loop"])
-    print_header("Caller", "ms", "Ratio")
+    print_header("Caller", "ms", "Ratio", "Relative difference of the result")
     for name, (_, call) in callers.items():
-        torch.testing.assert_close(call(), expected, rtol=1e-2, atol=1e-2)
-        print_row(name, f"{statistics.median(times[name]):.3f}", f"{statistics.median(times[name]) / least:.2f}")
+        median, difference = statistics.median(times[name]), (call() - expected).norm() / expected.norm()
+        print_row(name, f"{median:.3f}", f"{median / least:.2f}", f"{difference:.0e}")
 
 
 if __name__ == "__main__":

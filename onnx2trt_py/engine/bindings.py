@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -30,6 +31,11 @@ class Port:
     shape: tuple[int, ...]
     onnx_name: str
     onnx_dtype: np.dtype[Any]
+
+    @cached_property
+    def type_names(self) -> tuple[str, str]:
+        """The model's and TensorRT's. numpy takes microseconds to give one."""
+        return self.onnx_dtype.name, self.dtype.name
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Signature:
 
     def require_type(self, port: Port, type_name: str) -> None:
         """The model's type will do, and so will the one that the engine has in its place."""
-        if type_name not in (port.onnx_dtype.name, port.dtype.name):
+        if type_name not in port.type_names:
             raise self.refusal(f"input {port.onnx_name!r} is {type_name}")
 
     def require_shape(self, port: Port, shape: Shape) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnx2trt_py.backend.cuda import CudaError
-from onnx2trt_py.errors import Onnx2TrtError
 
 Stream: TypeAlias = Any
 Buffer: TypeAlias = Any
@@ -31,6 +30,12 @@ def cuda_core() -> Any:
     return cuda.core
 
 
+@functools.lru_cache(maxsize=64)
+def _stream_at(handle: int, device: int) -> Stream:
+    """Cached, since cuda.core makes a class for each one."""
+    return cuda_core().Stream.from_handle(handle)
+
+
 class Device:
     """The GPU that is current when this is made. Use it only inside `turn`."""
 
@@ -40,8 +45,10 @@ class Device:
         device.set_current()
         self.index: int = device.device_id
         self.stream = self._own = device.create_stream()
+        self.handle = int(self.stream.handle)
         self._lock = threading.Lock()
         self._done = self._own.record()
+        self._ready = self._own.record()
 
     @contextlib.contextmanager
     def turn(self, callers: int | None = None) -> Iterator[None]:
@@ -50,32 +57,30 @@ class Device:
         `callers` is the handle of the caller's stream. TensorRT would block on a default stream, so events put the
         work into that one's order instead.
         """
-        with self._lock, self._current():
-            outer = None if callers is None else self._core.Stream.from_handle(callers)
-            stream = self.stream = self._own if outer is None or callers in _DEFAULT_STREAMS else outer
-            stream.wait(self._done)
-            if bridged := outer is not None and stream is not outer:
-                stream.wait(outer)
+        with self._lock:
+            previous = self._core.Device()
             try:
-                yield
+                (previous if previous.device_id == self.index else self._core.Device(self.index)).set_current()
+                outer = self._own if callers is None else _stream_at(callers, self.index)
+                stream = self._own if callers in _DEFAULT_STREAMS else outer
+                if stream is not self.stream:
+                    stream.wait(self._done)
+                    self.stream, self.handle = stream, int(stream.handle)
+                if stream is not outer:
+                    stream.wait(outer.record(self._ready))
+                try:
+                    yield
+                finally:
+                    stream.record(self._done)
+                    if stream is not outer:
+                        outer.wait(self._done)
+            except Exception as error:
+                if type(error).__name__ != "CUDAError":  # Its class is not public.
+                    raise
+                raise CudaError(str(error)) from error
             finally:
-                stream.record(self._done)
-                if bridged and outer is not None:
-                    outer.wait(self._done)
-
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
-        previous = self._core.Device()
-        try:
-            self._core.Device(self.index).set_current()
-            yield
-        except Exception as error:
-            if isinstance(error, Onnx2TrtError) or type(error).__name__ != "CUDAError":  # Its class is not public.
-                raise
-            raise CudaError(str(error)) from error
-        finally:
-            if previous.device_id != self.index:
-                previous.set_current()
+                if previous.device_id != self.index:
+                    previous.set_current()
 
     def finish(self) -> None:
         """Waits for the last turn's work."""

@@ -103,7 +103,7 @@ class Execution:
                     raise RunFailed(f"TensorRT could not {action}: {reasons(errors)}")
 
             if index != context.active_optimization_profile:
-                require(context.set_optimization_profile_async(index, int(self.device.stream.handle)), "change profile")
+                require(context.set_optimization_profile_async(index, self.device.handle), "change profile")
                 self.device.stream.sync()
             for port in signature.bindings.inputs:
                 if -1 in port.shape:
@@ -163,7 +163,7 @@ class Execution:
         for allocator in self._allocators.values():
             allocator.shape = allocator.problem = None
         with captured_errors() as errors:
-            started = self.context.execute_async_v3(int(self.device.stream.handle))
+            started = self.context.execute_async_v3(self.device.handle)
         if not started:
             errors += [allocator.problem for allocator in self._allocators.values() if allocator.problem]
             raise RunFailed(f"TensorRT could not run the engine: {reasons(errors)}")

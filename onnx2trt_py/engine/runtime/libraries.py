@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnx2trt_py.engine.profiles import Shape
 class Torch:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
+        self._type = functools.cache(lambda dtype: getattr(torch, dtype.name))
 
     def stream(self, device: int) -> int:
         return int(self._torch.cuda.current_stream(device).cuda_stream)
@@ -26,17 +28,19 @@ class Torch:
     def has_type(self, dtype: np.dtype[Any]) -> bool:
         return hasattr(self._torch, dtype.name)
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], device: int) -> Any:
-        return self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=device)
+    def empty(self, shape: Shape, dtype: np.dtype[Any], device: int) -> tuple[Any, int]:
+        """A new tensor, and its address."""
+        tensor = self._torch.empty(shape, dtype=self._type(dtype), device=device)
+        return tensor, tensor.data_ptr()
 
     def dense(self, tensor: Any) -> Any:
         return (tensor.detach() if tensor.requires_grad else tensor).contiguous()
 
     def copy(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
-        return tensor.to(getattr(self._torch, dtype.name), copy=True)
+        return tensor.to(self._type(dtype), copy=True)
 
     def view(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
-        return tensor.view(getattr(self._torch, dtype.name))
+        return tensor.view(self._type(dtype))
 
 
 class Cupy:
@@ -55,8 +59,9 @@ class Cupy:
     def has_type(self, dtype: np.dtype[Any]) -> bool:
         return dtype.type.__module__ == "numpy" or dtype.name == "bfloat16"
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], device: int) -> Any:
-        return self._cupy.empty(shape, dtype)
+    def empty(self, shape: Shape, dtype: np.dtype[Any], device: int) -> tuple[Any, int]:
+        tensor = self._cupy.empty(shape, dtype)
+        return tensor, tensor.data.ptr
 
     def dense(self, tensor: Any) -> Any:
         return tensor if tensor.flags.c_contiguous else tensor.copy("C")
@@ -72,8 +77,13 @@ Library = Torch | Cupy
 
 
 def library_of(value: object) -> Library | None:
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    return _library_of_class(type(value))
+
+
+@functools.lru_cache(maxsize=32)
+def _library_of_class(cls: type) -> Library | None:
+    if (torch := sys.modules.get("torch")) and issubclass(cls, torch.Tensor):
         return Torch(torch)
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+    if (cupy := sys.modules.get("cupy")) and issubclass(cls, cupy.ndarray):
         return Cupy(cupy)
     return None

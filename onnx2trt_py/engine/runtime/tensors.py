@@ -45,13 +45,13 @@ def run_on_tensors(
                 if layout is not None:
                     execution.bind_own(port.name)
             else:
-                results[port.name] = library.empty(layout.shape, port.dtype, device.index)
-                _bind(execution, port.name, _address(results[port.name]))
+                results[port.name], address = library.empty(layout.shape, port.dtype, device.index)
+                _bind(execution, port.name, address)
         execution.enqueue()
         for port in staged:
             address, layout = execution.result(port)
-            results[port.name] = library.empty(layout.shape, port.dtype, device.index)
-            device.copy(_address(results[port.name]), address, layout.size)
+            results[port.name], target = library.empty(layout.shape, port.dtype, device.index)
+            device.copy(target, address, layout.size)
         if staged:  # The next run may overwrite or free that memory from the host.
             device.stream.sync()
     return {port.onnx_name: _retyped(library, results[port.name], port, port.onnx_dtype) for port in bindings.outputs}

@@ -98,17 +98,21 @@ REPRODUCERS = {
         {"x": normal(4, 3)},
     ),
     Quirk.FUSED_CLIP: Reproducer(
-        """g (float[3,1,2] x, float[2,5,2] w, float[2,5,5] r, float[2,1,5] h) => (y) {
-            y = RNN<hidden_size = 5, direction = "bidirectional", clip = 0.4>(x, w, r, , , h) }""",
-        {"x": normal(3, 1, 2), "w": normal(2, 5, 2), "r": normal(2, 5, 5), "h": normal(2, 1, 5)},
+        """g (float[3,1,2] x, float[2,15,2] w, float[2,15,5] r, float[2,1,5] h) => (y) {
+            y = GRU<hidden_size = 5, direction = "bidirectional", clip = 0.4>(x, w, r, , , h) }""",
+        {"x": normal(3, 1, 2), "w": normal(2, 15, 2), "r": normal(2, 15, 5), "h": normal(2, 1, 5)},
+        hidden_by=("STATE_IN_PLACE", "INITIAL_STATE_ALIAS"),
     ),
     Quirk.FUSED_TRIPS: Reproducer(
         loop(
-            "(float[4,3] x) => (y) <int64 n = {2}, int64[1] first = {0}>",
+            "(float[4,3] x) => (y) <int64 n = {3}, int64 one = {1}, int64[1] first = {0}>",
             'n, "", x',
-            "again = Identity(go)  m = ReduceSum(v, first)  u = Add(v, m)  w = Concat<axis = 0>(u, v)",
+            """again = Identity(go)  odd = Equal(i, one)  u = If(odd) <
+                then_branch = t () => (a) { a = Concat<axis = 0>(v, v) }, else_branch = e () => (b) { b = Neg(v) }>
+            m = ReduceSum(u, first)  w = Add(v, m)""",
         ),
         {"x": normal(4, 3)},
+        hidden_by=("FUSED_REDUCTIONS",),
     ),
     Quirk.APPROXIMATE_DIVISION: _ties(),
     Quirk.INLINED_GATHERS: Reproducer(

@@ -36,8 +36,8 @@ class PrecisionReport:
     """The nodes that the user, the samples or a search keep in float32, and why. They reproduce the import."""
     kept: dict[str, str] = field(default_factory=dict)
     """All that compute in float32, and why."""
-    narrowed: dict[str, None] = field(default_factory=dict)
-    """Those that compute in 16 bits, in order."""
+    narrowed: dict[str, bool] = field(default_factory=dict)
+    """Those that compute in 16 bits, in order, and whether each holds a product."""
     rounded: list[tuple[str, str]] = field(default_factory=list)
     """After a rehearsal: each node with each tensor that it would take or give in 16 bits."""
 

@@ -64,8 +64,18 @@ def within_error(model: Any, options: ImportOptions, limit: float, progress: Pro
 
     if (error := error_of(network)) <= limit:
         return options
-    nodes = list(_report(network).narrowed)
-    kept = _needed(nodes, lambda kept: error_of(import_model(model, keeping(kept))) <= limit, progress)
+    verdicts: dict[frozenset[str], bool] = {}
+
+    def suffices(kept: Collection[str]) -> bool:
+        candidate = import_model(model, keeping(kept))
+        narrowed = frozenset(_report(candidate).narrowed)  # Releasing a node whose inputs are float32 changes nothing.
+        if narrowed not in verdicts:
+            verdicts[narrowed] = error_of(candidate) <= limit
+        return verdicts[narrowed]
+
+    # Products gain the most from 16 bits, so they are the first to use up the error.
+    nodes = _report(network).narrowed
+    kept = _needed([[node for node in nodes if nodes[node] == first] for first in (True, False)], suffices, progress)
     if not _report(import_model(model, keeping(kept))).narrowed:
         raise Onnx2TrtError(
             f"no node can take {options.precision} with an error within {limit:g}: with all of them it is {error:.1e}. "
@@ -74,14 +84,15 @@ def within_error(model: Any, options: ImportOptions, limit: float, progress: Pro
     return keeping(kept)
 
 
-def _needed(nodes: list[str], suffices: Callable[[set[str]], bool], progress: Progress | None) -> list[str]:
+def _needed(groups: list[list[str]], suffices: Callable[[set[str]], bool], progress: Progress | None) -> list[str]:
     """Starts with all in float32, and releases ever smaller runs of them. k culprits take about 2k log(n) trials."""
-    kept, runs, done = set(nodes), [nodes], 0
+    nodes = [node for group in groups for node in group]
+    kept, runs, done = set(nodes), list(filter(None, groups))[::-1], 0
     if progress:
         progress.start(_PHASE, len(nodes))
     while runs:
         run = runs.pop()
-        if run is not nodes and suffices(kept.difference(run)):
+        if suffices(kept.difference(run)):
             kept.difference_update(run)
         elif len(run) > 1:
             runs += [run[len(run) // 2 :], run[: len(run) // 2]]

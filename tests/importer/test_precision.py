@@ -91,6 +91,11 @@ def test_a_long_mean_does_not_overflow(mean):
     )
 
 
+def test_the_square_of_a_sine_is_not_wide():
+    model = between_products("u = MatMul(a, w)  s = Sin(u)  p = Pow(s, two)  b = Add(u, p)", two=np.float32(2))
+    assert types_of(close(model, {"x": X}), "MATRIX_MULTIPLY")[-1] == "HALF"
+
+
 def test_boxes_are_decoded_in_float32():
     text = "g (float[8,16] x) => (float[8,16] y) { a = MatMul(x, w)  s = Sigmoid(a)  y = Add(s, grid) }"
     close(model_from(text, w=W, grid=np.arange(16, dtype=np.float32) * 500), {"x": X}, 1e-6)
@@ -166,6 +171,7 @@ def test_a_users_converter_gets_float32_and_its_products_take_16_bits(product):
     [
         (lambda x, w: np.exp(x * 10) @ w, 0),
         (lambda x, w: (x * 1e6) @ w, 0),
+        (lambda x, w: x + np.sin(x) ** 2, 1),
         (lambda x, w: np.exp(x @ w * 0.1 + 20), 1),
         (lambda x, w: x / np.sqrt(np.sum(x * x, axis=-1, keepdims=True)) @ w, 2),
     ],

@@ -18,9 +18,8 @@ _ORIGINS = {
     **dict.fromkeys(["REDUCE SUM", "REDUCE PROD", "CUMULATIVE"], SUM),
     "UNARY RECIP": DIVISION,
 }
-_BOUNDED = frozenset(
-    ["SOFTMAX", "NORMALIZATION", "ACTIVATION SIGMOID", "ACTIVATION TANH", "UNARY SIN", "UNARY COS", "UNARY LOG"]
-)
+_WITHIN_ONE = {"SOFTMAX", "ACTIVATION SIGMOID", "ACTIVATION TANH", "UNARY SIN", "UNARY COS"}
+_BOUNDED = _WITHIN_ONE | {"NORMALIZATION", "UNARY LOG"}
 _CLASSES = {
     "ACTIVATION": "IActivationLayer",
     "ELEMENTWISE": "IElementWiseLayer",
@@ -34,6 +33,7 @@ class Inside:
         self._layers = layers
         self._is_beyond_range = is_beyond_range
         self._position = layers.network.num_layers
+        self._within_one: set[Tensor] = set()
         self._wide: dict[Tensor, str | None] = {}
 
     def why_wide(self, tensor: Tensor) -> str | None:
@@ -50,8 +50,13 @@ class Inside:
         if name in _CLASSES:
             step.layer.__class__ = getattr(self._layers.trt, _CLASSES[name])
             name += f" {(step.layer.type if name == 'ACTIVATION' else step.layer.op).name}"
-        if name in _BOUNDED:
+        if name in _WITHIN_ONE:
+            self._within_one.update(step.outputs)
+        if name in _BOUNDED or (name == "ELEMENTWISE PROD" and self._within_one.issuperset(inputs)):
             return None
+        if name == "ELEMENTWISE POW" and inputs[0] in self._within_one:
+            exponent = self._constant(inputs[1])
+            return None if exponent.size and exponent.min() >= 0 else EXPONENTIAL
         if name == "ELEMENTWISE DIV" and not self._constant(inputs[1]).size:
             return DIVISION if self._constant(inputs[0]).size else None
         if name == "ELEMENTWISE PROD" and inputs[0] is inputs[1]:

@@ -48,9 +48,9 @@ FIRST_INPUT_ONLY = _names("BatchNormalization QuantizeLinear Resize Upsample")
 SUMS = _names("CumSum GlobalLpPool LpPool ReduceL1 ReduceL2 ReduceSum ReduceSumSquare")
 EXPONENTIALS = _names("Cosh CumProd Det DFT Exp Expm1 ReduceProd Sinh STFT Tan")
 
-BOUNDED = (NORMALIZATIONS - {"BatchNormalization"}) | _names("""
-    Acos Acosh Asin Asinh Atan Atanh Cos Erf HardSigmoid Hardmax Log Log1p ReduceLogSum Sigmoid Sign Sin Softsign Tanh
-""")
+WITHIN_ONE = _names("Cos Erf HardSigmoid Hardmax Sigmoid Sign Sin Softmax Softsign Tanh")
+_SLOW_GROWING = _names("Acos Acosh Asin Asinh Atan Atanh Log Log1p ReduceLogSum")
+BOUNDED = WITHIN_ONE | _SLOW_GROWING | NORMALIZATIONS - {"BatchNormalization"}
 """Their results fit 16 bits whatever their inputs."""
 
 _EXACT_INPUTS = {

@@ -37,7 +37,7 @@ _POINTS = [(1,), (2,), (3,), (4,)]  # A product over so few numbers moves coordi
 EXACT = "sizes, indices, coordinates or angles"
 DECODING = "decodes the outputs"
 FOLLOWS = "its inputs are float32"
-UNLISTED = "the operator needs float32"
+UNLISTED = "no 16-bit form is known to be safe"
 
 
 @dataclass
@@ -123,6 +123,8 @@ class Policy:
             with self._opening(None):  # The model has chosen.
                 return convert(inputs, attributes)
         if (reason := self._objection(step)) is None:
+            if step.op_type in kinds.PRODUCTS:
+                self.report.narrowed[owner.name] = True
             if step.dequantizes_bytes:
                 # It writes 16 bits itself: a cast would part it from the product that it must fuse with.
                 attributes = attributes | {"output_dtype": dtype_to_onnx(self._twins.dtype)}
@@ -146,6 +148,7 @@ class Policy:
         owner.kept = owner.kept or next(filter(None, map(self._chosen.get, nodes)), None) or self._why_wide(operands)
         if owner.kept or any(x.dtype != FLOAT32 for x in operands):
             return compute(*operands)
+        self.report.narrowed[owner.name] = True
         result: Value = self._in_16_bits(compute, operands)
         return result
 
@@ -158,7 +161,7 @@ class Policy:
             results = self._twins.widened(compute(*map(self._twins.narrowed, operands)))
         self._rounded += [(owner.name, x) for x in (*operands, *_float32(_listed(results))) if x.known is None]
         self.report.kept.pop(owner.name, None)
-        self.report.narrowed[owner.name] = None
+        self.report.narrowed.setdefault(owner.name, False)
         return results
 
     def _objection(self, step: Step) -> str | None:

@@ -70,6 +70,7 @@ class Ranges:
         self._largest, self._smallest = float(limits.max), float(limits.smallest_normal)
         self._wide: dict[Value, str] = {}
         self._wide_names: dict[str, str] = {}  # If and Loop hand a value on as another one.
+        self._within_one: set[Value] = set()
         self._peaks: dict[object, float] = {}
 
     def why_wide(self, x: Value, *, is_bias: bool = False) -> str | None:
@@ -113,6 +114,8 @@ class Ranges:
             return None
         if op_type == "Conv":  # Or one exponential would keep the rest of a network without norms in float32.
             return CONSTANT if any(x.is_weight and self.why_wide(x, is_bias=True) for x in step.operands) else None
+        if op_type in ("Pow", "Mul") and step.value(0) in self._within_one and _origin(step) == EXPONENTIAL:
+            return None if op_type == "Mul" or step.is_constant(1) else EXPONENTIAL
         if op_type == "Clip" and step.is_constant(1) and step.is_constant(2):
             return next(filter(None, map(self.why_wide, step.operands[1:])), None)
         if op_type == "Div" and not step.is_constant(1):
@@ -130,6 +133,8 @@ class Ranges:
         for graph in node.subgraphs():
             self._recall(graph.output_names[::-1], results[::-1])
         self._remember(node.outputs, results)
+        if node.op_type in kinds.WITHIN_ONE and not node.domain:
+            self._within_one.update(y for y in results if isinstance(y, Value))
 
     def _recall(self, names: Sequence[str], inputs: Sequence[Any]) -> None:
         for name, x in zip(names, inputs, strict=False):
@@ -150,7 +155,7 @@ def _origin(step: Step) -> str | None:
     if op_type == "Reciprocal" or (op_type == "Div" and not step.is_constant(1)):
         return DIVISION
     if op_type == "Pow":
-        is_negative = second is not None and second.constant is not None and bool((second.constant < 0).all())
+        is_negative = second is not None and second.constant is not None and bool((second.constant < 0).any())
         return DIVISION if is_negative else EXPONENTIAL
     if op_type in kinds.EXPONENTIALS or (op_type == "Mul" and first is second):
         return EXPONENTIAL

@@ -54,6 +54,7 @@ class Execution:
         """For the present shapes. An output whose size depends on the data has none."""
         self._configured: object = None
         self._buffers: dict[str, Buffer] = {}
+        self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
         self._cache: RuntimeCache | None = None
         with captured_errors() as errors:
@@ -91,6 +92,7 @@ class Execution:
         if wanted == self._configured:
             return
         self._configured = None
+        self._addresses.clear()
         signature, context = self.signature, self.context
         for port in signature.bindings.inputs:
             signature.require_shape(port, shapes[port.name])
@@ -142,8 +144,10 @@ class Execution:
         return Layout(shape, port.dtype, tuple(self.context.get_tensor_strides(name)), axis, length)
 
     def bind(self, name: str, address: int) -> None:
-        if not self.context.set_tensor_address(name, address):
-            raise RunFailed(f"TensorRT could not bind {name!r}")
+        if self._addresses.get(name) != address:
+            if not self.context.set_tensor_address(name, address):
+                raise RunFailed(f"TensorRT could not bind {name!r}")
+            self._addresses[name] = address
 
     def bind_own(self, name: str) -> Buffer:
         """Binds memory that the next run overwrites."""

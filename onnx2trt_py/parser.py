@@ -18,7 +18,7 @@ from onnx2trt_py.backend.api import Network, Tensor, TensorRT
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, ParserError, group_by_cause
-from onnx2trt_py.importer.context import Context, GivenShapes, Int64Mode, Options, Pass
+from onnx2trt_py.importer.context import Context, GivenShapes, Int64Mode, Limits, Options, Pass
 from onnx2trt_py.importer.converter_sources import registries
 from onnx2trt_py.importer.main_graph import import_model
 from onnx2trt_py.importer.precision.settings import Precision, PrecisionName, Sample
@@ -136,6 +136,7 @@ class OnnxParser(ModelLoader):
 
     _passes: Sequence[Pass] = ()
     _shapes: GivenShapes | None = None
+    _limits: Limits | None = None
     _kept: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
@@ -265,6 +266,7 @@ class OnnxParser(ModelLoader):
                 precision,
                 self._shapes,
                 self._builder_config,
+                self._limits,
             ),
         )
         self._node_outputs = ctx.node_outputs

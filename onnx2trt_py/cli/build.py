@@ -15,7 +15,7 @@ from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_
 from onnx2trt_py.deploy.compression import Compression
 from onnx2trt_py.deploy.convert import Conversion, convert_file
 from onnx2trt_py.engine.builder.config import BuildOptions
-from onnx2trt_py.engine.profiles import Bounds, Shapes, agreed_shapes, make_profile
+from onnx2trt_py.engine.profiles import Bounds, Shapes, agreed_shapes, limits_of, make_profile
 from onnx2trt_py.engine.usage import UsageError
 
 _UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
@@ -135,6 +135,7 @@ def build(
         options.load_extensions(backend, converters, plugin_libs)
         importing = options.import_options(backend, int64, allow_folders, no_fuse)
         importing = replace(importing, shapes=agreed_shapes(shapes for each in bounds for shapes in each))
+        importing = replace(importing, limits=limits_of(bounds))
         importing = precision.with_precision(importing, fp16, bf16, keep_fp32, samples)
         with progress_bars() as bars:
             importing = precision.with_max_error(importing, model, max_error, bars)

@@ -13,9 +13,10 @@ from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.deploy.compression import Compression
 from onnx2trt_py.deploy.convert import convert
 from onnx2trt_py.engine import plan
+from onnx2trt_py.engine.bindings import Bindings
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.importing import ImportOptions
-from onnx2trt_py.engine.profiles import Profile, Shapes, agreed_shapes, make_profile
+from onnx2trt_py.engine.profiles import Bounds, Profile, Shapes, agreed_shapes, limits_of, make_profile
 from onnx2trt_py.engine.runtime.engine import Engine
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.engine.usage import UsageError
@@ -47,17 +48,24 @@ def build(
     if any(len(column) not in (1, count) for column in columns):
         raise UsageError("for several profiles, the lists of shapes must be equally long")
 
-    def profiles_for(network: Network) -> list[Profile]:
-        signature = Signature.of_network(network, [])
-        valued = {port.onnx_name for port in signature.bindings.inputs if port.name in signature.shape_inputs}
+    def bounds(valued: set[str]) -> list[Bounds]:
         rows = zip(*(column * (count // len(column)) for column in columns), strict=True)
         return [
-            make_profile(network, *(_shapes(one, valued) for one in (low, {**fixed, **best}, high)), from_one=True)
+            (_shapes(low, valued), _shapes({**fixed, **best}, valued), _shapes(high, valued))
             for fixed, low, best, high in rows
         ]
 
+    def limits(network: Network) -> Mapping[str, tuple[int, ...]]:
+        inputs = Bindings.of_network(network).inputs
+        return limits_of(bounds({port.onnx_name for port in inputs if port.shape in ((), (1,))}))(network)
+
+    def profiles_for(network: Network) -> list[Profile]:
+        signature = Signature.of_network(network, [])
+        valued = {port.onnx_name for port in signature.bindings.inputs if port.name in signature.shape_inputs}
+        return [make_profile(network, *each, from_one=True) for each in bounds(valued)]
+
     inspect.signature(OnnxParser).bind_partial(None, None, **parser_options)
-    importing = ImportOptions(backend, shapes=_agreed(columns), **parser_options)
+    importing = ImportOptions(backend, shapes=_agreed(columns), limits=limits, **parser_options)
     built = convert(model, importing, profiles_for, BuildOptions(), Compression(), path=Path(path) if path else None)
     stored = plan.Engine(module_of(built.network), built.plan)
     return Engine(stored, Signature.of_network(built.network, built.profiles))

@@ -23,7 +23,7 @@ from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.files import require_destinations, write_whole
 from onnx2trt_py.engine.importing import ImportOptions, import_model, inputs_of, read_proto
 from onnx2trt_py.engine.plan import Engine, LoadOptions
-from onnx2trt_py.engine.profiles import Profile
+from onnx2trt_py.engine.profiles import Profile, beyond_limits
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,17 @@ def convert(
     """`model` and `path` are as for `OnnxParser.parse`."""
     path = Path(model) if isinstance(model, str | os.PathLike) else path
     importing = compression.added_to(importing)
+    refittable = building.refit or building.strip_weights
+    if refittable:  # A refitter must find the same layers, and knows no profile.
+        importing = replace(importing, limits=None)
     start = time.perf_counter()
     network = import_model(model, importing, path)
     importing, imported = importing.settled(network), time.perf_counter()
     profiles = profiles_for(network)
+    if beyond_limits(network, profiles):  # What was taken for an input's values was its shape.
+        importing = replace(importing, limits=None)
+        network = import_model(model, importing, path)
+        profiles = profiles_for(network)
     compression.check()
     shape_inputs = _shape_inputs(network)
 
@@ -109,7 +116,6 @@ def convert(
 
     with bisecting(lambda: (read_proto(model), path), importing, build_part):
         build = partial(build_plan, network, profiles, progress=progress)
-        refittable = building.refit or building.strip_weights
         plan = build_refittable(network, build, importing, compression, building) if refittable else build(building)
     return Built(plan, network, profiles, imported - start, time.perf_counter() - imported)
 

@@ -24,7 +24,7 @@ from onnx2trt_py.engine.builder.compile import BuildFailed, build_plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.importing import ImportOptions, import_model, require_unchanged_files
 from onnx2trt_py.engine.plan import Engine, LoadOptions
-from onnx2trt_py.engine.profiles import shapes_of_engine
+from onnx2trt_py.engine.profiles import limits_of_engine, shapes_of_engine
 from onnx2trt_py.engine.usage import UsageError
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.reader import load_model
@@ -127,6 +127,8 @@ def refit_engine(
             kept = note.kept_in(load_model(model, allow_folders=importing.allow_folders))
             importing = replace(importing, precision=note.precision, kept=kept)
     importing = replace(importing, shapes=shapes_of_engine(engine.loaded))
+    if refitter is None and note is None:  # It will be built again, and not as a refittable one.
+        importing = replace(importing, limits=limits_of_engine(engine.loaded))
     start = time.perf_counter()
     compression = Compression.of(prune=note is not None and note.pruned, table=table)
     network = import_model(model, compression.added_to(importing))

@@ -67,6 +67,8 @@ class NetworkRecord:
     plugin_libraries: list[str] = field(default_factory=list)
     """Paths, sorted and unique."""
     precision: PrecisionReport | None = None
+    limits: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """By input: the largest shape, or values of a shape tensor, that the layers rely on. No profile may exceed it."""
 
 
 _records: weakref.WeakKeyDictionary[Network, NetworkRecord] = weakref.WeakKeyDictionary()

@@ -16,7 +16,7 @@ from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.backend.log import captured_errors, create, logger_of
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import Onnx2TrtError, ParserError, group_by_cause
-from onnx2trt_py.importer.context import GivenShapes, Pass
+from onnx2trt_py.importer.context import GivenShapes, Limits, Pass
 from onnx2trt_py.importer.precision.settings import Sample
 from onnx2trt_py.model import formats
 from onnx2trt_py.parser import OnnxParser
@@ -55,6 +55,7 @@ class ImportOptions:
     copy_weights: bool = False
     passes: Sequence[Pass] = ()
     shapes: GivenShapes | None = None
+    limits: Limits | None = None
     precision: Any = None
     keep_fp32: Sequence[str] = ()
     samples: Sequence[Sample] = ()
@@ -89,6 +90,7 @@ def import_model(model: Any, options: ImportOptions | None = None, path: Path | 
     )
     # No part of the public interface.
     parser._passes, parser._kept, parser._shapes = options.passes, options.kept, options.shapes
+    parser._limits = options.limits
     with captured_errors():  # The parser both logs and records them.
         is_path = isinstance(model, str | os.PathLike)
         parsed = parser.parse_from_file(model) if is_path else parser.parse(model, path and str(path))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,11 +13,12 @@ from numpy.typing import NDArray
 
 from onnx2trt_py.backend.api import Network, Tensor
 from onnx2trt_py.backend.log import log
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine import dimension_formulas
 from onnx2trt_py.engine.bindings import Bindings, fits, quoted
 from onnx2trt_py.engine.importing import inputs_of
 from onnx2trt_py.engine.usage import UsageError, look_up, unmatched, unquote
-from onnx2trt_py.importer.context import Dimensions, GivenShapes
+from onnx2trt_py.importer.context import Dimensions, GivenShapes, Limits
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -87,6 +90,59 @@ def shapes_of_engine(engine: Any) -> GivenShapes | None:
         for index in range(engine.num_optimization_profiles)
         for shape in (engine.get_tensor_profile_shape(port.name, index) if -1 in port.shape else [port.shape])
     )
+
+
+def limits_of(profiles: Sequence[Bounds]) -> Limits:
+    """The maxima over the profiles that `make_profile` will make from these, for the import to rely on."""
+
+    def limits(network: Network) -> dict[str, Shape]:
+        try:
+            maxima = [_maxima(network, [shapes or Shapes() for shapes in bounds]) for bounds in profiles]
+        except UsageError:  # `make_profile` reports it.
+            return {}
+        shared = [name for name in maxima[0] if all(name in each for each in maxima)] if maxima else []
+        return {name: tuple(map(max, zip(*(each[name] for each in maxima), strict=True))) for name in shared}
+
+    return limits
+
+
+def limits_of_engine(engine: Any) -> Limits:
+    """The same, from the profiles of a loaded engine."""
+
+    def largest(name: str, index: int) -> Shape:
+        if engine.is_shape_inference_io(name):
+            return tuple(engine.get_tensor_profile_values(index, name)[2])
+        return tuple(engine.get_tensor_profile_shape(name, index)[2])
+
+    ports = Bindings.of_engine(engine).inputs
+    names = [port.name for port in ports if -1 in port.shape or engine.is_shape_inference_io(port.name)]
+    indices = range(engine.num_optimization_profiles)
+    return limits_of([(None, None, Shapes({name: largest(name, index) for name in names})) for index in indices])
+
+
+def _maxima(network: Network, bounds: list[Shapes]) -> dict[str, Shape]:
+    """Which inputs are shape tensors is not yet known, so a static one counts as one if its values may be given."""
+    names = {name: (port.onnx_name, name) for name, port in record_of(network).inputs.items()}
+    given = [{name: look_up(shapes.inputs, *names[name]) for name in names} for shapes in bounds]
+    dynamic = [tensor for tensor in inputs_of(network) if -1 in tuple(tensor.shape)]
+    sizes = [_sizes(shapes, named, dynamic) for shapes, named in zip(bounds, given, strict=True)]
+    maxima = {}
+    for tensor in inputs_of(network):
+        if keys := _dimension_keys(tensor):
+            found = {axis: _complete([table.get(key) for table in sizes], 1)[2] for axis, key in keys.items()}
+            maxima[tensor.name] = tuple(found.get(axis, size) for axis, size in enumerate(tensor.shape))
+        elif len(values := _complete([named[tensor.name] for named in given], ())[2]) == math.prod(tensor.shape):
+            maxima[tensor.name] = values
+    return maxima
+
+
+def beyond_limits(network: Network, profiles: Sequence[Profile]) -> list[str]:
+    """The inputs that these profiles would let grow beyond what the import relied on."""
+    return [
+        name
+        for name, limit in record_of(network).limits.items()
+        if not all(name in each and all(map(operator.le, each[name].max, limit)) for each in profiles or [{}])
+    ]
 
 
 def make_profile(

@@ -30,6 +30,8 @@ Int64Mode: TypeAlias = Literal["safe", "narrow", "keep"]
 Dimensions: TypeAlias = Sequence[int | str | None]
 GivenShapes: TypeAlias = Callable[[str, Dimensions | None], Dimensions | None]
 """From an input's name and declared dimensions, to the sizes that all of a build's profiles agree on."""
+Limits: TypeAlias = Callable[[Network], Mapping[str, tuple[int, ...]]]
+"""For a network that has its inputs: the largest shape of each dynamic one, and the largest values given for others."""
 
 NEWEST_OPSET = 29
 OP_OPSET = 28
@@ -55,6 +57,7 @@ class Options:
     precision: Precision | None = None
     shapes: GivenShapes | None = None
     builder_config: Any = None
+    limits: Limits | None = None
 
 
 class Origin(NamedTuple):

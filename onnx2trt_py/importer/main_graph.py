@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
+
 import numpy as np
 
 from onnx2trt_py.arrays.tracing import emitting_into
@@ -20,7 +23,7 @@ from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim
+from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, Symbol
 
 _OLDEST_OPSET = 7
 
@@ -51,6 +54,8 @@ def import_model(ctx: Context) -> None:
     # Folding overflows and divides by zero as the engine would.
     with np.errstate(all="ignore"), emitting_into(ctx):
         _add_inputs(ctx, outputs, diagnosis)
+        if ctx.options.limits:
+            ctx.symbols.limit_of = partial(_limit_of, ctx, ctx.options.limits(ctx.layers.network))
         _add_initializers(ctx, diagnosis)
         diagnosis.import_nodes(graph)
         try:
@@ -116,6 +121,16 @@ def _add_input(ctx: Context, port: Port, is_output: bool, named_sizes: dict[str,
                 tensor.set_dimension_name(axis, dim)
             shape[axis] = named_sizes.setdefault(dim, shape[axis])
     return ctx.wrap(tensor, dtype, shape)
+
+
+def _limit_of(ctx: Context, limits: Mapping[str, tuple[int, ...]], symbol: Symbol) -> int | None:
+    """For a dimension or an element of a tensor. The build checks its profiles against each limit that was used."""
+    tensor, index = symbol.operands
+    limit = limits.get(tensor.name) if tensor.is_network_input else None
+    if limit is None or (symbol.kind == "DIMENSION") != (-1 in tuple(tensor.shape)):
+        return None
+    ctx.layers.record.limits[tensor.name] = limit
+    return int(limit[index])
 
 
 def _add_initializers(ctx: Context, diagnosis: Diagnosis) -> None:

@@ -40,10 +40,11 @@ class SymbolTable(dict[tuple[Any, ...], Any]):
     def __init__(self, as_value: Callable[[Size], Any] | None = None) -> None:
         self.as_value = as_value  # For arithmetic whose result is no size.
         self.on_guess: Callable[[FrameType], None] | None = None  # Told of each `==` that could be true at run time.
+        self.limit_of: Callable[[Symbol], int | None] | None = None  # The profiles' maximum, for an input's symbol.
 
     def clear(self) -> None:
         super().clear()
-        self.as_value = None
+        self.as_value = self.limit_of = None
 
     def __missing__(self, key: tuple[Any, ...]) -> Any:
         result = self[key] = key[0](*key[1:])

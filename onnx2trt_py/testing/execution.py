@@ -23,6 +23,7 @@ from onnx2trt_py.testing.evaluator import evaluate
 # TF32 keeps 10 bits of each factor, which would hide real faults.
 _EXACT = BuildOptions(tf32=False)
 _SMALL_INPUTS = 1 << 20
+GROWTH = 2
 
 
 def run_on_cpu(network: Network, feeds: Mapping[str, ArrayLike], plugins: Any = None) -> Arrays:
@@ -39,7 +40,7 @@ def build_for(network: Network, feeds: Mapping[str, ArrayLike], progress: Progre
     """
     arrays = Bindings.of_network(network).to_network(feeds)
     is_small = sum(array.size for array in arrays.values()) <= _SMALL_INPUTS
-    wide, exact = profile_around(network, arrays, growth=2 if is_small else 1), profile_around(network, arrays)
+    wide, exact = (profile_around(network, arrays, growth=growth) for growth in (GROWTH if is_small else 1, 1))
     log.addFilter(_is_not_about_the_range)
     try:
         return build_plan(network, [wide], _EXACT, progress)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -107,7 +108,8 @@ class References:
         if not names:
             return {}
         shapes = {name: np.shape(array) for name, array in self._feeds.items()}
-        network = import_model(with_input_shapes(with_outputs(self._model, names), shapes), self._options, self._path)
+        static = with_input_shapes(with_outputs(self._model, names), shapes)
+        network = import_model(static, replace(self._options, limits=None), self._path)
         return {port.onnx_name: port.onnx_dtype for port in Bindings.of_network(network).outputs}
 
 

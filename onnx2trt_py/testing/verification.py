@@ -21,12 +21,12 @@ from onnx2trt_py.engine.builder.progress import Progress
 from onnx2trt_py.engine.feeds import complete_feeds, read_feeds, sample_shapes
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.importing import ImportOptions, import_model
-from onnx2trt_py.engine.profiles import Shapes, agreed_shapes
+from onnx2trt_py.engine.profiles import Shapes, agreed_shapes, limits_of, profile_around
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.testing.divergence import Comparison, Divergence, Judge
-from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
+from onnx2trt_py.testing.execution import GROWTH, build_for, run_on_cpu, run_on_gpu
 from onnx2trt_py.testing.models import as_model, fed_inputs, in_declared_types, is_text, with_outputs
 from onnx2trt_py.testing.onnxruntime_process import isolated
 from onnx2trt_py.testing.oracle import InputsRejected, OracleError, run_oracle
@@ -99,7 +99,7 @@ def verify_with(
     progress: Progress | None = None,
 ) -> Verification:
     fed = Shapes({name: np.shape(array) for name, array in (feeds or {}).items()})
-    options = replace(options, shapes=agreed_shapes([shapes, fed]))
+    options = replace(options, shapes=agreed_shapes([shapes, fed]), limits=limits_of([(shapes, fed, None)]))
     # The parser reads a file first, since it says best what is wrong with one.
     is_file = isinstance(model, str | os.PathLike) and not is_text(model)
     network = import_model(model if is_file else as_model(model)[0], options)
@@ -109,7 +109,11 @@ def verify_with(
     if feed_files:
         given |= read_feeds(feed_files, bindings.inputs, sample_shapes(network, shapes, given))
     arrays = in_declared_types(fed_inputs(proto), complete_feeds(network, given, shapes, seed))
-    bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
+    bound = bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
+    widest = Shapes({name: each.max for name, each in profile_around(network, bound, growth=GROWTH).items()})
+    options = replace(options, limits=limits_of([(None, None, widest)]))
+    if record_of(network).limits:  # Only now are the inputs known.
+        network = import_model(proto, options, path)
     drawn = []
     if expected is None and not expected_files:
         guessed = [] if shapes.inputs or shapes.dimensions else [port for port in bindings.inputs if -1 in port.shape]

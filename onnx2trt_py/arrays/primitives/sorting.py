@@ -16,8 +16,9 @@ from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.bounds import is_within
 from onnx2trt_py.symbolic.dtypes import INT32
-from onnx2trt_py.symbolic.shapes import Dim, Size, as_symbol, ceil_divide, is_static, normalize_axis, spread
+from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, is_static, normalize_axis, spread
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -114,7 +115,7 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
         raise invalid(f"cannot take {k} elements along axis {axis} of {x!r}")
     if 0 in shape or 0 in x.shape:
         return full(emitter, shape, 0, x.dtype), full(emitter, shape, 0, INT32)
-    if not (_suits_layer(k) or _suits_layer(length)):
+    if not (is_within(k, MAX_NATIVE_K) or is_within(length, MAX_NATIVE_K)):
         order = move_axis(argsort(move_axis(x, axis, -1), descending=largest), -1, axis)
         indices = cut_to(order, shape)
         return gather_elements(x, indices, axis), indices
@@ -134,10 +135,3 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
         layer.indices_type = emitter.trt.int64
     indices = emitter.wrap(layer.get_output(1), None, shape).astype(INT32)
     return emitter.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices
-
-
-def _suits_layer(k: Dim) -> bool:
-    if not isinstance(k, Size):
-        return k <= MAX_NATIVE_K
-    symbol = as_symbol(k)
-    return symbol is not None and symbol.kind == "MIN" and any(map(_suits_layer, symbol.operands))

@@ -9,13 +9,13 @@ from typing import Any
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import captured_errors, log, reasons, warnings_counted
-from onnx2trt_py.engine.bindings import Bindings
+from onnx2trt_py.engine.bindings import Bindings, quoted
 from onnx2trt_py.engine.builder.blame import nodes_named_in
 from onnx2trt_py.engine.builder.config import BuildOptions, make_config
 from onnx2trt_py.engine.builder.progress import Progress, monitoring
 from onnx2trt_py.engine.builder.timing_cache import attach_timing_cache, save_timing_cache
 from onnx2trt_py.engine.importing import require_unchanged_files
-from onnx2trt_py.engine.profiles import Profile, add_profile
+from onnx2trt_py.engine.profiles import Profile, add_profile, beyond_limits
 from onnx2trt_py.errors import Onnx2TrtError
 
 _NAME_LIMIT = 4095  # TensorRT's, in bytes.
@@ -40,6 +40,8 @@ def build_plan(
     """The bytes of an engine file. TensorRT-RTX needs no GPU for this."""
     options = options or BuildOptions()
     trt = module_of(network)
+    if exceeding := beyond_limits(network, profiles):
+        raise BuildFailed(f"a profile lets input {quoted(exceeding)} exceed the sizes that the model was imported for")
     with captured_errors() as errors:
         config = make_config(network, options)
         for profile in filter(None, profiles):

@@ -1,0 +1,84 @@
+"""How large a run-time size can get, from its form and from the optimization profiles where the import knows them."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol
+
+Interval: TypeAlias = tuple[float, float]
+_ANY: Interval = (-math.inf, math.inf)
+_MAX_DEPTH = 100  # Each layer of a deep model may add a level to a size.
+
+
+def upper_bound(dim: Dim) -> int | None:
+    """A number that the size never exceeds, if one is known. A caller must be right without one."""
+    _, high = _interval(dim, {}, _MAX_DEPTH)
+    return int(high) if high < math.inf else None
+
+
+def is_within(dim: Dim, limit: int) -> bool:
+    """Whether the size is sure to be at most `limit`."""
+    bound = upper_bound(dim)
+    return bound is not None and bound <= limit
+
+
+def _interval(dim: Dim, known: dict[Symbol, Interval], depth: int) -> Interval:
+    if not isinstance(dim, Size):
+        return dim, dim
+    total: Interval = (0, 0)
+    for factors, coefficient in dim.terms:
+        term: Interval = (coefficient, coefficient)
+        for symbol in factors:
+            if symbol not in known:
+                known[symbol] = _of_symbol(symbol, known, depth - 1) if depth else _ANY
+            term = _product(term, known[symbol])
+        total = _sum(total, term)
+    return total
+
+
+def _of_symbol(symbol: Symbol, known: dict[Symbol, Interval], depth: int) -> Interval:
+    if symbol.kind in ("DIMENSION", "ELEMENT"):
+        limit = symbol.table.limit_of and symbol.table.limit_of(symbol)
+        low, high = -math.inf, math.inf if limit is None else limit
+    else:
+        low, high = _of_operation(symbol.kind, [_interval(operand, known, depth) for operand in symbol.operands])
+    if symbol.bound is not None:
+        high = min(high, _interval(symbol.bound, known, depth)[1])
+    return max(low, 0) if symbol.nonnegative else low, high
+
+
+def _of_operation(kind: str, operands: list[Interval]) -> Interval:
+    lows, highs = zip(*operands, strict=True)
+    match kind:
+        case "SUM":
+            return _sum(*operands)
+        case "PROD":
+            return _product(*operands)
+        case "MIN":
+            return min(lows), min(highs)
+        case "MAX":
+            return max(lows), max(highs)
+        case "BROADCAST":
+            return min(lows), max(highs)
+        case "EQUAL":
+            return 0, 1
+        case "FLOOR_DIV" if lows[1] >= 0:
+            most = max(highs[0], 0)
+            return min(lows[0], 0), most // max(lows[1], 1) if most < math.inf else most
+    return _ANY
+
+
+def _sum(a: Interval, b: Interval) -> Interval:
+    return _in_range(a[0] + b[0], a[1] + b[1])
+
+
+def _product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return _in_range(min(corners), max(corners))
+
+
+def _in_range(low: float, high: float) -> Interval:
+    """What leaves INT64 is as good as unbounded."""
+    return low if abs(low) < 2**63 else -math.inf, high if abs(high) < 2**63 else math.inf

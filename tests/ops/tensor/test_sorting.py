@@ -3,7 +3,7 @@ import pytest
 from drawing import NUMBERS, draws
 from hypothesis import given
 
-from onnx2trt_py.arrays.primitives import compaction
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.testing import check, check_node, evaluate
 from onnx2trt_py.testing.models import node_model
@@ -45,11 +45,11 @@ def test_non_zero(draw):
     draw.check("NonZero", x, expected=np.argwhere(x).T)
 
 
-def test_non_zero_by_the_native_layer(monkeypatch, trt):
+def test_non_zero_by_the_native_layer(trt):
     """Evaluated only: TensorRT-RTX cannot build it."""
-    monkeypatch.setattr(compaction, "builds_non_zero", lambda ctx: True)
     model, feeds = node_model("NonZero", [np.float32([[0, 1, 0], [2, 0, 3]])], {})
-    network = import_model(model)
+    with Quirk.NO_NON_ZERO_KERNEL.forced(on=False):
+        network = import_model(model)
     assert trt.LayerType.NON_ZERO in [network.get_layer(index).type for index in range(network.num_layers)]
     assert evaluate(network, feeds)["y0"].tolist() == [[0, 1, 1], [1, 0, 2]]
 

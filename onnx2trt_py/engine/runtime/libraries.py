@@ -77,7 +77,8 @@ Library = Torch | Cupy
 
 
 def library_of(value: object) -> Library | None:
-    return _library_of_class(type(value))
+    cls: type = type(value)
+    return _library_of_class(cls)
 
 
 @functools.lru_cache(maxsize=32)

@@ -53,6 +53,6 @@ def _cutoff(tiled: Value, length: int) -> Value:
 
     overflows = over_all(xp.sum, (tiled > STRUCK).astype(xp.float32)) > length
     highest = xp.where(overflows, over_all(xp.max, tiled), STRUCK)
-    return xp.while_loop(lambda bounds: (bounds[0] < bounds[1]).any(), halve, (xp.full_like(highest, STRUCK), highest))[
-        0
-    ]
+    start = xp.full_like(highest, STRUCK), highest
+    lowest: Value = xp.while_loop(lambda bounds: (bounds[0] < bounds[1]).any(), halve, start)[0]
+    return lowest

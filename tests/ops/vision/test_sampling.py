@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnx2trt_py.arrays.primitives import compaction
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.testing import check, check_node
 from onnx2trt_py.testing.execution import run_on_cpu
@@ -110,8 +110,7 @@ def test_the_native_layer_is_made_to_keep_onnxs_order(trt, operands):
         info.type.tensor_type.ClearField("shape")
         for size in feeds[info.name].shape:
             info.type.tensor_type.shape.dim.add(dim_value=size)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compaction, "builds_non_zero", lambda ctx: True)
+    with Quirk.NO_NON_ZERO_KERNEL.forced(on=False):
         network = import_model(model)
     assert trt.LayerType.NMS in map(trt.ILayer.type.fget, network)
     np.testing.assert_equal(run_on_cpu(network, feeds), run_oracle(model, feeds)[1])

@@ -1,0 +1,185 @@
+"""Small architectures from torchvision, timm and transformers, from both exporters, through both parsers.
+
+One engine runs at two shapes against onnxruntime, with TF32 off. Without a GPU, the CPU evaluator gives the values.
+Each verdict is appended to a file as it comes, and a second run goes on from there. Exits with 1 if ours is wrong.
+"""
+
+import argparse
+import collections
+import fnmatch
+import functools
+import json
+import logging
+import pickle
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import sweep_transformers
+import sweep_vision
+from accuracy import profile_for
+from latency import stock_network
+from sweep_export import export, save_expected
+from zoo import CACHE, print_header, print_row
+
+from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.backend.log import log
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.importing import import_model
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.runtime.runner import Runner
+from onnx2trt_py.engine.tf32 import without_tf32
+from onnx2trt_py.testing.compare import relative_error
+from onnx2trt_py.testing.conformance.workers import Death, run_isolated
+from onnx2trt_py.testing.execution import run_on_cpu
+
+ARCHITECTURES = {one.name: one for one in (*sweep_vision.ARCHITECTURES, *sweep_transformers.ARCHITECTURES)}
+EXPORTS = [f"{name}:{exporter}" for name in ARCHITECTURES for exporter in ("torchscript", "dynamo")]
+TOLERANCE = 1e-4  # Of each output's relative error.
+LEAST_RESPONSE = 10 * TOLERANCE  # Other inputs must change an output by this much, or a match would prove little.
+# The verdict on an attempt that stops in each stage. The first two stages are no parser's.
+STOPS = {
+    "export": "not exported",
+    "onnxruntime": "no expected values",
+    "import": "refused",
+    "build": "not built",
+    "run": "not run",
+}
+UNCOUNTED = (STOPS["export"], STOPS["onnxruntime"])
+
+
+def in_expected_order(found, expected):
+    """Detections whose scores differ by a rounding error may swap places. The boxes come first."""
+    ours, theirs = next(iter(found.values())), next(iter(expected.values()))
+    if ours.shape != theirs.shape or not len(ours):
+        return found
+    columns = [name for name in expected if expected[name].ndim <= 2 and found[name].shape == expected[name].shape]
+    ours, theirs = (np.column_stack([side[name] for name in columns]) for side in (found, expected))
+    order = abs(theirs[:, None] - ours).max(-1).argmin(1)
+    return {name: array[order] for name, array in found.items()} if len(set(order)) == len(order) else found
+
+
+def error_of(found, expected):
+    if found.shape != expected.shape:
+        return np.inf
+    if expected.dtype.kind == "f":
+        return relative_error(found, expected)
+    return 0.0 if np.array_equal(found, expected) else np.inf
+
+
+def stages(name, parser, folder, record):
+    """Yields the name of each stage before it starts, and fills in the record."""
+    architecture, exporter = ARCHITECTURES[name.split(":")[0]], name.split(":")[1]
+    path = folder / f"{name.replace('/', '-').replace(':', '-')}.onnx"
+    if not (description := path.with_suffix(".json")).exists():
+        yield "export"
+        exported = export(architecture, exporter, path)
+        yield "onnxruntime"
+        description.write_text(json.dumps(save_expected(exported, path)))
+    record |= json.loads(description.read_text())
+    cases = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    yield "import"
+    network = import_model(path) if parser == "ours" else stock_network(path)
+    yield "build"
+    plan = build_plan(network, [profile_for([feed for feed, _ in cases])], BuildOptions(tf32=False))
+    yield "run"
+    gpu = find_gpu(trt := module_of(network))
+    record["device"] = gpu.name if gpu.usable else "CPU evaluator"
+    run = Runner(Engine(trt, plan)).run if gpu.usable else functools.partial(run_on_cpu, network)
+    errors = []
+    for feed, expected in cases:
+        results = run(feed)
+        found = {output: results[output] for output in expected}
+        if architecture.task == "detection" and name.startswith("torchvision"):
+            found = in_expected_order(found, expected)
+        errors += [(error_of(found[output], array), output) for output, array in expected.items()]
+    record["error"], output = max(errors)
+    record["verdict"] = "right" if record["error"] <= TOLERANCE else "wrong"
+    if record["verdict"] == "wrong":
+        record["detail"] = f"output {output!r} is off by {record['error']:.1e}"
+
+
+@without_tf32()
+def attempt(name, enter, *, parser, folder):
+    log.setLevel(logging.ERROR)
+    record, starts = {}, {}
+    try:
+        for stage in stages(name, parser, folder, record):
+            starts[stage] = time.process_time()
+            enter(stage)
+    except Exception as error:  # Whatever the stage's library raises is the result.
+        cause = error.__cause__ if stage == "export" and error.__cause__ else error
+        record |= {"verdict": STOPS[stage], "detail": " ".join(f"{type(cause).__name__}: {cause}".split())[:500]}
+    seconds = np.diff([*starts.values(), time.process_time()]).round(1).tolist()
+    return record | {"seconds": dict(zip(starts, seconds, strict=True))}
+
+
+def sweep(names, parser, options):
+    job = functools.partial(attempt, parser=parser, folder=options.exports)
+
+    def taints(record):
+        return record["verdict"] == STOPS["run"]
+
+    for name, record in run_isolated(job, names, workers=options.workers, timeout=options.timeout, taints=taints):
+        if isinstance(record, Death):
+            verdict = STOPS.get(record.stage, "not started")
+            record = {"verdict": verdict if verdict != "refused" else "crashed", "detail": record.last_words[:500]}
+        print(name, parser, record["verdict"], record.get("detail", ""), file=sys.stderr, flush=True)
+        with options.results.open("a") as file:
+            print(json.dumps({"name": name, "parser": parser} | record), file=file)
+
+
+def read(results, parser):
+    """The last verdict on each export."""
+    records = map(json.loads, results.read_text().splitlines() if results.exists() else [])
+    return {record["name"]: record for record in records if record["parser"] == parser}
+
+
+def report(names, ours, stock):
+    counted = [name for name in names if name in ours and ours[name]["verdict"] not in UNCOUNTED]
+    verdicts = [collections.Counter(side[n]["verdict"] for n in names if n in side) for side in (ours, stock)]
+    print_header("Verdict", "Ours", "Stock")
+    for verdict in sorted(verdicts[0] | verdicts[1]):
+        print_row(verdict, *(side[verdict] for side in verdicts))
+    print()
+    print_header("Task", "Exports", "Ours right", "Stock right")
+    tasks = collections.defaultdict(list)
+    for name in counted:
+        tasks[ARCHITECTURES[name.split(":")[0]].task].append(name)
+    for task, group in [*tasks.items(), ("all", counted)]:
+        right = (sum(side.get(name, {}).get("verdict") == "right" for name in group) for side in (ours, stock))
+        print_row(task, len(group), *right)
+    print()
+    print_header("Export", "Ours", "Cause")
+    for name in counted:
+        if ours[name]["verdict"] != "right":
+            print_row(name, ours[name]["verdict"], ours[name]["detail"])
+    print("\nAt one shape only:", *(name for name in counted if ours[name].get("varied") == []))
+    print("Barely responding:", *(name for name in counted if ours[name].get("response", 1) < LEAST_RESPONSE))
+
+
+def main():
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("patterns", nargs="*", default=["*"], metavar="EXPORT", help="such as 'timm/*:dynamo'")
+    arguments.add_argument("--parsers", nargs="*", choices=["ours", "stock"], default=["ours", "stock"])
+    arguments.add_argument("--results", type=Path, default=Path("sweep.jsonl"))
+    arguments.add_argument("--exports", type=Path, default=CACHE / "sweep", help="the folder that keeps the exports")
+    arguments.add_argument("--workers", type=int, default=1)
+    arguments.add_argument("--timeout", type=float, default=300, help="in seconds, for each stage")
+    options = arguments.parse_args()
+    options.exports.mkdir(parents=True, exist_ok=True)
+    names = list(dict.fromkeys(name for pattern in options.patterns for name in fnmatch.filter(EXPORTS, pattern)))
+    for parser in options.parsers:
+        done = read(options.results, parser).keys()
+        absent = {name for name, record in read(options.results, "ours").items() if record["verdict"] in UNCOUNTED}
+        sweep([name for name in names if name not in done and name not in absent], parser, options)
+    ours = read(options.results, "ours")
+    report(names, ours, read(options.results, "stock"))
+    return any(ours[name]["verdict"] == "wrong" for name in names if name in ours)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

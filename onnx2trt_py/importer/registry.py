@@ -48,6 +48,9 @@ class Schema:
         self.input_names = [one.name for one in inputs]
         self.required_inputs = sum(one.default is one.empty for one in inputs)
         self.any_inputs = any(one.kind is one.VAR_POSITIONAL for one in parameters)
+        self.requires_all_inputs = any(
+            one.kind is one.VAR_POSITIONAL and one.annotation == "Value" for one in parameters
+        )
         self.any_attributes = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self.required_attributes = [one.name for one in attributes if one.default is one.empty]
         self.attribute_types = {one.name: self._expected_type(one.annotation) for one in attributes}
@@ -98,6 +101,10 @@ class Converter:
         for index in range(schema.required_inputs):
             if index >= len(inputs) or inputs[index] is None:
                 raise invalid(f"{self.op_type} lacks its input {index} ('{schema.input_names[index]}')")
+        if schema.requires_all_inputs and self.is_built_in:
+            for index in range(len(schema.input_names), len(inputs)):
+                if inputs[index] is None:
+                    raise invalid(f"{self.op_type} lacks its input {index}")
         return inputs
 
     def _checked_attributes(self, attributes: dict[str, Any]) -> dict[str, Any]:

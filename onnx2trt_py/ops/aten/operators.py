@@ -170,11 +170,11 @@ def index(ctx: Context, x: Value, *indices: Value | None) -> Value:
 
 
 @aten("index_put", references.index_put)
-def index_put(ctx: Context, x: Value, *arguments: Value) -> Value:
+def index_put(ctx: Context, x: Value, *arguments: Value | None) -> Value:
     """Each index must be an input of the node, not an element of a list."""
     if len(arguments) < 3:
         raise invalid("index_put takes a tensor, indices, values and 'accumulate'")
-    places, (values, accumulate) = x.at[_subscript(arguments[:-2])], arguments[-2:]
+    places, (values, accumulate) = x.at[_subscript(arguments[:-2])], map(ctx.value, arguments[-2:])
     return places.add(values) if accumulate.require_constant("index_put's 'accumulate'") else places.set(values)
 
 

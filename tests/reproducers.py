@@ -130,6 +130,10 @@ REPRODUCERS = {
         {"x": normal(1, 8, 11)},
         {"w": normal(4, 8, 3), "b": normal(4), "k": normal(1)},
     ),
+    Quirk.TWIN_SELECTION: Reproducer(
+        "g (float[5,4] x, bool c) => (y) { a = Exp(x)  b = Exp(x)  y = Where(c, a, b) }",
+        {"x": normal(5, 4), "c": np.array(True)},
+    ),
     Quirk.DECONVOLUTION_KERNELS: Reproducer(
         "g (float[1,2,5,5] x) => (y) { y = ConvTranspose<strides = [2, 2], dilations = [2, 2]>(x, w) }",
         {"x": normal(1, 2, 5, 5)},

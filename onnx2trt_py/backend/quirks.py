@@ -41,6 +41,7 @@ class Quirk(enum.Enum):
 
     # Single layers
     SCALAR_BIAS = FAILURE, "One number added to a reshaped convolution becomes a bias of the wrong rank"
+    TWIN_SELECTION = FAILURE, "A selection by one flag between two tensors that are computed alike crashes the builder"
     DECONVOLUTION_KERNELS = FAILURE, "No deconvolution is built in bfloat16, or with both strides and dilations"
     GROUPED_DECONVOLUTION = VALUES, "A grouped, strided deconvolution computes one image of a narrow dynamic batch"
     SHORT_DECONVOLUTION = FAILURE, "A deconvolution whose result is shorter than its stride fails at run time"

@@ -45,6 +45,14 @@ def takes_number_as_bias(layers: Layers, operand: Tensor | None) -> bool:
     return len(full) == len(own) + 1 and not {1, -1}.isdisjoint(full[2:])
 
 
+def may_be_twins(layers: Layers, a: Tensor | None, b: Tensor | None) -> bool:
+    """For a selection by one flag: whether the builder might find that these two tensors are the same."""
+    if a is None or b is None or a is b or not Quirk.TWIN_SELECTION.affects(layers.trt):
+        return False
+    first, second = (layers.index.origin(tensor, _PLUMBING) for tensor in (a, b))
+    return first is not None and second is not None and first.kind == second.kind != "CONSTANT"
+
+
 def resizes_a_difference(layers: Layers, dims: list[Dim]) -> bool:
     """For a resize from and to these sizes: whether a run-time size is subtracted anywhere in them."""
     if not Quirk.RESIZE_OF_DIFFERENCE.affects(layers.trt):

@@ -44,28 +44,55 @@ def obstacle_to_loop(what: str) -> ModelError:
     return unsupported(f"{what}, which a TensorRT loop does not allow", ErrorCode.UNSUPPORTED_NODE_DYNAMIC)
 
 
-def checked_body(emitter: Emitter[Any], first_layer: int, state: Iterable[Tensor]) -> list[Step]:
-    """The layers inside the loop. The builder fails or crashes on a size there that does not follow from shapes."""
-    body, index = [], emitter.layers.index
-    inside = set(state)
-    changing = set(inside)  # Leaves out the shapes of what is inside, which stay the same.
-    for step in index.steps_since(first_layer):
-        inputs = step.inputs
-        if step.kind == "ITERATOR":
+class LoopBody:
+    """The layers inside a loop. The builder fails or crashes on a size there that does not follow from shapes."""
+
+    def __init__(self, emitter: Emitter[Any], first_layer: int, state: Iterable[Tensor]) -> None:
+        self._emitter, self._first_layer, self._next_layer = emitter, first_layer, first_layer
+        self._inside = set(state)
+        self._changing = set(self._inside)  # Leaves out the shapes of what is inside, which stay the same.
+        self._steps: list[Step] = []
+
+    def checked(self) -> list[Step]:
+        """Those so far."""
+        for step in self._emitter.layers.index.steps_since(self._next_layer):
+            self._add(step)
+            self._next_layer += 1
+        return self._steps
+
+    def _add(self, step: Step) -> None:
+        emitter, inside, changing, inputs = self._emitter, self._inside, self._changing, step.inputs
+        if step.kind == "ITERATOR" or (step.kind == "LOOP_OUTPUT" and self._reads_state(step)):
             inside.update(step.outputs)
             changing.update(step.outputs)
         if inside.isdisjoint(inputs):
-            continue
+            return
         sizes = inputs if step.kind == "ASSERTION" else step.size_inputs
         if not changing.isdisjoint(sizes):
             raise obstacle_to_loop(f"a size in {_describe(emitter, step)} changes from trip to trip")
-        if not all(map(index.is_from_shapes, sizes)):
+        if not all(map(emitter.layers.index.is_from_shapes, sizes)):
             raise obstacle_to_loop(f"a size in {_describe(emitter, step)} depends on a tensor's values")
-        body.append(step)
+        self._steps.append(step)
         inside.update(step.outputs)
         if step.kind != "SHAPE" and not changing.isdisjoint(inputs):
             changing.update(step.outputs)
-    return body
+
+    def _reads_state(self, output: Step) -> bool:
+        """For an inner loop's output. Its states may get what changes from layers that come after them."""
+        pending, seen = [output], {output.position}
+        while pending:
+            inputs = [tensor for tensor in pending.pop().inputs if tensor is not None]
+            if not self._changing.isdisjoint(inputs):
+                return True
+            for step in filter(None, map(self._emitter.layers.index.producer, inputs)):
+                if step.position >= self._first_layer and step.position not in seen and step.kind != "SHAPE":
+                    seen.add(step.position)
+                    pending.append(step)
+        return False
+
+
+def checked_body(emitter: Emitter[Any], first_layer: int, state: Iterable[Tensor]) -> list[Step]:
+    return LoopBody(emitter, first_layer, state).checked()
 
 
 def _describe(emitter: Emitter[Any], step: Step) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ModelError, invalid, unsupported
-from onnx2trt_py.importer import dispatch, recipes, schemas, user_converters
+from onnx2trt_py.importer import dispatch, ragged, recipes, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Origin
 from onnx2trt_py.importer.error_context import place_error
 from onnx2trt_py.importer.lenient.nodes import repair
@@ -43,6 +43,8 @@ def import_node(ctx: Context, node: Node) -> None:
                 inputs = prepare(ctx, node, inputs, attributes)
         route = None if isinstance(node, Fused) else dispatch.route(ctx, node, opset, attributes)
         kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
+        if ctx.allows_ragged and (results := ragged.convert(ctx, route, inputs, attributes)) is not None:
+            return _define_outputs(ctx, node, results)
         if kind and isinstance(route, Converter):
             route, inputs = repair(ctx, route, inputs, attributes)
         convert = partial(_convert, ctx, node, route)
@@ -183,6 +185,8 @@ def _define_outputs(ctx: Context, node: Node, returned: Any) -> None:
     ctx.node_outputs.setdefault(node.name, tensors)
     ctx.naming.note_node(node.name, ctx.frame.calls)
     ctx.layers.check()
+    if ctx.check_layers:
+        ctx.check_layers()
 
 
 def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

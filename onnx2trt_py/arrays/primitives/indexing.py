@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 
 def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
     """One bound for each axis. Negative ones count from the end, and all are clamped, as in ONNX's Slice."""
-    return strided(x, *x.emitter.symbols[_plan_slice, x.shape, tuple(starts), tuple(ends), tuple(steps)])
+    return strided(x, *x.emitter.symbols[plan_slice, x.shape, tuple(starts), tuple(ends), tuple(steps)])
 
 
-def _plan_slice(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> tuple[Shape, Shape, Shape]:
+def plan_slice(shape: Shape, starts: Shape, ends: Shape, steps: Shape) -> tuple[Shape, Shape, Shape]:
     if 0 in steps:
         raise invalid("a slice has step 0")
     steps = tuple(clamp(step, -INT32_MAX, INT32_MAX) for step in steps)

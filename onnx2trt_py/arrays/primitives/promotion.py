@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.tensors import DType
@@ -85,6 +86,13 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     result_shape = shapes.broadcast_shapes(condition.shape, a.shape, b.shape)
     if condition.constant is not None and a.known is not None and b.known is not None and can_fold(result_shape, a, b):
         return emitter.folded(np.where(condition.constant, a.known, b.known), a.dtype)
+    if condition.size == 1 and a.shape == b.shape and hazards.may_be_twins(emitter.layers, a.emitted, b.emitted):
+        b = _select(condition, emitter.literal(0, b.dtype), b, result_shape)
+    return _select(condition, a, b, result_shape)
+
+
+def _select(condition: Value, a: Value, b: Value, result_shape: shapes.Shape) -> Value:
+    emitter = condition.emitter
     operands = (with_rank(value, len(result_shape)) for value in (condition, a, b))
     form = ("select", a.dtype, condition.shape, a.shape, b.shape)
     return emitter.result(emitter.network.add_select(*operands), a.dtype, result_shape, form)

@@ -9,12 +9,15 @@ from typing import NoReturn, TypeAlias
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.ragged import as_single
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import check_alike, pick
 from onnx2trt_py.ops.control.dependencies import as_size
+from onnx2trt_py.ops.control.padded import Padded, one_after_another
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
 
@@ -91,11 +94,11 @@ class Earlier:
         raise ContentsNeeded(self)
 
 
-Part: TypeAlias = Value | Piece | Cut | Earlier
+Part: TypeAlias = Value | Piece | Cut | Padded | Earlier | Ragged
 
 
 def _count(part: Part) -> Dim:
-    return 1 if isinstance(part, Value) else part.count
+    return 1 if isinstance(part, Value | Ragged) else part.count
 
 
 class Tensors(Composite):
@@ -121,7 +124,7 @@ class Tensors(Composite):
         other._shared, other._span, other._is_plain = self._shared, span, self._is_plain
         return other
 
-    def appended(self, tensor: Value) -> Tensors:
+    def appended(self, tensor: AnyArray) -> Tensors:
         if self._shared.setdefault(self._span.stop, tensor) is not tensor:
             return Tensors([*self.parts, tensor])
         return self._spanning(range(self._span.start, self._span.stop + 1))
@@ -164,7 +167,7 @@ class Tensors(Composite):
         if length > MAX_SEPARATE_TENSORS:
             raise unsupported(f"this needs layers for each of {length} tensors; the limit is {MAX_SEPARATE_TENSORS}")
         return [
-            part.slice_at(index) if isinstance(part, Piece | Cut) else as_tensor(part)
+            part.slice_at(index) if isinstance(part, Piece | Cut) else _one_of(part, index)
             for part in self.parts
             for index in range(_count(part))
         ]
@@ -173,7 +176,10 @@ class Tensors(Composite):
         """Along a new first axis. The tensors must have one shape."""
         if not self.parts:
             raise invalid("the sequence is empty")
-        stacks = [xp.expand_dims(part, 0) if isinstance(part, Value) else part.stacked() for part in self.parts]
+        stacks = [
+            xp.expand_dims(as_tensor(part), 0) if isinstance(part, Value | Ragged) else part.stacked()
+            for part in self.parts
+        ]
         check_alike(stacks)
         for dims in zip(*(stack.shape[1:] for stack in stacks), strict=True):
             if len({dim for dim in dims if not isinstance(dim, Size)}) > 1:
@@ -182,8 +188,11 @@ class Tensors(Composite):
                 )
         return xp.concat(stacks)
 
-    def at(self, position: Value) -> Value:
+    def at(self, position: Value) -> AnyArray:
         """Negative positions count from the end."""
+        if not self._is_plain and any(isinstance(part, Padded) for part in self.parts):
+            stacks = [one if isinstance(one, Padded) else Padded(Tensors([one]).stacked(), {}) for one in self.parts]
+            return one_after_another(stacks).at(position)
         if position.constant is not None and (found := self._at_known(int(position.constant))) is not None:
             return found
         first, *others = self.parts or (None,)
@@ -228,7 +237,17 @@ class Maybe(Composite):
         return "an optional"
 
 
+def _one_of(part: Part, index: int) -> Value:
+    return as_tensor(part.at(xp.asarray(index)) if isinstance(part, Padded) else part)
+
+
+def as_array(item: object) -> AnyArray:
+    return item if isinstance(item, Ragged) else as_tensor(item)
+
+
 def as_tensor(item: object) -> Value:
+    if isinstance(item, Ragged):
+        raise item.refusal("this operator")
     if not isinstance(item, Value):
         raise invalid(f"expected a tensor, and got {item!r}")
     return item
@@ -241,7 +260,7 @@ def as_sequence(item: Item) -> Tensors:
 
 
 def as_scalar(item: object) -> Value:
-    return as_tensor(item).reshape(())
+    return as_single(as_array(item))
 
 
 def from_start(position: Value, length: Dim) -> Value:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays.ragged.array import AnyArray
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer.context import Context, context_of
@@ -24,11 +25,11 @@ class Trip(NamedTuple):
 
     again: Value
     states: Sequence[Item]
-    rows: Sequence[Value]
+    rows: Sequence[AnyArray]
 
 
 Body: TypeAlias = Callable[[Value, Sequence[Item]], Trip]
-Results: TypeAlias = tuple[list[Item], list[Value]]
+Results: TypeAlias = tuple[list[Item], Sequence[AnyArray]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Repetition:
     may_stop: bool = False  # Whether the body computes a condition.
     has_rows: bool = True
     copies_states: bool = True  # See `_Carried.read` in native_loop.py.
+    appends: Mapping[int, int] = field(default_factory=dict)  # The axis of each state that is only concatenated to.
 
     @property
     def known_limit(self) -> int | None:

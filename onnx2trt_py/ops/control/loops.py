@@ -12,8 +12,9 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph, Node
+from onnx2trt_py.model.tensors import dtype_to_onnx
 from onnx2trt_py.ops.control.branches import as_condition
-from onnx2trt_py.ops.control.containers import as_scalar, as_tensor
+from onnx2trt_py.ops.control.containers import as_array, as_scalar, as_tensor
 from onnx2trt_py.ops.control.loop_spec import Repetition, Trip, counted
 from onnx2trt_py.ops.control.repetition import repeat
 from onnx2trt_py.symbolic import shapes
@@ -26,7 +27,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 def loop(
     ctx: Context, limit: Value | None = None, condition: Value | None = None, *initial: Item, body: Graph
 ) -> list[Item]:
-    """States and sizes must stay the same from trip to trip, unless the loop can be unrolled (at most 1024 trips)."""
+    """Only [some operators](limits.md#ragged-loops) take a size that differs from trip to trip."""
     count = len(initial)
     if len(body.inputs) != count + 2 or len(body.outputs) < count + 1 or any(state is None for state in initial):
         raise invalid(
@@ -41,7 +42,7 @@ def loop(
 
     def trip(number: Value, states: Sequence[Item]) -> Trip:
         again, *outputs = import_subgraph(ctx, body, [number, ctx.value(True), *among_all(states)])
-        rows = [as_tensor(row) for row in outputs[count:]]
+        rows = [as_array(row) for row in outputs[count:]]
         return Trip(_resolved(as_condition(again)), [outputs[index] for index in moving], rows)
 
     nodes = list(_all_nodes(ctx, body.nodes, set()))
@@ -54,6 +55,11 @@ def loop(
         is_random=any(node.op_type.startswith(_RANDOM) for node in nodes),
         may_stop=not _hands_on(body, 1, 0),
         has_rows=len(body.outputs) > count + 1,
+        appends={
+            place: axis
+            for place, index in enumerate(moving)
+            if (axis := _appends_along(body, index, initial[index])) is not None
+        },
     )
     states, stacks = repeat(ctx, job)
     return [*among_all(states), *stacks]
@@ -70,6 +76,22 @@ def _hands_on(body: Graph, input_index: int, output_index: int) -> bool:
         if (node.domain, node.op_type, node.outputs) == ("", "Identity", [name]) and node.inputs:
             name = node.inputs[0]
     return name == body.inputs[input_index].name
+
+
+def _appends_along(body: Graph, index: int, state: Item) -> int | None:
+    """The axis, if all that the body does with this state is to add to its end with one Concat."""
+    name, axes = body.inputs[index + 2].name, []
+    while isinstance(state, Value) and name not in body.output_names and len(users := body.users.get(name, [])) == 1:
+        node, settings = users[0], users[0].attributes()
+        if node.domain or node.inputs[:1] != [name] or len(node.outputs) != 1:
+            return None
+        if node.op_type == "Concat" and settings.get("axis") in range(-state.rank, state.rank):
+            axes.append(settings["axis"] % state.rank)
+        elif node.op_type != "Identity" and (node.op_type, settings.get("to")) != ("Cast", dtype_to_onnx(state.dtype)):
+            return None
+        name = node.outputs[0]
+    places = [place for place, output in enumerate(body.output_names) if output == name]
+    return axes[0] if len(axes) == 1 and places == [index + 1] and name not in body.users else None
 
 
 def _all_nodes(ctx: Context, nodes: Sequence[Node], seen: set[object]) -> Iterator[Node]:
@@ -96,11 +118,12 @@ def for_each(
 
     def trip(number: Value, states: Sequence[Item]) -> Trip:
         outputs = import_subgraph(ctx, body, [*states, *(x[number] for x in scanned)])
-        return Trip(ctx.value(True), outputs[: len(states)], [as_tensor(row) for row in outputs[len(states) :]])
+        return Trip(ctx.value(True), outputs[: len(states)], [as_array(row) for row in outputs[len(states) :]])
 
     length = _common([x.shape[0] for x in scanned])
     nodes = sum(1 for _ in _all_nodes(ctx, body.nodes, set())) + 1
-    return repeat(ctx, counted(ctx, trip, states, length, nodes))
+    last, stacks = repeat(ctx, counted(ctx, trip, states, length, nodes))
+    return last, [*map(as_tensor, stacks)]
 
 
 def _common(lengths: Sequence[Dim]) -> Dim:
@@ -181,4 +204,5 @@ def scan_batches(
         states, stacks = repeat(ctx, counted(ctx, one_step, [x[example] for x in initial], steps, nodes))
         return Trip(ctx.value(True), [], [*map(as_tensor, states), *stacks])
 
-    return repeat(ctx, counted(ctx, one_example, [], _common([x.shape[0] for x in inputs]), nodes))[1]
+    _, results = repeat(ctx, counted(ctx, one_example, [], _common([x.shape[0] for x in inputs]), nodes))
+    return [*map(as_tensor, results)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.ragged.lengths import varies
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.ops.control.loop_spec import Repetition, activity_of
@@ -16,13 +17,27 @@ from onnx2trt_py.symbolic.shapes import Dim, Size
 
 def slice_axes(x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
     """`p.slice_axes`, for bounds that may come from a loop."""
+    return p.slice_axes(*take_moving(x, starts, ends, steps), steps)
+
+
+def take_moving(
+    x: Value, starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]
+) -> tuple[Value, list[Dim], list[Dim]]:
+    """Gathers along the axes on which the slice moves, and gives what is left to slice."""
     starts, ends = list(starts), list(ends)
     for job, number, _ in activity_of(context_of(x)).open_loops:
         for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
             if step == 1 and _keeps_width(x, axis, start, end - start, number, job):
                 x = xp.take(x, xp.arange(end - start, dtype=xp.int64) + start, axis=axis)
                 starts[axis], ends[axis] = 0, INT32_MAX
-    return p.slice_axes(x, starts, ends, steps)
+    return x, starts, ends
+
+
+def moves_with_trips_alone(x: Value, bounds: Sequence[Dim]) -> bool:
+    """Whether the innermost loop's trip number is all in these bounds that does not follow from shapes."""
+    job, number, _ = activity_of(context_of(x)).open_loops[-1]
+    rests = [part for bound in bounds for part in _split(bound, number)]
+    return job.most_trips is not None and not any(map(varies, [job.most_trips, *x.shape, *rests]))
 
 
 def _keeps_width(x: Value, axis: int, start: Dim, width: Dim, number: Size, job: Repetition) -> bool:

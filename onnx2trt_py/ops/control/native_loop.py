@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +12,14 @@ from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.iteration import as_initial_state, witness
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
-from onnx2trt_py.emit.loop_body import checked_body, obstacle_to_loop, predates
+from onnx2trt_py.emit.loop_body import LoopBody, checked_body, obstacle_to_loop, predates
 from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import seem_equal
-from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors
+from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors, as_tensor
 from onnx2trt_py.ops.control.dependencies import wrap_boundary
 from onnx2trt_py.ops.control.loop_spec import OpenLoop, Repetition, Results, activity_of, is_known
 from onnx2trt_py.symbolic.dtypes import INT64
@@ -74,8 +77,9 @@ class NativeLoop:
         open_loops = activity_of(ctx).open_loops
         open_loops.append(OpenLoop(job, trip_number, self._loop))
         try:
-            trip = job.body(number, [bundle.inside for bundle in bundles])
             carried = [one.value for one in self._carried]
+            with failing_early(ctx, LoopBody(ctx, self._first_layer, (one.tensor() for one in carried)).checked):
+                trip = job.body(number, [bundle.inside for bundle in bundles])
             self._witness = witness(self._checked_body(), self._first_layer, carried, self._counter.read)
             appended = [self._close(bundle, state) for bundle, state in zip(bundles, trip.states, strict=True)]
         finally:
@@ -84,7 +88,7 @@ class NativeLoop:
         self._counter.hand_on(following)
         self._checked_body()
 
-        rows = [*trip.rows, *(stack for stack in appended if stack is not None)]
+        rows = [*map(as_tensor, trip.rows), *(stack for stack in appended if stack is not None)]
         count, stacks = job.most_trips if is_known(trip.again, True) else None, []
         if count is None:
             self._limit_by_condition(trip.again, following)
@@ -101,13 +105,9 @@ class NativeLoop:
         return states, stacks[: len(trip.rows)]
 
     def abandon(self) -> None:
-        for carried in self._carried:
-            carried.hand_on(carried.value)
         if not self._has_limit:
             self._limit(xp.asarray(0, dtype=INT64), "COUNT")
-        for step in self._index.steps_since(self._first_layer):
-            if step.kind == "ASSERTION":  # It would keep the body alive.
-                step.layer.set_input(0, xp.asarray(True, dtype=xp.bool).tensor())
+        discard(self._ctx, self._first_layer)
 
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit
@@ -187,6 +187,30 @@ class NativeLoop:
 
     def _checked_body(self) -> list[Step]:
         return checked_body(self._ctx, self._first_layer, (carried.value.tensor() for carried in self._carried))
+
+
+@contextmanager
+def failing_early(ctx: Context, check: Callable[[], object]) -> Iterator[None]:
+    """Layers that compute on a size from data can fail the build even if nothing uses them."""
+    outer, ctx.check_layers = ctx.check_layers, check
+    try:
+        yield
+    finally:
+        ctx.check_layers = outer
+
+
+def discard(ctx: Context, first_layer: int) -> None:
+    """Cuts off the layers from here on that would keep others alive, although nothing uses their results."""
+    index = ctx.layers.index
+    for step in index.steps_since(first_layer):
+        for place, tensor in enumerate(step.inputs):
+            if tensor in step.size_inputs and not index.is_from_shapes(tensor):
+                step.layer.set_input(place, xp.ones(tensor.shape[:], dtype=numpy_type(tensor.dtype)).tensor())
+        if step.kind == "RECURRENCE":
+            step.layer.set_input(1, step.outputs[0])
+        elif step.kind in ("ASSERTION", "CONDITION", "TRIP_LIMIT"):
+            harmless = ctx.literal(step.kind == "ASSERTION", numpy_type(step.inputs[0].dtype))
+            step.layer.set_input(0, harmless.tensor())
 
 
 class _Bundle(NamedTuple):

@@ -1,8 +1,9 @@
-"""Repeats a body, in a TensorRT loop where one can hold it and otherwise unrolled. Loop, Scan and RNNs come here."""
+"""Repeats a body in a TensorRT loop, ragged if its sizes vary, or else unrolled. Loop, Scan and RNNs come here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from onnx2trt_py import arrays as xp
@@ -14,10 +15,11 @@ from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import pick
-from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, merge
+from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, as_tensor, merge
 from onnx2trt_py.ops.control.dependencies import as_size
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
-from onnx2trt_py.ops.control.native_loop import NativeLoop
+from onnx2trt_py.ops.control.native_loop import NativeLoop, discard, failing_early
+from onnx2trt_py.ops.control.ragged_loop import RaggedLoop, RoomNeeded
 from onnx2trt_py.symbolic.dtypes import is_float
 from onnx2trt_py.symbolic.shapes import Dim
 
@@ -30,6 +32,53 @@ def repeat(ctx: Context, job: Repetition) -> Results:
         return list(job.states), _no_rows(ctx, job)
     if job.known_limit == 1 and is_known(job.begins, True):
         return _unroll(ctx, job, None)
+    # Inside a ragged loop, the body may read ragged arrays whatever its own sizes do.
+    outcome = _attempt(_ragged if ctx.allows_ragged else _rolled, ctx, job)
+    is_about_sizes = isinstance(outcome, ModelError) and outcome.code == ErrorCode.UNSUPPORTED_NODE_DYNAMIC
+    if is_about_sizes and not ctx.allows_ragged and not _unrolls_to_plain_sizes(ctx, job):
+        outcome = _attempt(_ragged, ctx, job)
+    return _unroll(ctx, job, outcome) if isinstance(outcome, ModelError) else outcome
+
+
+def _attempt(way: Callable[[Context, Repetition], Results], ctx: Context, job: Repetition) -> Results | ModelError:
+    try:
+        return way(ctx, job)
+    except ContentsNeeded:  # It belongs to a loop further out.
+        raise
+    except ModelError as error:
+        return error
+
+
+def _unrolls_to_plain_sizes(ctx: Context, job: Repetition) -> bool:
+    """Judged by the first trip, whose layers find no user. Each size that depends on data would stall the stream."""
+    if not _fits(ctx, job) and not _stops_by_itself(job):
+        return False
+    index = ctx.layers.index
+    checked = first_layer = ctx.network.num_layers
+
+    def check() -> None:
+        nonlocal checked
+        steps, checked = index.steps_since(checked), ctx.network.num_layers
+        if not all(index.is_from_shapes(size) for step in steps for size in step.size_inputs):
+            raise obstacle_to_loop("a size depends on a tensor's values")
+
+    try:
+        activity_of(ctx).spend(job.nodes)
+        with failing_early(ctx, check):
+            trip = job.body(ctx.literal(0, xp.int64), job.states)
+    except ModelError:
+        return False
+    finally:
+        discard(ctx, first_layer)
+    return _fits(ctx, job) or trip.again.constant is not None
+
+
+def _fits(ctx: Context, job: Repetition) -> bool:
+    limit = job.known_limit
+    return limit is not None and limit <= MAX_UNROLLED_TRIPS and activity_of(ctx).affords(limit * job.nodes)
+
+
+def _rolled(ctx: Context, job: Repetition) -> Results:
     read: set[int] = set()  # The sequences that the body does more with than append.
     while True:
         loop = NativeLoop(ctx, job, read)
@@ -38,13 +87,18 @@ def repeat(ctx: Context, job: Repetition) -> Results:
             return _collect_rows(ctx, job, outcome) if isinstance(outcome, Value) else outcome
         except ModelError as error:
             loop.abandon()
-            if isinstance(error, ContentsNeeded):
-                if error.earlier not in loop.earlier:  # It belongs to a loop further out.
-                    raise
-                read = read | {loop.earlier[error.earlier]}
-                activity_of(ctx).spend(job.nodes)
-                continue
-            return _unroll(ctx, job, error)
+            if not isinstance(error, ContentsNeeded) or error.earlier not in loop.earlier:
+                raise
+            read = read | {loop.earlier[error.earlier]}
+            activity_of(ctx).spend(job.nodes)
+
+
+def _ragged(ctx: Context, job: Repetition) -> Results:
+    loop = RaggedLoop(ctx, job)
+    while True:
+        activity_of(ctx).spend(job.nodes)
+        with suppress(RoomNeeded):
+            return loop.unpacked(_rolled(ctx, loop.packed()))
 
 
 def _collect_rows(ctx: Context, job: Repetition, trips: Value) -> Results:
@@ -56,7 +110,7 @@ def _collect_rows(ctx: Context, job: Repetition, trips: Value) -> Results:
         return job.body(number, states)._replace(again=ctx.value(True))
 
     activity_of(ctx).spend(job.nodes)
-    return repeat(ctx, replace(job, body=body, limit=trips, begins=ctx.value(True), may_stop=False))
+    return _rolled(ctx, replace(job, body=body, limit=trips, begins=ctx.value(True), may_stop=False))
 
 
 def _no_rows(ctx: Context, job: Repetition) -> list[Value]:
@@ -66,8 +120,7 @@ def _no_rows(ctx: Context, job: Repetition) -> list[Value]:
 
 def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Results:
     """Trips after a stop that shows only at run time are computed too, and dropped."""
-    activity, limit = activity_of(ctx), job.known_limit
-    fits = limit is not None and limit <= MAX_UNROLLED_TRIPS and activity.affords(limit * job.nodes)
+    activity, limit, fits = activity_of(ctx), job.known_limit, _fits(ctx, job)
     if obstacle is not None and not fits and not _stops_by_itself(job):
         raise _cannot_unroll(obstacle)
     history, flags, again = [job.states], [], job.begins
@@ -79,7 +132,7 @@ def _unroll(ctx: Context, job: Repetition, obstacle: ModelError | None) -> Resul
         trip = job.body(ctx.literal(len(rows), xp.int64), [*map(_set_apart, history[-1])] if rows else job.states)
         flags.append(again)
         history.append(trip.states)
-        rows.append(trip.rows)
+        rows.append([*map(as_tensor, trip.rows)])
         again = trip.again if is_known(again, True) else again if is_known(trip.again, True) else again & trip.again
     stacks = [Tensors(column).stacked() for column in zip(*rows, strict=True)]
     certain = sum(flag.constant is not None for flag in flags)

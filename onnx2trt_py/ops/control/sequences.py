@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays.ragged.array import AnyArray
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -14,8 +15,18 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.choice import pick
-from onnx2trt_py.ops.control.containers import Cut, Maybe, Piece, Tensors, as_scalar, as_sequence, as_tensor, from_start
+from onnx2trt_py.ops.control.containers import (
+    Cut,
+    Maybe,
+    Piece,
+    Tensors,
+    as_scalar,
+    as_sequence,
+    as_tensor,
+    from_start,
+)
 from onnx2trt_py.ops.control.loop_spec import Trip, activity_of, counted
+from onnx2trt_py.ops.control.padded import Padded
 from onnx2trt_py.ops.control.repetition import repeat
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.shapes import Size, normalize_axis
@@ -43,7 +54,7 @@ def _position(position: Value) -> Value:
 
 
 @converter("SequenceAt")
-def sequence_at(ctx: Context, sequence: Item, position: Value) -> Value:
+def sequence_at(ctx: Context, sequence: Item, position: Value) -> AnyArray:
     """With a position that is known only at run time, the tensors must have one rank."""
     return as_sequence(sequence).at(_position(position))
 
@@ -116,6 +127,8 @@ def split_to_sequence(
 @converter("ConcatFromSequence")
 def concat_from_sequence(ctx: Context, sequence: Item, *, axis: int, new_axis: int = 0) -> Value:
     tensors = as_sequence(sequence)
+    if new_axis:
+        tensors = Tensors(Cut(as_tensor(part.as_one())) if isinstance(part, Padded) else part for part in tensors.parts)
     if new_axis or not tensors.parts:
         return xp.moveaxis(tensors.stacked(), 0, axis)
     return xp.concat(
@@ -127,6 +140,8 @@ def _joined(slices: Tensors, axis: int) -> Value:
     (cut,) = slices.parts
     if isinstance(cut, Cut) and cut.keeps_axis and normalize_axis(axis, cut.whole.rank) == cut.axis:
         return cut.whole
+    if isinstance(cut, Padded):
+        return as_tensor(cut.joined(normalize_axis(axis, cut.whole.rank - 1)))
     if isinstance(cut, Piece):
         return cut.slice_at(0)
     stack = slices.stacked()
@@ -149,7 +164,7 @@ def sequence_map(ctx: Context, first: Item, *others: Item, body: Graph) -> list[
 
     nodes = len(body.nodes) + 1
     if isinstance(length, Size) or all(one.is_bulk for one in inputs if isinstance(one, Tensors)):
-        return [Tensors([Cut(stack)]) for stack in repeat(ctx, counted(ctx, apply, [], length, nodes))[1]]
+        return [Tensors([Cut(as_tensor(stack))]) for stack in repeat(ctx, counted(ctx, apply, [], length, nodes))[1]]
     activity_of(ctx).spend(length * nodes)
     results = [apply(ctx.value(position)).rows for position in range(length)]
     return [Tensors(row[index] for row in results) for index in range(len(body.outputs))]

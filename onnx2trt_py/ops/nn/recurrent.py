@@ -146,7 +146,7 @@ class _Layer:
         last = [as_tensor(item) for item in items]
         if lengths is not None:  # As in onnxruntime, an example with no steps gives zeros.
             last = [xp.where(lengths.reshape((1, batch, 1)) > 0, state, 0) for state in last]
-        y = self._y(stacks[0], active) if wants_rows else None
+        y = self._y(as_tensor(stacks[0]), active) if wants_rows else None
         return [y, *(state.transpose((1, 0, 2)) if self.layout else state for state in last)]
 
     def _in_trip_order(self, x: Value) -> Value:

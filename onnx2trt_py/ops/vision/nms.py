@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.ragged.array import AnyArray
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
@@ -38,8 +39,28 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
+    check_ranks(boxes, scores)
+    settings = (max_output_boxes_per_class, iou_threshold, score_threshold)
+    rows, count = selection(boxes, scores, *settings, centred=bool(center_point_box))
+    return (rows if count is None else p.head(rows, count)).astype(xp.int64)
+
+
+def check_ranks(boxes: AnyArray, scores: AnyArray) -> None:
     if boxes.rank != 3 or scores.rank != 3:
         raise invalid(f"the boxes {boxes!r} and the scores {scores!r} must have three axes")
+
+
+def selection(
+    boxes: Value,
+    scores: Value,
+    max_output_boxes_per_class: Value | None = None,
+    iou_threshold: Value | None = None,
+    score_threshold: Value | None = None,
+    *,
+    centred: bool,
+    padded: bool = False,
+) -> tuple[Value, Value | None]:
+    """Rows, and how many of them count unless all do. With `padded`, their shape never depends on data."""
     batch, count = (
         min(dims, key=lambda dim: isinstance(dim, Size))
         for dims in zip(scores.shape[::2], boxes.shape[:2], strict=True)
@@ -47,7 +68,7 @@ def non_max_suppression(
     boxes, scores = boxes.reshape((batch, count, 4)), scores.reshape((batch, scores.shape[1], count))
     limit = _scalar(max_output_boxes_per_class)
     if limit is None or 0 in scores.shape or (limit.constant is not None and limit.constant <= 0):
-        return xp.zeros((0, 3), dtype=xp.int64)
+        return xp.zeros((0, 3), dtype=xp.int64), None
     room = count if limit.constant is None else shapes.minimum(count, min(int(limit.constant), 2**31 - 1))
     limit = xp.clip(limit.astype(xp.int64), 0, 2**30).astype(xp.int32)
     overlap, threshold = _scalar(iou_threshold), _scalar(score_threshold)
@@ -55,13 +76,13 @@ def non_max_suppression(
     scores = scores.astype(xp.float32)
     eligible = ~xp.isnan(scores) if threshold is None else scores > threshold.astype(xp.float32)
     scores = xp.where(eligible, xp.maximum(scores, LOWEST_SCORE), STRUCK)
-    corners = corners_of(boxes.astype(xp.float32), centred=bool(center_point_box))
+    corners = corners_of(boxes.astype(xp.float32), centred=centred)
     candidates = scores.shape[1] * count
-    has_kernel = not Quirk.NO_NON_ZERO_KERNEL.affects(ctx.trt)
+    has_kernel = not padded and not Quirk.NO_NON_ZERO_KERNEL.affects(scores.emitter.trt)
     if has_kernel and isinstance(candidates, int) and candidates <= _LAYER_CANDIDATES:
-        return _with_layer(corners, scores, limit, overlap).astype(xp.int64)
+        return _with_layer(corners, scores, limit, overlap), None
     sides = [corners[:, None, :, side] for side in range(4)]
-    return _rows(*select(sides, scores, limit, lambda a, b: iou(a, b) > overlap, room)).astype(xp.int64)
+    return _rows(*select(sides, scores, limit, lambda a, b: iou(a, b) > overlap, room))
 
 
 def _scalar(setting: Value | None) -> Value | None:
@@ -155,10 +176,10 @@ def _any_left(scores: Value) -> Value:
     return scores.max() > STRUCK
 
 
-def _rows(chosen: Value, total: Value) -> Value:
-    """(batch, class, box) for each place that is in use."""
+def _rows(chosen: Value, total: Value) -> tuple[Value, Value]:
+    """(batch, class, box) for each place, first those that are in use, and how many those are."""
     _, classes, room = chosen.shape
     places, count = p.partition((xp.arange(room, dtype=xp.int32) < total).reshape((chosen.size,)))
     group = places / shapes.maximum(room, 1)
     boxes = chosen.reshape((chosen.size,))[places]
-    return p.head(xp.stack([group / classes, group % classes, boxes], axis=1), count)
+    return xp.stack([group / classes, group % classes, boxes], axis=1), count

@@ -128,6 +128,11 @@ def test_unrolled_loops(name):
     assert not has_loop_output(UNROLLED[name])
 
 
+@pytest.mark.parametrize("name", ["size follows the trip", "branch changes a length"])
+def test_sizes_that_vary_need_no_constant_count(name):
+    check(UNROLLED[name].replace("Loop(three", "Loop(n"), {"x": X, "n": 4, "c": True})
+
+
 @pytest.mark.parametrize("condition", [GOES_ON, UNTIL_LARGE], ids=["for", "while"])
 @pytest.mark.parametrize(
     ("arguments", "n", "c"),
@@ -219,15 +224,14 @@ def test_a_moving_slice_that_leaves_its_tensor_stops_the_engine():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (loop("n, yes", GROW), "a state changes from float32.4, 3. to float32.5, 3..*trip count were a constant"),
-        (loop("many, yes", GROW), "at most 1024 trips"),
-        (loop("endless, c", GROW, UNTIL_LARGE), "a state changes"),
-        (UNROLLED["size follows the trip"].replace("Loop(three", "Loop(n"), "changes from trip to trip"),
+        (loop("n, yes", GROW), "its trips have no bound.*trip count were a constant"),
+        (loop("many, yes", "w = Concat<axis = 0>(v, v)"), "at most 1024 trips"),
+        (loop("endless, c", GROW, UNTIL_LARGE), "its trips have no bound"),
         (UNROLLED["list is read"].replace("Loop(three", "Loop(n"), "is read and changes its length"),
         (loop("n, c", "w = RandomUniformLike(v)", UNTIL_LARGE, "w"), "draws random numbers"),
         (loop("three, yes, x", DOUBLE), "does not fit 2 state"),
     ],
-    ids=["unknown count", "large count", "while", "moving size", "list", "random", "arity"],
+    ids=["unknown count", "large count", "while", "list", "random", "arity"],
 )
 def test_refusals(text, message):
     with pytest.raises(AssertionError, match=message):

@@ -1,0 +1,149 @@
+"""An array that is a formula for its elements.
+
+It takes no memory, so its lengths need no bound. Layers appear where something reads it at a fixed number of positions.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, varies
+from onnx2trt_py.arrays.tracing import current
+from onnx2trt_py.arrays.value import Composite, Value
+from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
+from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT32
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
+
+Index: TypeAlias = Sequence[Value]
+"""INT32 positions along each axis, which broadcast against each other."""
+
+
+class Ragged(Composite):
+    def __init__(self, dtype: DType, shape: Sequence[Dim], formula: Callable[[Index], Value]) -> None:
+        self.dtype, self.shape, self.rank = dtype, tuple(shape), len(shape)
+        self._formula = formula
+        self._read: dict[tuple[int, ...], tuple[Index, Value]] = {}  # The index is kept, so that its ids stay its own.
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    @property
+    def size(self) -> Dim:
+        return shapes.volume(self.shape)
+
+    def at(self, index: Index) -> Value:
+        """The elements there, in a shape that broadcasts to the index's. A position outside gives any number."""
+        key = tuple(map(id, index))
+        if key not in self._read:
+            self._read[key] = index, self._formula(index)
+        return self._read[key][1]
+
+    def padded(self, fill: float | None = None, extents: Sequence[Dim] | None = None) -> Value:
+        """As a tensor, by default of the smallest shape that always holds it. With no `fill`, the rest is anything."""
+        extents = tuple(map(capacity, self.shape) if extents is None else extents)
+        if 0 in extents:
+            return p.full(current(), extents, 0, self.dtype)
+        index = grid(extents)
+        elements = self.at(index)
+        for positions, length, extent in zip(index, self.shape, extents, strict=True):
+            if fill is not None and length != extent:
+                elements = p.where(positions < as_number(length), elements, current().literal(fill, self.dtype))
+        return p.expand(elements, extents)
+
+    def refusal(self, taker: str) -> ModelError:
+        return unsupported(
+            f"{taker} cannot take {self!r}, whose size in a loop depends on the trip or on data",
+            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+        )
+
+
+AnyArray: TypeAlias = Value | Ragged
+
+
+def origin() -> Value:
+    """The position along an axis of length 1."""
+    return current().literal(0, INT32)
+
+
+def grid(extents: Sequence[Dim]) -> Index:
+    """Every position in this shape."""
+    rank, table = len(extents), current().symbols
+    return [table[_positions, extent, rank - axis - 1] for axis, extent in enumerate(extents)]
+
+
+def _positions(extent: Dim, later_axes: int) -> Value:
+    return origin() if extent == 1 else p.arange(current(), extent).reshape((extent, *[1] * later_axes))
+
+
+def stored(whole: Value, shape: Sequence[Dim]) -> Ragged:
+    """The first elements along each axis of a tensor."""
+
+    def read(index: Index) -> Value:
+        if not any(map(varies, whole.shape)) and _is_grid(index, whole.shape):
+            return whole.reshape(list(itertools.dropwhile(lambda extent: extent == 1, whole.shape)))
+        if 0 in whole.shape:
+            return current().literal(0, whole.dtype)
+        elements, last = current().once(_flat, whole), whole.size - (not isinstance(whole.size, Size))
+        return p.gather(elements, p.clip(flat_position(index, whole.shape), 0, as_number(last)))
+
+    return Ragged(whole.dtype, shape, read)
+
+
+def _is_grid(index: Index, extents: Shape) -> bool:
+    table, rank = current().symbols, len(extents)
+    return all(
+        extent == 1 or index[axis] is table.get((_positions, extent, rank - axis - 1))
+        for axis, extent in enumerate(extents)
+    )
+
+
+def _flat(x: Value) -> Value:
+    """With a spare element if it may be empty, so that there is always one to read."""
+    flat = x.reshape((x.size,))
+    return p.pad(flat, [0], [1]) if isinstance(x.size, Size) else flat
+
+
+def flat_position(index: Index, shape: Shape) -> Value:
+    position = origin()
+    for along, length in zip(index, shape, strict=True):
+        if length != 1:
+            position = along if position is origin() else position * as_number(length) + along
+    return position
+
+
+def as_ragged(x: AnyArray) -> Ragged:
+    return x if isinstance(x, Ragged) else stored(x, x.shape)
+
+
+def settled(x: AnyArray) -> AnyArray:
+    """A tensor, if its shape allows."""
+    return x.padded() if isinstance(x, Ragged) and not any(map(varies, x.shape)) else x
+
+
+def broadcast_at(x: AnyArray, shape: Shape, index: Index) -> Value:
+    """The elements of `x`, broadcast to `shape`."""
+    skipped = len(shape) - x.rank
+    own = [
+        along if length == full else origin() if length == 1 else p.minimum(along, as_number(length - 1))
+        for along, length, full in zip(index[skipped:], x.shape, shape[skipped:], strict=True)
+    ]
+    return as_ragged(x).at(own)
+
+
+def elementwise(function: Callable[..., Value], *operands: AnyArray | None) -> Ragged:
+    shape = shapes.broadcast_shapes(*(x.shape for x in operands if x is not None))
+
+    def read(index: Index) -> Value:
+        return function(*(x if x is None or _is_scalar(x) else broadcast_at(x, shape, index) for x in operands))
+
+    samples = (x if x is None or _is_scalar(x) else current().literal(1, x.dtype) for x in operands)
+    return Ragged(function(*samples).dtype, shape, read)
+
+
+def _is_scalar(x: AnyArray) -> bool:
+    return isinstance(x, Value) and x.rank == 0

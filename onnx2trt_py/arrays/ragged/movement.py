@@ -1,0 +1,153 @@
+"""Moving the elements of a ragged array, which only changes the positions at which it is read."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, flat_position, origin
+from onnx2trt_py.arrays.ragged.lengths import as_number, bound, larger, length_of, varies
+from onnx2trt_py.arrays.tracing import current
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.errors import invalid
+from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT32, INT64
+from onnx2trt_py.symbolic.shapes import Dim, Shape
+
+
+def replaced(index: Index, axis: int, positions: Value) -> Index:
+    return [*index[:axis], positions, *index[axis + 1 :]]
+
+
+def strided(x: AnyArray, starts: Sequence[Dim], shape: Sequence[Dim], steps: Sequence[Dim]) -> Ragged:
+    """Element i is `x[starts + i * steps]`."""
+
+    def read(index: Index) -> Value:
+        moves = zip(index, starts, steps, strict=True)
+        return as_ragged(x).at([along * as_number(step) + as_number(start) for along, start, step in moves])
+
+    return Ragged(x.dtype, shape, read)
+
+
+def flip(x: AnyArray, axis: int) -> Ragged:
+    last = as_number(x.shape[axis] - 1)
+    return Ragged(x.dtype, x.shape, lambda index: as_ragged(x).at(replaced(index, axis, last - index[axis])))
+
+
+def transpose(x: AnyArray, order: Sequence[int]) -> Ragged:
+    shape = [x.shape[axis] for axis in order]
+    return Ragged(x.dtype, shape, lambda index: as_ragged(x).at([index[order.index(axis)] for axis in range(x.rank)]))
+
+
+def reshape(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
+    """Axes that stay as they are at either end keep their positions. Those between are counted through."""
+    old, new = ([axis for axis, length in enumerate(dims) if length != 1] for dims in (x.shape, shape))
+    kept = {}
+    for end in (0, -1):
+        while old and new and x.shape[old[end]] == shape[new[end]]:
+            kept[old.pop(end)] = new.pop(end)
+
+    def read(index: Index) -> Value:
+        own = [index[kept[axis]] if axis in kept else origin() for axis in range(x.rank)]
+        rest = flat_position([index[axis] for axis in new], tuple(shape[axis] for axis in new))
+        for axis in old[:0:-1]:
+            length = as_number(shapes.maximum(x.shape[axis], 1))
+            quotient = rest / length
+            own[axis], rest = rest - quotient * length, quotient
+        return as_ragged(x).at(replaced(own, old[0], rest) if old else own)
+
+    return Ragged(x.dtype, shape, read)
+
+
+def take(x: AnyArray, indices: AnyArray, axis: int) -> Ragged:
+    end = axis + indices.rank
+
+    def read(index: Index) -> Value:
+        chosen = from_front(as_ragged(indices).at(index[axis:end]), x.shape[axis])
+        return as_ragged(x).at([*index[:axis], chosen, *index[end:]])
+
+    return Ragged(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), read)
+
+
+def from_front(indices: Value, length: Dim) -> Value:
+    indices = indices.astype(INT32)
+    return p.where(indices < 0, indices + as_number(length), indices)
+
+
+def common_length(lengths: Sequence[Dim]) -> Dim:
+    """Of lengths that are equal in a valid model, the one about which most is known."""
+    if len({length for length in lengths if isinstance(length, int)}) > 1:
+        raise invalid(f"the lengths {list(lengths)} must be equal")
+    return min(lengths, key=lambda length: (varies(length), bound(length) is None, not isinstance(length, int)))
+
+
+def concat(parts: Sequence[AnyArray], axis: int) -> Ragged:
+    first = parts[0]
+    if any((part.dtype, part.rank) != (first.dtype, first.rank) for part in parts):
+        raise invalid(f"cannot concatenate {list(parts)}: their types or ranks differ")
+    columns = zip(*(part.shape for part in parts), strict=True)
+    shape = [sum(lengths) if at == axis else common_length(lengths) for at, lengths in enumerate(columns)]
+    parts = [part for part in parts if part.shape[axis] != 0] or [first]
+    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+
+    def read(index: Index) -> Value:
+        elements = as_ragged(parts[0]).at(index)
+        for part, start in zip(parts[1:], starts[1:], strict=False):
+            within = index[axis] - as_number(start)
+            elements = p.where(within < 0, elements, as_ragged(part).at(replaced(index, axis, within)))
+        return elements
+
+    return Ragged(first.dtype, shape, read)
+
+
+def pad(x: AnyArray, before: Sequence[Dim], after: Sequence[Dim], mode: str, fill: Value) -> Ragged:
+    """`mode` is ONNX's. Negative amounts crop."""
+    shape = [length + first + last for length, first, last in zip(x.shape, before, after, strict=True)]
+    axes = [axis for axis in range(x.rank) if before[axis] != 0 or after[axis] != 0]
+    if mode != "constant":  # What is cropped must not come back as padding.
+        starts = [shapes.maximum(-first, 0) for first in before]
+        kept = [dim - start + shapes.minimum(last, 0) for dim, start, last in zip(x.shape, starts, after, strict=True)]
+        x, before = strided(x, starts, kept, [1] * x.rank), [shapes.maximum(first, 0) for first in before]
+
+    def read(index: Index) -> Value:
+        outside = []
+        for axis in axes:
+            along = index[axis] - as_number(before[axis])
+            index = replaced(index, axis, _folded_in(along, x.shape[axis], mode))
+            outside += [along < 0, along >= as_number(x.shape[axis])] if mode == "constant" else []
+        elements = as_ragged(x).at(index)
+        return p.where(functools.reduce(Value.__or__, outside), fill, elements) if outside else elements
+
+    return Ragged(x.dtype, shape, read)
+
+
+def _folded_in(along: Value, length: Dim, mode: str) -> Value:
+    last = as_number(length - 1)
+    match mode:
+        case "constant":
+            return along
+        case "edge":
+            return p.clip(along, 0, last)
+        case "wrap":
+            return along % as_number(shapes.maximum(length, 1))
+        case "reflect":
+            return last - abs(along % as_number(shapes.maximum(2 * length - 2, 1)) - last)
+    raise invalid(f"unknown mode {mode!r}")
+
+
+def select(condition: Value, if_true: AnyArray, if_false: AnyArray) -> Ragged:
+    """One of two arrays of one rank, by a bool scalar."""
+    shape: Shape = tuple(_either(condition, a, b) for a, b in zip(if_true.shape, if_false.shape, strict=True))
+    return Ragged(
+        if_true.dtype, shape, lambda index: p.where(condition, *(as_ragged(x).at(index) for x in (if_true, if_false)))
+    )
+
+
+def _either(condition: Value, a: Dim, b: Dim) -> Dim:
+    if a == b:
+        return a
+    chosen = p.where(condition, *(current().value(length).astype(INT64) for length in (a, b)))
+    has_bound = bound(a) is not None and bound(b) is not None
+    return length_of(chosen, larger(a, b) if has_bound else None)

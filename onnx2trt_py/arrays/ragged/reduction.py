@@ -1,0 +1,105 @@
+"""Reducing a ragged array: a loop reads it tile by tile, so the time follows its true length and not a bound."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.control_flow import while_loop
+from onnx2trt_py.arrays.primitives.scattering import REDUCTIONS
+from onnx2trt_py.arrays.ragged import movement
+from onnx2trt_py.arrays.ragged.array import Ragged, grid, stored
+from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity
+from onnx2trt_py.arrays.tracing import current
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32
+from onnx2trt_py.symbolic.shapes import Dim
+
+# In elements. Pieces of a tensor are mostly short; what has no bound was enlarged, as by a resize.
+_TILE_IF_BOUNDED, _TILE_OTHERWISE = 2**16, 2**20
+_SHORTEST_TILE = 16
+_COMBINATIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
+
+Summary = tuple[Value, ...]
+
+
+def reduce(operation: str, x: Ragged, axes: Sequence[int]) -> Ragged:
+    """`operation` is SUM, PROD, MAX or MIN. The axes stay, with length 1."""
+    if not axes:
+        return x
+    first, combine = min(axes), REDUCTIONS[_COMBINATIONS[operation]]
+    later = [axis for axis in range(first, x.rank) if axis not in axes]
+    length = shapes.volume(x.shape[axis] for axis in axes)
+    merged = movement.reshape(
+        movement.transpose(x, [*range(first), *sorted(axes), *later]),
+        [*x.shape[:first], length, *(x.shape[axis] for axis in later)],
+    )
+    (total,) = _by_tiles(
+        merged,
+        first,
+        operation,
+        lambda tile, _: (p.reduce(operation, tile, [first], keepdims=True),),
+        lambda a, b: (combine(a[0], b[0]),),
+    )
+    result = stored(total.astype(x.dtype), shapes.spread([first], [1], merged.shape))
+    return movement.reshape(result, shapes.spread(axes, [1] * len(axes), x.shape))
+
+
+def position_of_extreme(x: Ragged, axis: int, *, largest: bool) -> Ragged:
+    """The first, as INT32. The axis stays, with length 1."""
+
+    def summarize(tile: Value, start: Value | int) -> Summary:
+        best, position = p.top_k(tile.astype(INT32) if x.dtype == BOOL else tile, 1, axis, largest=largest)
+        return best.astype(tile.dtype), position + start
+
+    def better(earlier: Summary, later: Summary) -> Summary:
+        wins = later[0] > earlier[0] if largest else later[0] < earlier[0]
+        return tuple(p.where(wins, new, old) for new, old in zip(later, earlier, strict=True))
+
+    _, position = _by_tiles(x, axis, "MAX" if largest else "MIN", summarize, better, positions=True)
+    return stored(position, shapes.spread([axis], [1], x.shape))
+
+
+def _by_tiles(
+    x: Ragged,
+    axis: int,
+    operation: str,
+    summarize: Callable[[Value, Value | int], Summary],
+    combine: Callable[[Summary, Summary], Summary],
+    *,
+    positions: bool = False,
+) -> Summary:
+    """A summary is the reduced tensor, and with `positions` an INT32 one beside it. Other axes are padded."""
+    emitter, length = current(), as_number(x.shape[axis])
+    dtype = FLOAT32 if dtypes.is_float(x.dtype) else x.dtype
+    low, high = (False, True) if dtype == BOOL else dtypes.limits(dtype)
+    neutral = {"SUM": 0, "PROD": 1, "MAX": low, "MIN": high}[operation]
+    reduced = [1 if at == axis else capacity(dim) for at, dim in enumerate(x.shape)]
+    most = bound(x.shape[axis])
+    width = _tile_width(reduced, most)
+
+    def of_tile(start: Value | int) -> Summary:
+        extents = shapes.spread([axis], [width], reduced)
+        index = grid(extents)
+        along = index[axis] + start
+        elements = x.at(movement.replaced(index, axis, along)).astype(dtype)
+        return summarize(p.expand(p.where(along < length, elements, emitter.literal(neutral, dtype)), extents), start)
+
+    if isinstance(most, int) and most <= width:
+        return of_tile(0)
+    nothing = (p.full(emitter, reduced, neutral, dtype), *[p.full(emitter, reduced, 0, INT32)] * positions)
+    summary: Summary = while_loop(
+        lambda state: state[0] < length,
+        lambda state: (state[0] + width, combine(state[1], of_tile(state[0]))),
+        (emitter.literal(0, INT32), nothing),
+    )[1]
+    return summary
+
+
+def _tile_width(others: Sequence[Dim], most: Dim | None) -> int:
+    # An axis of unknown length counts as a short one.
+    across = math.prod(max(dim, 1) if isinstance(dim, int) else _SHORTEST_TILE for dim in others)
+    width = max((_TILE_OTHERWISE if most is None else _TILE_IF_BOUNDED) // across, _SHORTEST_TILE)
+    return min(width, max(most, 1)) if isinstance(most, int) else width

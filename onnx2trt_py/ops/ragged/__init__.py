@@ -1,0 +1,1 @@
+"""What the standard operators do in a loop whose sizes vary. `importer/ragged.py` calls these rules."""

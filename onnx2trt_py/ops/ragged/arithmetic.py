@@ -1,0 +1,180 @@
+"""Operators that compute: element by element on a formula, in tiles, or on a tensor that is padded to its bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays.ragged import movement
+from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, broadcast_at, elementwise, stored
+from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, varies
+from onnx2trt_py.arrays.ragged.reduction import position_of_extreme, reduce
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.importer.ragged import Plain, rule, sizes_in
+from onnx2trt_py.ops.ragged.layout import Sizes
+from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.shapes import Shape, normalize_axes, normalize_axis
+
+_ELEMENTWISE = """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Clip
+    Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less
+    LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
+    Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+"""
+
+
+@rule(*_ELEMENTWISE.split())
+def each_element(plain: Plain, *operands: AnyArray | None, **attributes: Any) -> Ragged:
+    if "broadcast" in attributes:
+        raise next(x for x in operands if isinstance(x, Ragged)).refusal("broadcasting before opset 7")
+    return elementwise(plain, *operands)
+
+
+@rule("CastLike")
+def cast_like(plain: Plain, x: AnyArray, like: AnyArray, **_: Any) -> AnyArray:
+    sample = plain.ctx.literal(0, like.dtype)
+    result: AnyArray = elementwise(plain, x, sample) if isinstance(x, Ragged) else plain(x, sample)
+    return result
+
+
+def _mean(x: Ragged, axes: list[int]) -> Ragged:
+    """Of nothing it is 0, as in onnxruntime and in torch's EmbeddingBag."""
+    count = as_number(shapes.maximum(shapes.volume(x.shape[axis] for axis in axes), 1))
+    total = reduce("SUM", x if dtypes.is_float(x.dtype) else elementwise(lambda y: y.astype(xp.int64), x), axes)
+    return elementwise(lambda y: y / xp.asarray(count).astype(y.dtype), total)
+
+
+def _log_sum_exp(x: Ragged, axes: list[int]) -> Ragged:
+    peak = elementwise(lambda y: xp.where(xp.isinf(y), 0, y), reduce("MAX", x, axes))
+    total = reduce("SUM", elementwise(lambda y, top: xp.exp(y - top), x, peak), axes)
+    return elementwise(lambda y, top: xp.log(y) + top, total, peak)
+
+
+_REDUCTIONS: dict[str, Callable[[Ragged, list[int]], Ragged]] = {
+    "ReduceSum": lambda x, axes: reduce("SUM", x, axes),
+    "ReduceProd": lambda x, axes: reduce("PROD", x, axes),
+    "ReduceMax": lambda x, axes: reduce("MAX", x, axes),
+    "ReduceMin": lambda x, axes: reduce("MIN", x, axes),
+    "ReduceMean": _mean,
+    "ReduceL1": lambda x, axes: reduce("SUM", elementwise(abs, x), axes),
+    "ReduceL2": lambda x, axes: elementwise(xp.sqrt, reduce("SUM", elementwise(xp.square, x), axes)),
+    "ReduceSumSquare": lambda x, axes: reduce("SUM", elementwise(xp.square, x), axes),
+    "ReduceLogSum": lambda x, axes: elementwise(xp.log, reduce("SUM", x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _without(x: Ragged, axes: list[int]) -> Ragged:
+    return movement.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
+@rule(*_REDUCTIONS)
+def reduction(
+    plain: Plain, x: Ragged, axes: Sizes | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Ragged:
+    given = [] if axes is None else sizes_in(axes)
+    along = normalize_axes(given if given or noop_with_empty_axes else range(x.rank), x.rank)
+    if plain.node.op_type in ("ReduceL2", "ReduceLogSumExp") and not dtypes.is_float(x.dtype):
+        raise x.refusal(f"{plain.node.op_type} of integers")
+    wide = elementwise(lambda y: y.astype(xp.float32), x) if dtypes.is_float(x.dtype) else x
+    result = elementwise(lambda y: y.astype(x.dtype), _REDUCTIONS[plain.node.op_type](wide, along))
+    return result if keepdims else _without(result, along)
+
+
+@rule("ArgMax", "ArgMin")
+def arg_extreme(plain: Plain, x: Ragged, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Ragged:
+    axis, largest = normalize_axis(axis, x.rank), plain.node.op_type == "ArgMax"
+    found = position_of_extreme(movement.flip(x, axis) if select_last_index else x, axis, largest=largest)
+    last = as_number(x.shape[axis] - 1)
+    result = elementwise(lambda at: (last - at if select_last_index else at).astype(xp.int64), found)
+    return result if keepdims else _without(result, [axis])
+
+
+@rule("Softmax", "LogSoftmax")
+def softmax(plain: Plain, x: Ragged, **_: Any) -> Ragged:
+    return stored(plain(x.padded(-math.inf)), x.shape)
+
+
+@rule("CumSum")
+def cumulative_sum(plain: Plain, x: Ragged, axis: Value, **_: Any) -> Ragged:
+    return stored(plain(x.padded(0), axis), x.shape)
+
+
+@rule("LayerNormalization", "RMSNormalization")
+def normalization(plain: Plain, x: Ragged, *weights: Value | None, axis: int = -1, **_: Any) -> list[Ragged | None]:
+    axis = normalize_axis(axis, x.rank)
+    if any(map(varies, x.shape[axis:])) or any(one is not None and one.rank > x.rank - axis for one in weights):
+        raise x.refusal(f"{plain.node.op_type} along that axis")
+    results = plain(x.padded(), *weights)
+    listed = results if isinstance(results, list | tuple) else [results]
+    return [y if y is None else stored(y, (*x.shape[:axis], *y.shape[axis:])) for y in listed]
+
+
+def _factor(x: AnyArray, shape: Shape) -> Value:
+    """Broadcast to this shape, and padded with zeros."""
+    if isinstance(x, Value) and not any(map(varies, shape)):
+        return x
+    return Ragged(x.dtype, shape, lambda index: broadcast_at(x, shape, index)).padded(0)
+
+
+@rule("MatMul")
+def matmul(plain: Plain, a: AnyArray, b: AnyArray) -> Ragged:
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    inner = movement.common_length([a.shape[-1], b.shape[-2:][0]])
+    batch = shapes.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    left, right = (_batch_of(x, batch) for x in (a, b))
+    a, b = _with_shape(a, (*a.shape[:-1], inner)), _with_shape(b, (*b.shape[:-2], inner, *columns))
+    product = plain(_factor(a, (*left, *rows, inner)), _factor(b, (*right, inner, *columns)))
+    return stored(product, (*batch, *rows, *columns))
+
+
+def _with_shape(x: AnyArray, shape: Shape) -> AnyArray:
+    return x if x.shape == shape else Ragged(x.dtype, shape, as_ragged(x).at)
+
+
+def _batch_of(x: AnyArray, batch: Shape) -> Shape:
+    """The product's own broadcasting serves for a length of 1, but not for one that is padded."""
+    own = x.shape[:-2]
+    return tuple(1 if dim == 1 else full for dim, full in zip(own, batch[len(batch) - len(own) :], strict=True))
+
+
+@rule("Gemm")
+def gemm(
+    plain: Plain,
+    a: AnyArray,
+    b: AnyArray,
+    c: AnyArray | None = None,
+    *,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    **_: Any,
+) -> Ragged:
+    (rows, left), (right, columns) = a.shape[:: -1 if transA else 1], b.shape[:: -1 if transB else 1]
+    inner = movement.common_length([left, right])
+    wanted = (rows, inner)[:: -1 if transA else 1], (inner, columns)[:: -1 if transB else 1]
+    factors = (_factor(_with_shape(x, shape), shape) for x, shape in zip((a, b), wanted, strict=True))
+    product = stored(plain(*factors), (rows, columns))
+    return product if c is None else elementwise(lambda y, bias: (y + bias * beta).astype(y.dtype), product, c)
+
+
+@rule("Conv")
+def convolution(
+    plain: Plain, x: AnyArray, kernel: AnyArray, bias: Value | None = None, *, auto_pad: str = "NOTSET", **settings: Any
+) -> Ragged:
+    """The padding to the bounds is zero, as the node's own is."""
+    if isinstance(kernel, Ragged) or auto_pad.startswith("SAME") or varies(x.shape[1]):
+        raise as_ragged(x).refusal("Conv with auto_pad, or with varying channels or weights,")
+    count = x.rank - 2
+    pads = settings.get("pads", [0] * 2 * count) if auto_pad == "NOTSET" else [0] * 2 * count
+    strides, dilations = (settings.get(name, [1] * count) for name in ("strides", "dilations"))
+    # The shortest input that gives an output.
+    least = [dilations[at] * (kernel.shape[at + 2] - 1) + 1 - pads[at] - pads[at + count] for at in range(count)]
+    lengths = [
+        shapes.maximum((length - short) // stride + 1, 0)
+        for length, short, stride in zip(x.shape[2:], least, strides, strict=True)
+    ]
+    extents = map(shapes.maximum, map(capacity, x.shape), [0, 0, *least])
+    return stored(plain(as_ragged(x).padded(0, [*extents]), kernel, bias), (x.shape[0], kernel.shape[0], *lengths))

@@ -1,0 +1,205 @@
+"""Loops whose sizes differ from trip to trip, against onnxruntime."""
+
+import numpy as np
+import pytest
+
+from onnx2trt_py.engine.importing import ImportOptions, import_model
+from onnx2trt_py.engine.profiles import Shapes, limits_of
+from onnx2trt_py.testing import check
+from onnx2trt_py.testing.execution import run_on_cpu
+from onnx2trt_py.testing.models import as_model
+from onnx2trt_py.testing.oracle import run_oracle
+
+CONSTANTS = """<bool yes = {1}, int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2}, int64 i5 = {5}, int64[1] v0 = {0},
+    int64[1] v1 = {1}, int64[1] v2 = {2}, int64[1] v3 = {3}, int64[1] v4 = {4}, int64[1] back = {-1},
+    int64[1] tail = {-3}, int64[1] far = {1000000}, int64[1] before = {-1000000}, float half = {0.5}, float f0 = {0},
+    float[0] empty = {}, float[4] gain = {1, 2, -1, 0.5}, float[4,2] table = {1, 2, 3, 4, -1, 0, 0.5, 2},
+    int64[4] margins = {2, 0, 1, 1}, int64[2] twice = {2, 1}, int64[3] one_box = {1, -1, 4},
+    int64[3] one_score = {1, 1, -1}, int64[2] two_wide = {-1, 2}>"""
+PIECE = """a = Gather(starts, i)  b = Gather(ends, i)  lo = Unsqueeze(a, v0)  hi = Unsqueeze(b, v0)
+    piece = Slice(x, lo, hi, v0)  length = Shape<end = 1>(piece)  again = Identity(go)"""
+
+
+def feeds(rows=300, empty=True):
+    """Pieces of one row, of none, of many, from the end, and beyond the end."""
+    bounds = [(0, 1), (1, 4), (9, 9 if empty else 11), (4, rows - 3), (-5, -1), (rows - 2, rows + 9)]
+    starts, ends = np.int64(bounds).T
+    return {"x": np.random.default_rng(rows).standard_normal((rows, 4), np.float32), "starts": starts, "ends": ends}
+
+
+def model(nodes, states="", before="", after="", trips="trips", results="y"):
+    """`states` pairs each initial value with its names before and after a trip. Without any, `row` is collected."""
+    initial, old, new = (
+        zip(*(state.split() for state in states.split(",")), strict=True) if states else ((), (), ["row"])
+    )
+    return f"""<ir_version: 10, opset_import: ["": 20]>
+    g (float[N,4] x, int64[B] starts, int64[B] ends) => (y) {CONSTANTS} {{
+        trips = Size(starts)  {before}
+        {results} = Loop({", ".join([trips, "yes", *initial])}) <body = b ({", ".join(["int64 i, bool go", *old])})
+            => (bool again, {", ".join(new)}) {{ {PIECE}  {nodes} }}>
+        {after} }}"""
+
+
+def gathered(nodes):
+    """Each trip adds all of `r` to a vector."""
+    tail = "real = Cast<to = 1>(r)  flat = Reshape(real, back)  more = Concat<axis = 0>(so_far, flat)"
+    return model(f"{nodes}  {tail}", "empty so_far more")
+
+
+COLUMN = "column = Gather<axis = 1>(piece, i0)"
+CHOSEN = f"{COLUMN}  mask = Greater(column, f0)"
+OPERATORS = {
+    "elementwise": "e = Exp(piece)  m = Mul(e, gain)  c = Clip(m, f0)  w = Less(piece, c)  r = Where(w, c, piece)",
+    "a varying length of 1 broadcasts": "top = Slice(piece, v0, v1)  r = Sub(piece, top)",
+    "backwards": "r = Slice(piece, back, before, v0, tail)",
+    "concat": "n = Neg(piece)  rows = Concat<axis = 0>(piece, x, n)  r = Concat<axis = 1>(rows, rows)",
+    "transpose and reshape": "t = Transpose(piece)  s = Reshape(t, two_wide)  r = Transpose(s)",
+    "reshape to data": "n = Sub(v1, v2)  to = Concat<axis = 0>(n, length)  s = Reshape(piece, to)  r = Transpose(s)",
+    "split": "rest = Sub(length, v1)  parts = Concat<axis = 0>(v1, rest)  p, q = Split(piece, parts)  r = Add(p, q)",
+    "pad": "r = Pad(piece, margins, half)",
+    "pad with the edge": 'r = Pad<mode = "edge">(piece, margins)',
+    "reflect": 'big = Concat<axis = 0>(piece, x)  r = Pad<mode = "reflect">(big, margins)',
+    "tile": "r = Tile(piece, twice)",
+    "expand": "to = Concat<axis = 0>(length, v1)  r = Expand(gain, to)",
+    "range": "n = Squeeze(length, v0)  r = Range(n, i0, back)",
+    "range of trips": "r = Range(i0, i, i2)",
+    "triangle": "r = Trilu<upper = 0>(piece, i1)",
+    "gather elements": "at = ArgMax<axis = 1>(piece)  r = GatherElements<axis = 1>(piece, at)",
+    "non-zero": "mask = Greater(piece, half)  at = NonZero(mask)  t = Transpose(at)  r = GatherND(piece, t)",
+    "compress": f"{CHOSEN}  r = Compress<axis = 0>(piece, mask)",
+    "top k": "k = Min(length, v3)  best, at = TopK<axis = 0>(piece, k)  f = Cast<to = 1>(at)  r = Add(best, f)",
+    "softmax": "r = Softmax<axis = 0>(piece)",
+    "cumulative sum": "r = CumSum<reverse = 1>(piece, i0)",
+    "normalization": "r = LayerNormalization(piece, gain)",
+    "attention": "t = Transpose(piece)  s = MatMul(piece, t)  w = Softmax(s)  r = MatMul(w, piece)",
+    "gemm": "h = Gemm(piece, table, half)  r = Gemm<transA = 1, alpha = 0.5>(h, piece)",
+    "last position": "s = Sign(piece)  r = ArgMin<axis = 0, select_last_index = 1>(s)",
+    "branches": """long = Greater(length, v2)
+        r = If(long) <then_branch = t () => (p) { p = Slice(piece, v1, far) },
+                      else_branch = e () => (q) { q = Concat<axis = 0>(piece, piece) }>""",
+    "suppression": """boxes = Reshape(piece, one_box)  sums = ReduceSum(piece, v1)  scores = Reshape(sums, one_score)
+        r = NonMaxSuppression(boxes, scores, i5, half)""",
+    "scatter": f"""{CHOSEN}  found = NonZero(mask)  at = Transpose(found)  picked = GatherND(piece, at)
+        new = Neg(picked)  r = ScatterND(piece, at, new)""",
+    "scatter with a sum": """at = ArgMax<axis = 1, keepdims = 0>(piece)  top = ReduceMax<keepdims = 0>(piece, v1)
+        r = ScatterElements<reduction = "add">(gain, at, top)""",
+    "convolution": """t = Transpose(piece)  signal = Unsqueeze(t, v0)  kernel = Unsqueeze(table, v0)
+        r = Conv<pads = [2, 1], strides = [2]>(signal, kernel)""",
+    "inner loop": """r = Loop(i2, yes, piece) <body = c (int64 j, bool on, p) => (bool on, q) {
+        s = Slice(p, v0, v3)  q = Concat<axis = 0>(s, piece) }>""",
+}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_operators(name):
+    check(gathered(OPERATORS[name]), feeds(empty=False), static=False, build=False, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSumExp"])
+@pytest.mark.parametrize("axes", [", v0", ""], ids=["rows", "all"])
+def test_reductions(kind, axes):
+    given = feeds(empty=kind != "LogSumExp")
+    given["x"] = 1 + given["x"] / 64 if kind == "Prod" else given["x"]
+    check(model(f"row = Reduce{kind}(piece{axes})"), given, static=False, build=False, atol=1e-4, rtol=1e-4)
+
+
+def test_a_piece_of_several_tiles():
+    nodes = "s = ReduceMean(piece, v0)  at = ArgMax(piece)  f = Cast<to = 1>(at)  row = Concat<axis = 0>(s, f)"
+    check(model(nodes), feeds(40_000, empty=False), static=False)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("mapping", ["half_pixel", "align_corners"])
+def test_a_resize_needs_no_bound(mode, mapping):
+    nodes = f"""n = Abs(lo)  high = Add(n, v4)  wide = Add(high, v3)  size = Concat<axis = 0>(high, wide)
+        large = Resize<mode = "{mode}", coordinate_transformation_mode = "{mapping}">(table, , , size)
+        corner = Slice(large, tail, far, v0)  row = ReduceSumSquare(corner, v1)"""
+    check(model(nodes), feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
+
+
+SUMMED = "s = ReduceSum(old, v0)"
+LISTED = {"states": "start list longer", "before": "start = SequenceConstruct(x)", "results": "all"}
+STATES = {
+    "only appended to": model("new = Concat<axis = 0>(old, piece)", "x old new"),
+    "appended to along columns": model(
+        "t = Transpose(piece)  new = Concat<axis = -1>(old, t)", "start old new", "start = Transpose(x)"
+    ),
+    "read while it grows": model(f"{SUMMED}  m = Tanh(s)  new = Concat<axis = 0>(old, m)", "x old new"),
+    "grows by pieces": model(f"{SUMMED}  m = Add(piece, s)  t = Tanh(m)  new = Concat<axis = 0>(t, old)", "x old new"),
+    "sliding window": model(
+        "both = Concat<axis = 0>(old, piece)  new = Slice(both, tail, far)", "start old new", "start = Slice(x, v0, v1)"
+    ),
+    "shrinks": model(
+        """column = Gather<axis = 1>(old, i0)  middle = ReduceMean(column)  keep = Greater(column, middle)
+        new = Compress<axis = 0>(old, keep)""",
+        "x old new",
+    ),
+    "is replaced": model(f"{SUMMED}  new = Add(piece, s)", "x old new"),
+    "rows of one width from data": model("end = Add(lo, v2)  row = Slice(x, lo, end, v0)"),
+    "list": model(
+        "n = Neg(x)  one = SequenceInsert(list, piece)  longer = SequenceInsert(one, n)",
+        after="y = ConcatFromSequence<axis = 0>(all)",
+        **LISTED,
+    ),
+    "item of a list": model(
+        "longer = SequenceInsert(list, piece)",
+        after="y = SequenceAt(all, i2)",
+        **LISTED,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_what_outlives_a_trip(name):
+    check(STATES[name], feeds(), static=False, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["only appended to", "read while it grows", "list"])
+def test_no_trips(name):
+    check(STATES[name], feeds() | {"starts": np.int64([]), "ends": np.int64([])}, static=False, build=False)
+
+
+def test_nothing_to_slice():
+    given = {"x": np.zeros((0, 4), np.float32), "starts": np.int64([0, 0]), "ends": np.int64([0, 3])}
+    check(model("row = ReduceSum(piece, v0)"), given, {"y": np.zeros((2, 1, 4), np.float32)}, static=False, build=False)
+
+
+GROWS_FOR_N_TRIPS = STATES["read while it grows"].replace("Loop(trips", "Loop(n").replace("] ends)", "] ends, int64 n)")
+
+
+def test_a_trip_count_is_bounded_by_the_graph():
+    capped = GROWS_FOR_N_TRIPS.replace("trips = Size(starts)", "trips = Min(n, i5)").replace("Loop(n", "Loop(trips")
+    check(capped, feeds() | {"n": np.int64(4)}, static=False, build=False, atol=1e-4, rtol=1e-4)
+
+
+def test_a_trip_count_is_bounded_by_the_profile():
+    proto = as_model(GROWS_FOR_N_TRIPS)[0]
+    limits = limits_of([(None, None, Shapes({"x": (300, 4), "starts": (6,), "ends": (6,), "n": (5,)}))])
+    network, given = import_model(proto, ImportOptions(limits=limits)), feeds() | {"n": np.int64(5)}
+    np.testing.assert_allclose(run_on_cpu(network, given)["y"], run_oracle(proto, given)[1]["y"], atol=1e-4)
+    with pytest.raises(Exception, match="at most 5 trips"):
+        run_on_cpu(network, given | {"n": np.int64(6)})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (gathered("r = Range(i0, b, i1)"), "has no bound; cap that length in the model, with Min"),
+        (GROWS_FOR_N_TRIPS, "its trips have no bound.*largest value in the profile"),
+        (model("new = Concat<axis = 0>(old, old)", "x old new"), "grows by more on each trip"),
+        (gathered("r = Hardmax(piece)"), "Hardmax cannot take float32.., 4., whose size in a loop depends"),
+        (gathered("r = LayerNormalization<axis = 0>(piece, gain)"), "along that axis cannot take"),
+        (
+            model(
+                "longer = SequenceInsert(list, piece)",
+                after="s = SequenceErase(all, i1)  y = SequenceAt(s, i1)",
+                **LISTED,
+            ),
+            "sizes that may differ",
+        ),
+    ],
+    ids=["length", "trips", "doubling", "operator", "axis", "sequence"],
+)
+def test_refusals(text, message):
+    with pytest.raises(AssertionError, match=message):
+        check(text, feeds() | ({"n": np.int64(2)} if "int64 n)" in text else {}), static=False)

@@ -1,114 +1,167 @@
-"""torchvision's Faster R-CNN with random weights: agreement with onnxruntime, and latency on the GPU.
+"""torchvision's detectors with random weights: agreement with onnxruntime, and latency on the GPU beside eager torch.
 
-Counts that depend on data flow through its TopK, NonZero, NonMaxSuppression and RoiAlign nodes. Exporting needs
-torch and torchvision. Exits with 1 if the detections differ.
+Counts that depend on data flow through their TopK, NonZero, NonMaxSuppression and RoiAlign nodes, and the masks and
+keypoints come out of loops whose sizes change from trip to trip. One engine takes two heights and a blank image, in
+which nothing is found. Neither side uses TF32. Needs torch and torchvision. Exits with 1 if the detections differ.
 """
 
 import argparse
 import statistics
 import sys
 import time
-from pathlib import Path
+import warnings
 
 import numpy as np
+import onnx
+import torch
+from torchvision.models import detection
 from zoo import CACHE, print_header, print_row
 
-SIZE = (3, 320, 416)
+from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.engine.importing import import_model
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.runtime.runner import Runner
+from onnx2trt_py.engine.tf32 import without_tf32
+from onnx2trt_py.testing.execution import build_for, run_on_cpu
+from onnx2trt_py.testing.oracle import run_oracle
+
+DETECTORS = [
+    "maskrcnn_resnet50_fpn",
+    "keypointrcnn_resnet50_fpn",
+    "fasterrcnn_mobilenet_v3_large_320_fpn",
+    "fcos_resnet50_fpn",
+]
+HEIGHT, WIDTH = 320, 416
+MEAN_COLOUR = (0.485, 0.456, 0.406)  # The models subtract it.
 WARM_UP, RUNS = 2, 7
-BOX_TOLERANCE, SCORE_TOLERANCE = 0.01, 1e-4  # In pixels, and absolute.
+# Absolute; for boxes and keypoints in pixels.
+TOLERANCES = {"boxes": 0.01, "scores": 1e-4, "masks": 1e-3, "keypoints": 0.01, "keypoints_scores": 1e-3}
 
 
-def image(seed):
+def tiles(seed, height):
     """Coloured tiles under noise, so that regions differ from each other."""
     random = np.random.default_rng(seed)
-    tiles = random.random((3, SIZE[1] // 32, SIZE[2] // 32)).repeat(32, 1).repeat(32, 2)
-    return (0.8 * tiles + 0.2 * random.random(SIZE)).astype(np.float32)
+    colours = random.random((3, height // 32, WIDTH // 32)).repeat(32, 1).repeat(32, 2)
+    return (0.8 * colours + 0.2 * random.random(colours.shape)).astype(np.float32)
 
 
-def export(path):
-    import torch
-    from torchvision.models.detection import FasterRCNN
-    from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+IMAGES = {
+    f"{HEIGHT} high": tiles(0, HEIGHT),
+    f"{HEIGHT - 64} high": tiles(1, HEIGHT - 64),
+    "blank": np.tile(np.float32(MEAN_COLOUR)[:, None, None], (1, HEIGHT, WIDTH)),
+}
 
+
+def make_model(name):
+    """Scaled so that activations stay near 1 and scores spread out, while a blank image scores too low everywhere."""
     torch.manual_seed(0)
-    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
-    model = FasterRCNN(backbone, num_classes=21, min_size=SIZE[1], max_size=SIZE[2]).eval()
+    model = getattr(detection, name)(weights=None, weights_backbone=None, min_size=HEIGHT, max_size=WIDTH).eval()
+
+    def set_variance(norm, inputs):
+        norm.running_var.fill_(inputs[0].square().mean())
+
+    def spread_scores(layer, inputs):
+        layer.bias.zero_()
+        if not is_one_stage:  # So that no class leads in every region.
+            mean = inputs[0].mean(0)
+            layer.weight -= torch.outer(layer.weight @ mean, mean) / mean.dot(mean)
+        layer.weight.mul_(1.5 / layer.forward(*inputs).std())
+        layer.bias[0 if is_one_stage else 1 :] = -5 if len(layer.bias) > 2 else -3.5
+        hooks.pop().remove()
+
+    is_one_stage = not hasattr(model, "roi_heads")
+    scorer = model.head.classification_head.cls_logits if is_one_stage else model.roi_heads.box_predictor.cls_score
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    hooks = [*(norm.register_forward_pre_hook(set_variance) for norm in norms)]
+    hooks.append(scorer.register_forward_pre_hook(spread_scores))
+    outputs = list(model([torch.from_numpy(tiles(0, HEIGHT))])[0])
+    for hook in hooks:
+        hook.remove()
+    return model, outputs
+
+
+def export(model, outputs, path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    names = {"input_names": ["image"], "output_names": ["boxes", "labels", "scores"]}
-    axes = {name: {0: "detections"} for name in names["output_names"]}
-    torch.onnx.export(
-        model, ([torch.from_numpy(image(0))],), path, **names, dynamic_axes=axes, opset_version=17, dynamo=False
-    )
+    axes = {"image": {1: "height"}} | {name: {0: "detections"} for name in outputs}
+    names = {"input_names": ["image"], "output_names": outputs}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        example = ([torch.from_numpy(tiles(0, HEIGHT))],)
+        torch.onnx.export(model, example, path, **names, dynamic_axes=axes, opset_version=17, dynamo=False)
 
 
-def matches(found, expected):
-    """How many expected detections were found. Scores that differ by a rounding error may swap places."""
-    same = expected["labels"][:, None] == found["labels"]
-    same &= abs(expected["scores"][:, None] - found["scores"]) <= SCORE_TOLERANCE
-    same &= (abs(expected["boxes"][:, None] - found["boxes"]) <= BOX_TOLERANCE).all(-1)
-    return int(same.any(1).sum())
+def errors(found, expected):
+    """By output, the largest in each expected detection, against the closest one of its label.
 
-
-def largest_errors(found, expected):
-    """In a corner, in a score, and relative for all boxes. Each is paired with the closest detection of its label."""
-    from onnx2trt_py.testing.compare import relative_error
-
+    Scores that differ by a rounding error may swap places.
+    """
+    if not len(expected["labels"]) or not len(found["labels"]):
+        return {}
     distances = abs(expected["boxes"][:, None] - found["boxes"]).max(-1)
     distances[expected["labels"][:, None] != found["labels"]] = np.inf
-    if not distances.size:
-        return "", "", ""
-    boxes = found["boxes"][distances.argmin(1)]
-    return (
-        f"{distances.min(1).max():.2g}",
-        f"{abs(expected['scores'] - found['scores'][distances.argmin(1)]).max():.2g}",
-        f"{relative_error(boxes, expected['boxes']):.1e}",
-    )
+    pairs = distances.argmin(1)
+    differences = {name: abs(expected[name] - found[name][pairs]) for name in TOLERANCES if name in expected}
+    return {name: one.reshape(len(pairs), -1).max(1) for name, one in differences.items()} | {"boxes": distances.min(1)}
 
 
-def compare(path, on_cpu):
-    import onnx
+def median_of(time_once):
+    return statistics.median([time_once() for _ in range(WARM_UP + RUNS)][WARM_UP:])
 
-    from onnx2trt_py.backend.api import module_of
-    from onnx2trt_py.engine.importing import import_model
-    from onnx2trt_py.engine.plan import Engine
-    from onnx2trt_py.engine.runtime.runner import Runner
-    from onnx2trt_py.testing.execution import build_for, run_on_cpu
-    from onnx2trt_py.testing.oracle import run_oracle
 
-    model = onnx.load(path)
-    network = import_model(model)
+def torch_latency(model, image):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    model, images = model.cuda(), [torch.from_numpy(image).cuda()]
+
+    def time_once():
+        start.record()
+        model(images)
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
+
+    model(images)
+    return median_of(time_once)
+
+
+@without_tf32()
+def compare(name, options):
+    model, outputs = make_model(name)
+    path = CACHE / f"{name}-random" / "model.onnx"
+    if not path.exists():
+        export(model, outputs, path)
+    proto = onnx.load(path)
+    network = import_model(proto)
     start = time.perf_counter()
-    plan = build_for(network, {"image": image(0)})
-    print(f"{len(model.graph.node)} nodes, {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s")
-    runner = None if on_cpu else Runner(Engine(module_of(network), plan))
-    print_header(
-        "Image",
-        "onnxruntime's detections",
-        "Ours",
-        "Matching",
-        "Box error",
-        "Score error",
-        "Relative error",
-        "Latency, ms",
-    )
+    plan = build_for(network, {"image": tiles(0, HEIGHT)})
+    print(f"\n{name}: {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s\n", flush=True)
+    runner = None if options.cpu else Runner(Engine(module_of(network), plan), specialize=options.specialize)
+    print_header("Image", "onnxruntime finds", "We find", "Within tolerance (largest error)", "Ours, ms", "torch, ms")
     agree = True
-    for seed in range(3):
-        feeds = {"image": image(seed)}
-        expected = run_oracle(model, feeds)[1]
-        found = run_on_cpu(network, feeds) if on_cpu else runner.run(feeds)
-        times = [] if on_cpu else [runner.time_again() for _ in range(WARM_UP + RUNS)][WARM_UP:]
-        counts = (len(expected["labels"]), len(found["labels"]), matches(found, expected))
-        print_row(seed, *counts, *largest_errors(found, expected), f"{statistics.median(times):.1f}" if times else "")
-        agree &= len(set(counts)) == 1 and counts[0] > 0
+    for title, image in IMAGES.items():
+        feeds = {"image": image}
+        expected = run_oracle(proto, feeds)[1]
+        found = run_on_cpu(network, feeds) if options.cpu else runner.run(feeds)
+        wrong = errors(found, expected)
+        report = [f"{key} {(one <= TOLERANCES[key]).sum()} ({one.max():.1g})" for key, one in wrong.items()]
+        times = [] if options.cpu else [median_of(runner.time_again), torch_latency(model, image)]
+        print_row(title, len(expected["labels"]), len(found["labels"]), ", ".join(report), *(f"{t:.1f}" for t in times))
+        agree &= all(found[key].shape == expected[key].shape for key in expected)
+        agree &= all((one <= TOLERANCES[key]).all() for key, one in wrong.items())
+        agree &= (title == "blank") == (len(expected["labels"]) == 0)
     return agree
 
 
-if __name__ == "__main__":
+def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--model", type=Path, default=CACHE / "faster-rcnn-random" / "model.onnx")
-    arguments.add_argument("--export-only", action="store_true")
+    arguments.add_argument("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(DETECTORS)}")
     arguments.add_argument("--cpu", action="store_true", help="build the engine, but take values from the evaluator")
+    arguments.add_argument("--specialize", action="store_true", help="compile kernels for each shape before timing")
     options = arguments.parse_args()
-    if not options.model.exists():
-        export(options.model)
-    sys.exit(0 if options.export_only or compare(options.model, options.cpu) else 1)
+    torch.set_grad_enabled(False)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    verdicts = [compare(name, options) for name in options.names or DETECTORS]
+    return int(not all(verdicts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

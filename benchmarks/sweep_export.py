@@ -108,6 +108,7 @@ def export(architecture, exporter, path):
     import torch
 
     torch.manual_seed(0)
+    torch.backends.mha.set_fastpath_enabled(False)  # Without gradients it is taken, and no exporter knows it.
     with torch.no_grad():
         network = architecture.make()
         module, example = positional(network), tuple(map(torch.from_numpy, network.feed(0).values()))

@@ -22,6 +22,7 @@ class Reproducer:
     expected: dict | None = None  # By default, the oracle's values.
     tolerance: float | None = None
     refittable: bool = False
+    at_build: bool = False  # The workaround needs the profile, so the import does not show it.
     hidden_by: tuple = ()  # The names of other faults, whose workarounds also avoid this one here.
 
     def model(self):
@@ -270,6 +271,13 @@ REPRODUCERS = {
             after='y = Resize<mode = "linear">(h, , scales)',
         ),
         {"x": normal(1, 8, 11), "n": np.int64(3)},
+    ),
+    Quirk.NARROW_PROFILE: Reproducer(
+        """g (float[1,2,N] x) => (y) {
+            a = MaxPool<kernel_shape = [3], strides = [1024], pads = [1, 1]>(x)
+            b = Concat<axis = 2>(a, x)  y = NonZero(b) }""",
+        {"x": np.float32(np.arange(600).reshape(1, 2, 300) % 3)},
+        at_build=True,
     ),
     Quirk.RESIZE_OF_DIFFERENCE: Reproducer(
         """g (float[N,6] x) => (y) <float[2] scales = {1, 2}> {

@@ -13,7 +13,7 @@ from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.importing import ImportOptions
 from onnx2trt_py.testing.execution import run_on_cpu
 
-ON_LAYERS = [quirk for quirk, case in REPRODUCERS.items() if not case.refittable]
+ON_LAYERS = [quirk for quirk, case in REPRODUCERS.items() if not case.refittable and not case.at_build]
 each_quirk = pytest.mark.parametrize("quirk", ON_LAYERS, ids=lambda quirk: quirk.name)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import captured_errors, log, reasons, warnings_counted
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.engine.bindings import Bindings, quoted
+from onnx2trt_py.engine.builder import loose_ranges
 from onnx2trt_py.engine.builder.blame import nodes_named_in
 from onnx2trt_py.engine.builder.config import BuildOptions, make_config
 from onnx2trt_py.engine.builder.progress import Progress, monitoring
@@ -39,6 +41,25 @@ def build_plan(
 ) -> memoryview:
     """The bytes of an engine file. TensorRT-RTX needs no GPU for this."""
     options = options or BuildOptions()
+    try:
+        return _build(network, profiles, options, progress)
+    except BuildFailed as failure:
+        # A refit compares the layers with those of a fresh import.
+        may_add_layers = not (options.refit or options.strip_weights)
+        if (
+            may_add_layers
+            and Quirk.NARROW_PROFILE.affects(module_of(network))
+            and loose_ranges.may_help(failure.reason)
+        ):
+            for share in loose_ranges.SHARES:
+                with loose_ranges.loosened(network, profiles, share), contextlib.suppress(BuildFailed):
+                    return _build(network, profiles, options, progress)
+        raise
+
+
+def _build(
+    network: Network, profiles: Sequence[Profile], options: BuildOptions, progress: Progress | None
+) -> memoryview:
     trt = module_of(network)
     if exceeding := beyond_limits(network, profiles):
         raise BuildFailed(f"a profile lets input {quoted(exceeding)} exceed the sizes that the model was imported for")

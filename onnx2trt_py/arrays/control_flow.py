@@ -94,6 +94,8 @@ def fori_loop(
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     initial = tree_map(asarray, init_val)
     begins = _as_condition(cond_fun(initial))
+    if begins.constant is not None and not begins.constant:
+        return initial
     for is_taken in _branch_conditions.get():  # In a branch that is not taken, the loop might never end.
         begins &= is_taken
     loop = CheckedLoop(current(), [begins, *leaves(initial)])

@@ -29,6 +29,7 @@ CASES = {
     "outer size": lambda xp, x: xp.fori_loop(0, 40, lambda i, y: y + xp.arange(x.shape[1]).sum(), xp.asarray(0)),
     "nested": nested,
     "while_loop": lambda xp, x: xp.while_loop(lambda s: abs(s[0]).max() > 1, lambda s: (s[0] / 2, s[1] + 1), (x, 0)),
+    "no trip": lambda xp, x: xp.while_loop(lambda s: s[1] < 0, lambda s: (-s[0], s[1] + 1), (x, 0)),
     "scan": lambda xp, x: xp.scan(lambda h, row: (h * 0.5 + row[0], (h, row[1])), x[0], (x, -x)),
     "scan backwards": lambda xp, x: xp.scan(lambda h, row: (h + row, h), x[0], x, reverse=True),
     "scan by length": lambda xp, x: xp.scan(lambda h, _: (h + 1, h.sum()), x, length=5),

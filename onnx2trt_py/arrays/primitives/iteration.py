@@ -133,6 +133,8 @@ def fori_loop(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value)
 
 def while_loop(step: Callable[..., Sequence[Value]], goes_on: Value, *initial: Value) -> list[Value]:
     """`goes_on, *state = step(*state)` while the bool scalar `goes_on` holds. Barriers are left to the step."""
+    if goes_on.constant is not None and not goes_on.constant:  # TensorRT does not build such a loop.
+        return list(initial)
     loop = Loop(goes_on.emitter, (goes_on, *initial))
     loop.limit_while(loop.state[0])
     loop.hand_on(step(*loop.state[1:]))

@@ -12,7 +12,7 @@ from onnx2trt_py.arrays.primitives.elementwise import maximum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
 from onnx2trt_py.arrays.primitives.iteration import fori_loop
-from onnx2trt_py.arrays.primitives.movement import around_axis
+from onnx2trt_py.arrays.primitives.movement import around_axis, concat
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
 from onnx2trt_py.backend.features import Feature
@@ -57,9 +57,26 @@ def repeat(
         # Iterators would do, but TensorRT-RTX cannot build them when this loop lies within another.
         settings = [gather(emitter.literal(column, INT32), trip) for column in zip(*schedule, strict=True)]
         # TensorRT unrolls a dozen trips of a loop by itself, and would inline their gathers just the same.
-        return trip + 1, *step(list(map(scatter_barrier, state)) if inlines else state, *settings)
+        return trip + 1, *step(_behind_barriers(state) if inlines else state, *settings)
 
     return fori_loop(count, advance, emitter.literal(0, INT32), *state)[1:]
+
+
+def _behind_barriers(state: Sequence[Value]) -> list[Value]:
+    """Arrays of one type and shape share a barrier: of two equal scatters in a loop, the kernel may not load."""
+    kinds: dict[object, list[int]] = {}
+    for position, x in enumerate(state):
+        kinds.setdefault((x.dtype, x.shape), []).append(position)
+    copies = list(state)
+    for positions in kinds.values():
+        alike = [state[position] for position in positions]
+        if len(alike) == 1:
+            copies[positions[0]] = scatter_barrier(alike[0])
+            continue
+        rows = scatter_barrier(concat([x.reshape((1, x.size)) for x in alike], 0))
+        for row, position in enumerate(positions):
+            copies[position] = rows[row].reshape(alike[0].shape)
+    return copies
 
 
 def associative_scan(

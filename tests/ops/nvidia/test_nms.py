@@ -96,7 +96,7 @@ def test_refusals(operator, settings, message):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_no_boxes(dynamic):
     count, *_, labels = check_plugin(
-        "BatchedNMS_TRT", crowded(2, 0, 1), uniform(2, 0, 3), **BATCHED | {"dynamic": dynamic}
+        "BatchedNMS_TRT", crowded(2, 0, 1), uniform(2, 0, 3), **BATCHED | {"dynamic": dynamic, "build": True}
     )
     assert (count.tolist(), labels.max()) == ([0, 0], -1)
 

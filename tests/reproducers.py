@@ -242,6 +242,15 @@ REPRODUCERS = {
         ),
         {"x": normal(2, 3), "n": np.int64(3)},
     ),
+    Quirk.MERGED_SIZE_CASTS: Reproducer(
+        """g (float[B,2,N] x) => (d, y, z) <int64 one = {1}, int64 two = {2}, int64[1] rows = {1}, float half = {0.5}> {
+            p = MaxPool<kernel_shape = [3], strides = [2], pads = [1, 1]>(x)  sizes = Shape(p)
+            q = Resize(x, , , sizes)  r = Reshape(p, sizes)  down = CumSum(q, one)  along = CumSum(q, two)
+            d = Add(down, along)  total = ReduceSum<keepdims = 0>(q, rows)
+            of_q = Shape(q)  n = Gather(of_q, two)  f = Cast<to = 1>(n)  y = Div(total, f)
+            of_r = Shape(r)  m = Gather(of_r, two)  g = Cast<to = 1>(m)  z = Sub(g, half) }""",
+        {"x": np.float32(np.arange(1200).reshape(2, 2, 300) % 7)},
+    ),
     Quirk.ELU_IN_LOOP: Reproducer(
         """g (float[3,1,2] x) => (y) {
             y = GRU<hidden_size = 5, activations = ["Elu", "Elu"], activation_alpha = [0.5, 0.5]>(x, w, r) }""",

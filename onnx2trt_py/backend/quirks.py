@@ -74,6 +74,7 @@ class Quirk(enum.Enum):
     FOREIGN_SIZE_IN_LOOP = FAILURE, "A size in a loop's body that none of its tensors has crashes the builder"
     CHAINED_CONTROL_FLOW = FAILURE, "A loop that directly reads a loop's or a conditional's output is not built"
     MERGED_LOOPS = FAILURE, "Two loops whose trips the profile fixes become one, whose scatter kernel does not load"
+    MERGED_SIZE_CASTS = FAILURE, "Beside a loop, casts of two sizes that prove equal become one, after its first use"
     ELU_IN_LOOP = FAILURE, "The ELU activation is not always built inside a loop"
     GUARDED_BRANCHES = VALUES, "Loops or dynamic shapes behind a conditional's input layers crash or give zeros"
     DYNAMIC_CONDITIONAL = FAILURE, "Beside a conditional on dynamic shapes, sizes are computed after their use"

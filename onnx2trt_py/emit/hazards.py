@@ -68,6 +68,11 @@ def merges_with_earlier_loop(layers: Layers, trips: Dim) -> bool:
     return is_repeated and isinstance(trips, Size) and Quirk.MERGED_LOOPS.affects(layers.trt)
 
 
+def merges_casts_of_sizes(layers: Layers) -> bool:
+    """For a cast of a size to a float: whether it follows a loop."""
+    return "add_loop" in layers.used and Quirk.MERGED_SIZE_CASTS.affects(layers.trt)
+
+
 def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:
     if not Quirk.INT8_CONVOLUTION.affects(layers.trt):
         return False

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
+from onnx2trt_py.arrays.primitives.movement import concat, cut_to
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.small_floats import round_to
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.model.tensors import Array, DType, bit_width
 from onnx2trt_py.symbolic import dtypes, folding
@@ -36,6 +38,10 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
     are_sizes = x.known is not None and x.constant is None
     if are_sizes and dtype in (INT32, INT64):
         return emitter.folded(x.known, dtype)
+    if are_sizes and x.size == 1 and dtypes.is_float(dtype) and hazards.merges_casts_of_sizes(emitter.layers):
+        # Beside a number that no other cast has, the size is no duplicate.
+        pair = concat([x.astype(INT64).reshape((1,)), emitter.literal((emitter.network.num_layers,), INT64)], 0)
+        return cut_to(cast(pair, dtype), (1,)).reshape(x.shape)
     if x.dtype == INT64 and dtype == INT32 and INT32 in x.tensors:  # It was widened from that.
         return emitter.wrap(x.tensors[INT32], dtype, x.shape)
     if x.dtype == UINT64 and dtypes.is_float(dtype):

@@ -95,7 +95,7 @@ class NativeLoop:
             if rows:  # Collected here, they would need a length beforehand, and with dynamic shapes come out wrong.
                 return self._counter.last()
         else:
-            self._limit(ctx.value(count), "COUNT")
+            self._limit(ctx.value(count).astype(xp.int32), "COUNT")  # An INT64 count costs one more synchronization.
             stacks = [self._collect(self._witnessed(row), count) for row in rows]
         extra = iter(stacks[len(trip.rows) :])
         states = [

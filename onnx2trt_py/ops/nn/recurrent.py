@@ -120,13 +120,10 @@ class _Layer:
             return _activate(functions[0], x)
         return xp.concat([_activate(function, x[side : side + 1]) for side, function in enumerate(functions)])
 
-    def run(
-        self, cell: Cell, x: Value, bias: Value | None, lengths: Value | None, initial: Sequence[Value | None]
-    ) -> list[Value | None]:
+    def run(self, cell: Cell, x: Value, lengths: Value | None, initial: Sequence[Value | None]) -> list[Value | None]:
         """Y, and the last states. `x` is `self.x`, or its stand-in."""
         ctx, (steps, batch, size) = self.ctx, x.shape
         projected = x.reshape((1, steps * batch, size)) @ self.w.mT
-        projected = projected if bias is None else projected + bias
         projected = self._in_trip_order(projected.reshape((self.directions, steps, batch, self.width)))
         active = None if lengths is None else self._active(lengths, steps, batch)
         wants_rows = ctx.node.wants(0)
@@ -187,6 +184,11 @@ def _recur(h: Value, r: Value) -> Value:
     return h @ r.mT
 
 
+def _biased(x: Value, bias: Value | None) -> Value:
+    """Not for a product itself: TensorRT would fuse the two, into a kernel that is slower than the plain product."""
+    return x if bias is None else x + bias
+
+
 @converter("RNN")
 def rnn(
     ctx: Context,
@@ -199,11 +201,12 @@ def rnn(
     **attributes: Any,
 ) -> list[Value | None]:
     layer = _Layer(x, w, r, 1, ["Tanh"], **_common(attributes))
+    bias = layer.summed_bias(b, 1)
 
     def cell(projected: Value, h: Value) -> list[Value]:
-        return [layer.activate(0, projected + _recur(h, layer.r))]
+        return [layer.activate(0, _biased(projected + _recur(h, layer.r), bias))]
 
-    return layer.run(cell, layer.x, layer.summed_bias(b, 1), sequence_lens, [initial_h])
+    return layer.run(cell, layer.x, sequence_lens, [initial_h])
 
 
 @converter("GRU")
@@ -221,18 +224,24 @@ def gru(
 ) -> list[Value | None]:
     layer = _Layer(x, w, r, 3, ["Sigmoid", "Tanh"], **_common(attributes))
     gates, biases = layer.gates, None if b is None else layer.per_gate("B", b, 6)
+    gate_bias = candidate_bias = recalled_bias = None
+    if biases is not None:
+        gate_bias = gates(biases, 0, 2) + gates(biases, 3, 2)
+        candidate_bias, recalled_bias = gates(biases, 2), gates(biases, 5)
+        if not linear_before_reset:
+            candidate_bias = candidate_bias + recalled_bias
 
     def cell(projected: Value, h: Value) -> list[Value]:
         recurrent = _recur(h, layer.r if linear_before_reset else gates(layer.r, 0, 2, axis=1))
-        if linear_before_reset and biases is not None:
-            recurrent = recurrent + gates(biases, 3, 3)
-        both = layer.activate(0, gates(projected, 0, 2) + gates(recurrent, 0, 2))
+        both = layer.activate(0, _biased(gates(projected, 0, 2) + gates(recurrent, 0, 2), gate_bias))
         update, reset = gates(both, 0), gates(both, 1)
-        recalled = reset * gates(recurrent, 2) if linear_before_reset else _recur(reset * h, gates(layer.r, 2, axis=1))
-        return [(1 - update) * layer.activate(1, gates(projected, 2) + recalled) + update * h]
+        if linear_before_reset:
+            recalled = reset * _biased(gates(recurrent, 2), recalled_bias)
+        else:
+            recalled = _recur(reset * h, gates(layer.r, 2, axis=1))
+        return [(1 - update) * layer.activate(1, _biased(gates(projected, 2) + recalled, candidate_bias)) + update * h]
 
-    bias = gates(biases, 0, 3) if linear_before_reset and biases is not None else layer.summed_bias(b, 3)
-    return layer.run(cell, layer.x, bias, sequence_lens, [initial_h])
+    return layer.run(cell, layer.x, sequence_lens, [initial_h])
 
 
 @converter("LSTM")
@@ -259,9 +268,10 @@ def run_lstm(
     input_forget = attributes.pop("input_forget", 0)
     layer = _Layer(x, w, r, 4, ["Sigmoid", "Tanh", "Tanh"], **_common(attributes))
     peeps = None if peepholes is None else layer.per_gate("P", peepholes, 3)
+    bias = layer.summed_bias(b, 4)
 
     def cell(projected: Value, h: Value, c: Value) -> list[Value]:
-        summed = projected + _recur(before_product(h), layer.r)
+        summed = _biased(projected + _recur(before_product(h), layer.r), bias)
 
         def gate(index: int, c: Value) -> Value:
             own = layer.gates(summed, index)
@@ -271,7 +281,7 @@ def run_lstm(
         c = (1 - admit if input_forget else gate(2, c)) * c + admit * layer.activate(1, layer.gates(summed, 3))
         return [gate(1, c) * layer.activate(2, c, clips=False), c]
 
-    return layer.run(cell, before_product(layer.x), layer.summed_bias(b, 4), sequence_lens, [initial_h, initial_c])
+    return layer.run(cell, before_product(layer.x), sequence_lens, [initial_h, initial_c])
 
 
 def _common(attributes: dict[str, Any]) -> dict[str, Any]:

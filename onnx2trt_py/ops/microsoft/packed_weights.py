@@ -10,8 +10,8 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.model.tensors import Packed
-from onnx2trt_py.ops.quantization.linear import Groups, dequantize
+from onnx2trt_py.model.tensors import Array, Packed
+from onnx2trt_py.ops.quantization.linear import Groups, dequantize, is_everywhere
 from onnx2trt_py.symbolic.dtypes import UINT2, UINT4, UINT8
 from onnx2trt_py.symbolic.shapes import Dim, fixed, normalize_axis
 
@@ -89,10 +89,38 @@ def matmul_n_bits(
         y = rows @ ((weights.astype(xp.float32)[:, :K] - offset) * scale).astype(a.dtype).mT
     else:
         padded = p.pad(rows, [0] * rows.rank, [0] * (rows.rank - 1) + [blocks * block_size - K])
-        real = dequantize(weights, scales, offsets, Groups(1, block_size), a.dtype)
-        y = padded @ real.mT
+        if bits == 4 and a.dtype.itemsize == 2 and (sums := _block_sums(b, scales, offsets)) is not None:
+            y = _product_around_means(padded, weights, scales, ctx.constant(sums.astype(a.dtype)))
+        else:
+            y = padded @ dequantize(weights, scales, offsets, Groups(1, block_size), a.dtype).mT
     y = y.reshape((*a.shape[:-1], N))
     return y if bias is None else y + bias
+
+
+def _block_sums(packed: Value, scales: Value, zero_points: Value) -> Array | None:
+    """The sum of each block of real 4-bit weights, if they are constants and their zero points are not the usual 8."""
+    data, factors, offsets = (value.try_constant() for value in (packed, scales, zero_points))
+    if data is None or factors is None or offsets is None or is_everywhere(zero_points, 8):
+        return None
+    pairs = ((data & 15) + (data >> 4)).reshape((*factors.shape, -1))
+    steps = np.einsum("ijk->ij", pairs, dtype=np.float32) - offsets.astype(np.float32) * (2 * pairs.shape[-1])
+    sums: Array = steps * factors.astype(np.float32)
+    return sums
+
+
+def _product_around_means(rows: Value, weights: Value, scales: Value, block_sums: Value) -> Value:
+    """`rows @ real weights.T` on TensorRT's 4-bit kernel, which knows no zero points.
+
+    A zero point has no effect on inputs that add up to zero over its block. So the kernel gets what is left after each
+    block's mean, and the means have a small product of their own. Correcting for the zero points afterwards instead
+    would subtract large 16-bit numbers from one another.
+    """
+    count, block = scales.shape[1], int(weights.shape[1] // scales.shape[1])
+    blocks = rows.astype(xp.float32).reshape((*rows.shape[:-1], count, block))
+    means = blocks.mean(axis=-1, keepdims=True)
+    symmetric = dequantize(weights, scales, rows.emitter.literal(8, weights.dtype), Groups(1, block), rows.dtype)
+    y = (blocks - means).astype(rows.dtype).reshape(rows.shape) @ symmetric.mT
+    return y + means[..., 0].astype(rows.dtype) @ block_sums.mT
 
 
 @converter("GatherBlockQuantized", domain="com.microsoft")

@@ -50,6 +50,21 @@ def test_matmul_n_bits_with_group_indices():
     check_contrib("MatMulNBits", *inputs, K=32, N=4, block_size=16, constants=range(1, 5), atol=2e-3)
 
 
+@pytest.mark.parametrize(("real", "tolerance"), [(np.float16, 3e-3), (ml_dtypes.bfloat16, 3e-2)])
+def test_skewed_zero_points_cost_no_precision(real, tolerance):
+    """With positive inputs, the product without zero points is a hundred times the result."""
+    rng = np.random.default_rng(0)
+    levels, a = rng.integers(0, 5, (64, 64, 32), np.uint8), rng.uniform(0, 4, (5, 2048)).astype(real)
+    factors = rng.uniform(0.01, 0.02, (64, 64)).astype(real)
+    weights = ((levels - 2.0) * factors[..., None].astype(float)).reshape(64, -1)
+    expected = a.astype(float) @ weights.T
+    inputs = a, levels[..., ::2] | levels[..., 1::2] << 4, factors, np.full((64, 32), 0x22, np.uint8)
+    check_contrib(
+        "MatMulNBits", *inputs, K=2048, N=64, block_size=32, expected=expected.astype(real),
+        constants=[1, 2, 3], dynamic={0: [0]}, rtol=0, atol=tolerance * np.abs(expected).max(), build=True,
+    )  # fmt: skip
+
+
 @pytest.mark.parametrize("zeros", ["none", "packed"])
 @pytest.mark.parametrize("real", [np.float32, np.float16])
 def test_weights_stay_4_bit(real, zeros):

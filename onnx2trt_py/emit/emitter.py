@@ -41,7 +41,7 @@ class Emitter(Generic[V]):
         self._value_type = value_type
         self._narrows_indices = narrows_indices
         self._confirmed: dict[Hashable, tuple[DType, Shape]] = {}
-        self._shared: dict[tuple[object, Storage], Any] = {}
+        self._shared: dict[tuple[object, Storage], tuple[int, Any]] = {}
         self._literals: dict[tuple[str, DType], V] = {}
 
     def owner_name(self) -> str:
@@ -150,9 +150,14 @@ class Emitter(Generic[V]):
         """`compute(value)`, shared among the nodes that ask for it."""
         key = (compute, value)
         if key not in self._shared:
-            self._shared[key] = compute(value)
-        result: T = self._shared[key]
+            first, made = self.network.num_layers, compute(value)
+            self._shared[key] = first if self.network.num_layers > first else -1, made
+        result: T = self._shared[key][1]
         return result
+
+    def forget(self, first_layer: int) -> None:
+        """`once` stops sharing the layers from this one on."""
+        self._shared = {key: entry for key, entry in self._shared.items() if entry[0] < first_layer}
 
     def result(
         self, layer: Layer, dtype: DType | None = None, shape: Sequence[Dim] | None = None, form: Hashable = None

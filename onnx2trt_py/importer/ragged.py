@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.ragged import movement
-from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, settled, stored
+from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, elementwise, settled, stored
 from onnx2trt_py.arrays.ragged.lengths import bound, varies
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context, context_of
@@ -89,7 +89,13 @@ def convert(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str,
         return None
     found.check(inputs, attributes)
     results = own.function(Plain(ctx, ctx.node, found, attributes), *inputs, **attributes)
-    return [*map(settled, results)] if isinstance(results, list | tuple) else settled(results)
+    return [_finished(ctx, item) for item in (results if isinstance(results, list | tuple) else [results])]
+
+
+def _finished(ctx: Context, item: Any) -> Any:
+    if isinstance(item, Ragged) and item.dtype == dtypes.INT64 and ctx.options.int64 == "narrow":
+        item = elementwise(lambda x: x.astype(dtypes.INT32), item)
+    return settled(item)
 
 
 def _is_data(item: Any) -> bool:

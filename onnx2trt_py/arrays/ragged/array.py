@@ -22,10 +22,13 @@ from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
 Index: TypeAlias = Sequence[Value]
 """INT32 positions along each axis, which broadcast against each other."""
 
+_MAX_READS = 64  # Of one formula: as many as a cubic resize of three axes has taps.
+
 
 class Ragged(Composite):
     def __init__(self, dtype: DType, shape: Sequence[Dim], formula: Callable[[Index], Value]) -> None:
         self.dtype, self.shape, self.rank = dtype, tuple(shape), len(shape)
+        self.is_stored = False
         self._formula = formula
         self._read: dict[tuple[int, ...], tuple[Index, Value]] = {}  # The index is kept, so that its ids stay its own.
 
@@ -40,8 +43,16 @@ class Ragged(Composite):
         """The elements there, in a shape that broadcasts to the index's. A position outside gives any number."""
         key = tuple(map(id, index))
         if key not in self._read:
+            if len(self._read) == _MAX_READS:
+                self._store()
             self._read[key] = index, self._formula(index)
         return self._read[key][1]
+
+    def _store(self) -> None:
+        """Along a chain such as `x[1:] + x[:-1]`, the readings would double with each link."""
+        if not self.is_stored:
+            copy = Ragged(self.dtype, self.shape, self._formula)
+            self._formula = stored(copy.padded(), self.shape).at
 
     def padded(self, fill: float | None = None, extents: Sequence[Dim] | None = None) -> Value:
         """As a tensor, by default of the smallest shape that always holds it. With no `fill`, the rest is anything."""
@@ -91,7 +102,9 @@ def stored(whole: Value, shape: Sequence[Dim]) -> Ragged:
         elements, last = current().once(_flat, whole), whole.size - (not isinstance(whole.size, Size))
         return p.gather(elements, p.clip(flat_position(index, whole.shape), 0, as_number(last)))
 
-    return Ragged(whole.dtype, shape, read)
+    array = Ragged(whole.dtype, shape, read)
+    array.is_stored = True
+    return array
 
 
 def _is_grid(index: Index, extents: Shape) -> bool:

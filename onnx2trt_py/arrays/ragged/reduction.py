@@ -14,7 +14,7 @@ from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.symbolic import dtypes, shapes
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32
+from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim
 
 # In elements. Pieces of a tensor are mostly short; what has no bound was enlarged, as by a resize.
@@ -89,9 +89,10 @@ def _by_tiles(
 
     if isinstance(most, int) and most <= width:
         return of_tile(0)
+    end = as_number(shapes.minimum(x.shape[axis], INT32_MAX - width))  # The start must not wrap round.
     nothing = (p.full(emitter, reduced, neutral, dtype), *[p.full(emitter, reduced, 0, INT32)] * positions)
     summary: Summary = while_loop(
-        lambda state: state[0] < length,
+        lambda state: state[0] < end,
         lambda state: (state[0] + width, combine(state[1], of_tile(state[0]))),
         (emitter.literal(0, INT32), nothing),
     )[1]

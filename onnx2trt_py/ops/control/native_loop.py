@@ -201,6 +201,7 @@ def failing_early(ctx: Context, check: Callable[[], object]) -> Iterator[None]:
 
 def discard(ctx: Context, first_layer: int) -> None:
     """Cuts off the layers from here on that would keep others alive, although nothing uses their results."""
+    ctx.forget(first_layer)
     index = ctx.layers.index
     for step in index.steps_since(first_layer):
         for place, tensor in enumerate(step.inputs):

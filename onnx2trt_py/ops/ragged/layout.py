@@ -63,20 +63,20 @@ def slice_(
     if isinstance(x, Value) and moving_slices.moves_with_trips_alone(x, [*firsts, *lasts]):
         x, firsts, lasts = moving_slices.take_moving(x, firsts, lasts, strides)
     begins, counts, moves = plan_slice(x.shape, tuple(firsts), tuple(lasts), tuple(strides))
-    for count, first, last, step, length in zip(counts, firsts, lasts, strides, x.shape, strict=True):
-        if varies(count) and (symbol := shapes.as_symbol(count)) and symbol.bound is None and count != length:
-            shapes.note_bound(count, shapes.minimum(length, _widest(first, last, step, length)))
+    for count, most in zip(counts, map(_widest, firsts, lasts, strides), strict=True):
+        if most is not None and varies(count) and (symbol := shapes.as_symbol(count)) and symbol.bound is None:
+            symbol.bound = most
     return movement.strided(x, begins, counts, moves)
 
 
-def _widest(first: Dim, last: Dim, step: Dim, length: Dim) -> Dim:
+def _widest(first: Dim, last: Dim, step: Dim) -> Dim | None:
     """What clamping the ends hides: `x[a : a + 3]` and `x[-3:]` have at most 3 elements."""
     if isinstance(step, int) and step > 0:
         if isinstance(first, int) and first < 0:
             return -first
         if not varies(last - first) and shapes.is_nonnegative(last - first):
             return last - first
-    return length
+    return None
 
 
 @rule("Split", sizes=[1])

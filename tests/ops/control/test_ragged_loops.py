@@ -103,6 +103,22 @@ def test_reductions(kind, axes):
     check(model(f"row = Reduce{kind}(piece{axes})"), given, static=False, build=False, atol=1e-4, rtol=1e-4)
 
 
+def test_layers_grow_with_the_length_of_a_chain():
+    def chain(links):
+        link = "a{0} = Slice(p{0}, v1, far)  b{0} = Slice(p{0}, v0, back)  p{1} = Mean(a{0}, b{0})"
+        nodes = " ".join(link.format(k, k + 1) for k in range(links))
+        return model(f"p0 = Identity(piece)  {nodes}  row = ReduceSum(p{links}, v0)")
+
+    check(chain(9), feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
+    short, long = (import_model(as_model(chain(links))[0]).num_layers for links in (9, 18))
+    assert long < 4 * short
+
+
+def test_narrow_integers():
+    nodes = "at = ArgMax<axis = 1, keepdims = 0>(piece)  r = Concat<axis = 0>(at, v1)"
+    check(gathered(nodes), feeds(), static=False, build=False, int64="narrow")
+
+
 def test_a_piece_of_several_tiles():
     nodes = "s = ReduceMean(piece, v0)  at = ArgMax(piece)  f = Cast<to = 1>(at)  row = Concat<axis = 0>(s, f)"
     check(model(nodes), feeds(40_000, empty=False), static=False)
@@ -133,6 +149,11 @@ STATES = {
         """column = Gather<axis = 1>(old, i0)  middle = ReduceMean(column)  keep = Greater(column, middle)
         new = Compress<axis = 0>(old, keep)""",
         "x old new",
+    ),
+    "reads rows whose number depends on data": model(
+        f"{SUMMED}  part = Slice(kept, lo, hi, v0)  m = Add(part, s)  t = Tanh(m)  new = Concat<axis = 0>(t, old)",
+        "x old new",
+        "first = Gather<axis = 1>(x, i0)  keep = Less(first, half)  kept = Compress<axis = 0>(x, keep)",
     ),
     "is replaced": model(f"{SUMMED}  new = Add(piece, s)", "x old new"),
     "rows of one width from data": model("end = Add(lo, v2)  row = Slice(x, lo, end, v0)"),

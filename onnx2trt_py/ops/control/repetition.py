@@ -19,7 +19,8 @@ from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, as_tenso
 from onnx2trt_py.ops.control.dependencies import as_size
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
 from onnx2trt_py.ops.control.native_loop import NativeLoop, discard, failing_early
-from onnx2trt_py.ops.control.ragged_loop import RaggedLoop, RoomNeeded
+from onnx2trt_py.ops.control.ragged_loop import RaggedLoop
+from onnx2trt_py.ops.control.room import RoomNeeded
 from onnx2trt_py.symbolic.dtypes import is_float
 from onnx2trt_py.symbolic.shapes import Dim
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.ragged.array import AnyArray
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer, TensorRT
 from onnx2trt_py.backend.quirks import Quirk
@@ -31,7 +32,7 @@ class Window:
     @classmethod
     def of(
         cls,
-        x: Value,
+        x: AnyArray,
         kernel: Sequence[Dim],
         strides: Sequence[int] | None,
         dilations: Sequence[int] | None,

@@ -9,7 +9,7 @@ from typing import Any
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, broadcast_at, elementwise, stored
-from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, varies
+from onnx2trt_py.arrays.ragged.lengths import as_number, varies
 from onnx2trt_py.arrays.ragged.reduction import position_of_extreme, reduce
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.ragged import Plain, rule, sizes_in
@@ -76,11 +76,21 @@ def reduction(
 ) -> Ragged:
     given = [] if axes is None else sizes_in(axes)
     along = normalize_axes(given if given or noop_with_empty_axes else range(x.rank), x.rank)
-    if plain.node.op_type in ("ReduceL2", "ReduceLogSumExp") and not dtypes.is_float(x.dtype):
-        raise x.refusal(f"{plain.node.op_type} of integers")
-    wide = elementwise(lambda y: y.astype(xp.float32), x) if dtypes.is_float(x.dtype) else x
-    result = elementwise(lambda y: y.astype(x.dtype), _REDUCTIONS[plain.node.op_type](wide, along))
+    result = _reduced(plain.node.op_type, x, along)
     return result if keepdims else _without(result, along)
+
+
+def _reduced(kind: str, x: Ragged, axes: list[int]) -> Ragged:
+    if kind in ("ReduceL2", "ReduceLogSumExp") and not dtypes.is_float(x.dtype):
+        raise x.refusal(f"{kind} of integers")
+    wide = elementwise(lambda y: y.astype(xp.float32), x) if dtypes.is_float(x.dtype) else x
+    return elementwise(lambda y: y.astype(x.dtype), _REDUCTIONS[kind](wide, axes))
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(plain: Plain, x: Ragged) -> Ragged:
+    kind = "ReduceMax" if plain.node.op_type == "GlobalMaxPool" else "ReduceMean"
+    return _reduced(kind, x, [*range(2, x.rank)])
 
 
 @rule("ArgMax", "ArgMin")
@@ -158,23 +168,3 @@ def gemm(
     factors = (_factor(_with_shape(x, shape), shape) for x, shape in zip((a, b), wanted, strict=True))
     product = stored(plain(*factors), (rows, columns))
     return product if c is None else elementwise(lambda y, bias: (y + bias * beta).astype(y.dtype), product, c)
-
-
-@rule("Conv")
-def convolution(
-    plain: Plain, x: AnyArray, kernel: AnyArray, bias: Value | None = None, *, auto_pad: str = "NOTSET", **settings: Any
-) -> Ragged:
-    """The padding to the bounds is zero, as the node's own is."""
-    if isinstance(kernel, Ragged) or auto_pad.startswith("SAME") or varies(x.shape[1]):
-        raise as_ragged(x).refusal("Conv with auto_pad, or with varying channels or weights,")
-    count = x.rank - 2
-    pads = settings.get("pads", [0] * 2 * count) if auto_pad == "NOTSET" else [0] * 2 * count
-    strides, dilations = (settings.get(name, [1] * count) for name in ("strides", "dilations"))
-    # The shortest input that gives an output.
-    least = [dilations[at] * (kernel.shape[at + 2] - 1) + 1 - pads[at] - pads[at + count] for at in range(count)]
-    lengths = [
-        shapes.maximum((length - short) // stride + 1, 0)
-        for length, short, stride in zip(x.shape[2:], least, strides, strict=True)
-    ]
-    extents = map(shapes.maximum, map(capacity, x.shape), [0, 0, *least])
-    return stored(plain(as_ragged(x).padded(0, [*extents]), kernel, bias), (x.shape[0], kernel.shape[0], *lengths))

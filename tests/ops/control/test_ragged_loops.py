@@ -13,6 +13,7 @@ from onnx2trt_py.testing.oracle import run_oracle
 CONSTANTS = """<bool yes = {1}, int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2}, int64 i5 = {5}, int64[1] v0 = {0},
     int64[1] v1 = {1}, int64[1] v2 = {2}, int64[1] v3 = {3}, int64[1] v4 = {4}, int64[1] back = {-1},
     int64[1] tail = {-3}, int64[1] far = {1000000}, int64[1] before = {-1000000}, float half = {0.5}, float f0 = {0},
+    float[4] squares = {1, 4, 9, 2},
     float[0] empty = {}, float[4] gain = {1, 2, -1, 0.5}, float[4,2] table = {1, 2, 3, 4, -1, 0, 0.5, 2},
     int64[4] margins = {2, 0, 1, 1}, int64[2] twice = {2, 1}, int64[3] one_box = {1, -1, 4},
     int64[3] one_score = {1, 1, -1}, int64[2] two_wide = {-1, 2}>"""
@@ -85,6 +86,13 @@ OPERATORS = {
         r = ScatterElements<reduction = "add">(gain, at, top)""",
     "convolution": """t = Transpose(piece)  signal = Unsqueeze(t, v0)  kernel = Unsqueeze(table, v0)
         r = Conv<pads = [2, 1], strides = [2]>(signal, kernel)""",
+    "pooling": """t = Transpose(piece)  signal = Unsqueeze(t, v0)  mean = GlobalAveragePool(signal)
+        high = MaxPool<kernel_shape = [3], pads = [2, 1], strides = [2]>(signal)  centred = Sub(high, mean)
+        r = AveragePool<kernel_shape = [2], pads = [1, 1], count_include_pad = 1>(centred)""",
+    "a batch that varies": """b1 = BatchNormalization(piece, gain, gain, gain, squares)  u = Unsqueeze(b1, v2)
+        two = Concat<axis = 2>(u, u)  c1 = CumSum(two, i2)  r = InstanceNormalization(c1, gain, gain)""",
+    "expand as torch writes it": """m = Abs(hi)  n = Clip(m, , i5)  sizes = Concat<axis = 0>(n, back)
+        keep = Equal(sizes, back)  to = Where(keep, v1, sizes)  r = Expand(gain, to)""",
     "inner loop": """r = Loop(i2, yes, piece) <body = c (int64 j, bool on, p) => (bool on, q) {
         s = Slice(p, v0, v3)  q = Concat<axis = 0>(s, piece) }>""",
 }
@@ -191,6 +199,21 @@ GROWS_FOR_N_TRIPS = STATES["read while it grows"].replace("Loop(trips", "Loop(n"
 def test_a_trip_count_is_bounded_by_the_graph():
     capped = GROWS_FOR_N_TRIPS.replace("trips = Size(starts)", "trips = Min(n, i5)").replace("Loop(n", "Loop(trips")
     check(capped, feeds() | {"n": np.int64(4)}, static=False, build=False, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "again = Less(next, i5)",
+        "below = Greater(i2, i)  again = And(go, below)",
+        "rows = Shape<end = 1>(new)  most = Add(first, v3)  again = LessOrEqual(rows, most)",
+    ],
+    ids=["counter", "trip", "length"],
+)
+def test_trips_are_bounded_by_the_condition(condition):
+    nodes = f"{SUMMED}  m = Tanh(s)  new = Concat<axis = 0>(old, m)  next = Add(count, i2)  {condition}"
+    text = model(nodes, "x old new, i0 count next", "first = Shape<end = 1>(x)", trips='""', results="y, last")
+    check(text.replace("again = Identity(go)", ""), feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
 
 
 def test_a_trip_count_is_bounded_by_the_profile():

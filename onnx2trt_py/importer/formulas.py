@@ -81,8 +81,8 @@ def _is_short_list(item: Any) -> bool:
     return is_list and isinstance(item.size, int) and item.size <= 2 * shapes.MAX_RANK
 
 
-def exits(again: Value) -> Iterator[Dim]:
-    """Sizes that are all positive for as long as a loop's condition holds."""
+def exits(again: Value) -> Iterator[Dim | None]:
+    """A loop's condition holds where all these sizes are positive. None is a part of it that compares no sizes."""
     pending = [again]
     while pending:
         origin = context_of(again).origins.get(pending.pop())
@@ -91,3 +91,5 @@ def exits(again: Value) -> Iterator[Dim]:
             pending += operands[: 2 if kind == "And" else 1]
         elif kind in _COMPARISONS and all(_is_short_list(one) and one.size == 1 for one in operands):
             yield _COMPARISONS[kind](*(traced(one)[0] for one in operands))
+        else:
+            yield None

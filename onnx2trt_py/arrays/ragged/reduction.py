@@ -10,6 +10,7 @@ from onnx2trt_py.arrays.control_flow import while_loop
 from onnx2trt_py.arrays.primitives.scattering import REDUCTIONS
 from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import Ragged, grid, stored
+from onnx2trt_py.arrays.ragged.batching import SMALL_TRIP
 from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
@@ -18,7 +19,7 @@ from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim
 
 # In elements. Pieces of a tensor are mostly short; what has no bound was enlarged, as by a resize.
-_TILE_IF_BOUNDED, _TILE_OTHERWISE = 2**16, 2**20
+_TILE_IF_BOUNDED, _TILE_OTHERWISE = SMALL_TRIP, 2**20
 _SHORTEST_TILE = 16
 _COMBINATIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 

@@ -34,7 +34,14 @@ def have_one_shape(values: Sequence[Value]) -> bool:
 
 def seem_equal(a: Dim, b: Dim) -> bool:
     """False where one is the other plus something. Sizes that cannot be compared are mostly equal after all."""
-    return a == b or not (shapes.is_nonnegative(a - b) or shapes.is_nonnegative(b - a))
+    return a == b or not (_is_shortened(a, b) or _is_shortened(b, a))
+
+
+def _is_shortened(whole: Dim, part: Dim) -> bool:
+    clamped = shapes.as_symbol(part)  # As the length of `x[1:]` is.
+    if clamped and clamped.kind == "MAX" and clamped.operands[1] == 0:
+        return shapes.is_nonnegative(whole - part) or shapes.is_nonnegative(whole - clamped.operands[0] - 1)
+    return shapes.is_nonnegative(whole - part)
 
 
 def pad_alike(candidates: Sequence[Value]) -> list[Value]:

@@ -44,6 +44,7 @@ class Repetition:
     may_stop: bool = False  # Whether the body computes a condition.
     has_rows: bool = True
     copies_states: bool = True  # See `_Carried.read` in native_loop.py.
+    may_batch: bool = False  # Whether trips that hand nothing on may run all at once.
     appends: Mapping[int, int] = field(default_factory=dict)  # The axis of each state that is only concatenated to.
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ import numpy as np
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.iteration import as_initial_state, witness
+from onnx2trt_py.arrays.ragged.batching import Batch, can_batch, steps_of_a_trip
+from onnx2trt_py.arrays.ragged.lengths import varies
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.backend.quirks import Quirk
@@ -94,7 +96,7 @@ class NativeLoop:
             self._limit_by_condition(trip.again, following)
             if rows:  # Collected here, they would need a length beforehand, and with dynamic shapes come out wrong.
                 return self._counter.last()
-        else:
+        elif not (stacks := self._all_at_once(counted, rows, count)):
             self._limit(ctx.value(count).astype(xp.int32), "COUNT")  # An INT64 count costs one more synchronization.
             stacks = [self._collect(self._witnessed(row), count) for row in rows]
         extra = iter(stacks[len(trip.rows) :])
@@ -103,6 +105,24 @@ class NativeLoop:
             for bundle, stack in zip(bundles, appended, strict=True)
         ]
         return states, stacks[: len(trip.rows)]
+
+    def _all_at_once(self, number: Value, rows: list[Value], count: Dim) -> list[Value]:
+        """The stacked rows, if the trips are small and independent. In a loop, each takes tens of microseconds."""
+        if not self._job.may_batch or len(self._carried) > 1 or not rows or varies(count):
+            return []
+        tensors = [row.tensor() for row in rows]
+        read = self._index.producer(number.tensor())
+        assert read is not None
+        steps = steps_of_a_trip(self._index.steps_since(read.position + 1), number.tensor())
+        if not can_batch(steps):
+            return []
+        batch = Batch(count, {number.tensor(): xp.arange(count, dtype=INT64)})
+        batch.emit(steps)
+        stacks = [p.retype(batch[tensor], row.dtype) for tensor, row in zip(tensors, rows, strict=True)]
+        self._limit(xp.asarray(0, dtype=INT64), "COUNT")
+        self._ctx.forget(self._first_layer)
+        cut_off(self._ctx, steps)
+        return [stack.reshape((count, *row.shape)) for stack, row in zip(stacks, rows, strict=True)]
 
     def abandon(self) -> None:
         if not self._has_limit:
@@ -200,10 +220,15 @@ def failing_early(ctx: Context, check: Callable[[], object]) -> Iterator[None]:
 
 
 def discard(ctx: Context, first_layer: int) -> None:
-    """Cuts off the layers from here on that would keep others alive, although nothing uses their results."""
+    """Gives up the layers from this one on."""
     ctx.forget(first_layer)
+    cut_off(ctx, ctx.layers.index.steps_since(first_layer))
+
+
+def cut_off(ctx: Context, steps: Sequence[Step]) -> None:
+    """Keeps these layers from holding others alive, when nothing uses their results."""
     index = ctx.layers.index
-    for step in index.steps_since(first_layer):
+    for step in steps:
         for place, tensor in enumerate(step.inputs):
             if tensor in step.size_inputs and not index.is_from_shapes(tensor):
                 step.layer.set_input(place, xp.ones(tensor.shape[:], dtype=numpy_type(tensor.dtype)).tensor())

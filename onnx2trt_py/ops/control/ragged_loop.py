@@ -20,6 +20,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.ragged import allowing_ragged, cut
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import Earlier, Tensors, as_array, as_tensor
+from onnx2trt_py.ops.control.counters import check_counted
 from onnx2trt_py.ops.control.loop_spec import Repetition, Results, Trip
 from onnx2trt_py.ops.control.padded import Padded, size_within
 from onnx2trt_py.ops.control.room import Room
@@ -36,7 +37,7 @@ class RaggedLoop:
         self._groups: list[tuple[int | None, list[int]]] = []
 
     def packed(self) -> Repetition:
-        return replace(self._job, body=self._trip, states=self._pack(self._job.states), appends={})
+        return replace(self._job, body=self._trip, states=self._pack(self._job.states), appends={}, may_batch=True)
 
     def unpacked(self, results: Results) -> Results:
         self._room.guard(self._ctx)
@@ -79,6 +80,7 @@ class RaggedLoop:
         with allowing_ragged(self._ctx):
             trip = self._job.body(number, before)
         after = list(trip.states)
+        check_counted(self._job, before, trip)
         self._room.check(number, before, after, trip.again)
         self._groups, rows = [], []
         for owner, pieces in [*((None, [row]) for row in trip.rows), *self._take_appended(before, after)]:

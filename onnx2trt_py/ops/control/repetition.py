@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from onnx2trt_py import arrays as xp
@@ -16,6 +15,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import pick
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, as_tensor, merge
+from onnx2trt_py.ops.control.counters import IsCounted
 from onnx2trt_py.ops.control.dependencies import as_size
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
 from onnx2trt_py.ops.control.native_loop import NativeLoop, discard, failing_early
@@ -98,8 +98,12 @@ def _ragged(ctx: Context, job: Repetition) -> Results:
     loop = RaggedLoop(ctx, job)
     while True:
         activity_of(ctx).spend(job.nodes)
-        with suppress(RoomNeeded):
+        try:
             return loop.unpacked(_rolled(ctx, loop.packed()))
+        except RoomNeeded:
+            continue
+        except IsCounted as found:
+            return found.with_counter(_ragged(ctx, found.job))
 
 
 def _collect_rows(ctx: Context, job: Repetition, trips: Value) -> Results:

@@ -85,7 +85,7 @@ class Room:
         """A larger extent, if this axis needs one."""
         first, old, new = length
         if key not in self.extents:
-            return shapes.maximum(capacity(old), 1) if varies(new) or not seem_equal(old, new) else None
+            return shapes.maximum(capacity(old), 1) if varies(new) or _differ(old, new) else None
         extent, most = self.extents[key], capacity(new)
         if never_exceeds(most, extent):
             return None
@@ -93,12 +93,13 @@ class Room:
             most = ceiling
         elif (growth := bound(new - old, carried)) is not None:
             most = capacity(first) + self._most_trips(trips) * shapes.maximum(growth, 0)
-            if never_exceeds(most, extent):
-                return None
+        if never_exceeds(most, extent):
+            return None
         self._enlargements[key] += 1
         if self._enlargements[key] > _MAX_ENLARGEMENTS:
             raise unsupported(
-                f"a state, {self._job.states[key[0]]!r}, is read and grows by more on each trip, so it has no bound",
+                f"a state, {self._job.states[key[0]]!r}, is read and may grow by more on each trip; "
+                "keep it to a fixed number of rows, as with a Slice",
                 ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
             )
         return larger(extent, most)
@@ -116,11 +117,16 @@ class Room:
         return max(most, 0)
 
 
+def _differ(old: Dim, new: Dim) -> bool:
+    """Two dimensions that cannot be compared are mostly equal, and the engine checks that they are."""
+    return isinstance(old, int) != isinstance(new, int) or not seem_equal(old, new)
+
+
 def _limits_in(again: Value, counters: Sequence[_Course], carried: frozenset[Symbol | None]) -> Iterator[Dim]:
     """The most trips that a condition such as `i < 20` allows, where `i` moves by the same step on each."""
     for margin in exits(again):
         for first, old, new in counters:
-            if isinstance(step := new - old, int) and step:
+            if margin is not None and isinstance(step := new - old, int) and step:
                 at_first = margin + (old - first) * (1 if step > 0 else -1)
                 if (most := bound(at_first, carried)) is not None:
                     yield 1 + shapes.maximum(shapes.ceil_divide(most, abs(step)), 0)

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes, limits_of
 from onnx2trt_py.testing import check
 from onnx2trt_py.testing.execution import run_on_cpu
-from onnx2trt_py.testing.models import as_model
+from onnx2trt_py.testing.models import as_model, with_input_shapes
 from onnx2trt_py.testing.oracle import run_oracle
 
 CONSTANTS = """<bool yes = {1}, int64 i0 = {0}, int64 i1 = {1}, int64 i2 = {2}, int64 i5 = {5}, int64[1] v0 = {0},
@@ -141,6 +142,35 @@ def test_a_resize_needs_no_bound(mode, mapping):
     check(model(nodes), feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
 
 
+def trip_limits(text):
+    """The kinds of layer that decide how long the loops run. An abandoned loop has a constant."""
+    network = import_model(as_model(text)[0])
+    index = LayerIndex(network)
+    return {index.producer(step.inputs[0]).kind for step in index.steps_since(0) if step.kind == "TRIP_LIMIT"}
+
+
+def test_small_independent_trips_run_all_at_once():
+    text = model("""s = ReduceMean(piece, v0)  h = Relu(s)  t = Transpose(h)  two = Concat<axis = 1>(t, t)
+        part = Slice(two, v1, v4, v0)  top = ReduceMax<keepdims = 0>(part, v1)  odd = Mod(i, i2)  at = Sub(odd, i1)
+        picked = Gather(top, at)  column = Gather<axis = 1>(table, odd)  own = Gather<axis = 1>(two, i1)
+        u = Loop("", yes, picked) <body = c (int64 j, bool on, p) => (bool more, q) {
+            q = Add(p, half)  more = Less(j, i) }>
+        e = Exp(own)  row = Sum(u, column, e)""")
+    check(text, feeds(), atol=1e-4, rtol=1e-4)
+    assert trip_limits(text) == {"CONSTANT", "RECURRENCE"}  # None that counts the trips.
+
+
+def test_a_while_loop_that_counts_needs_no_size_from_data():
+    nodes = """s = ReduceSum(piece, v0)  f = Cast<to = 1>(count)  r = Add(s, f)  longer = SequenceInsert(list, r)
+        next = Add(count, i1)  again = Less(next, trips)"""
+    after = "all = ConcatFromSequence<axis = 0>(rows)  made = Cast<to = 1>(last)  y = Mul(all, made)"
+    text = model(nodes, "i1 count next, none list longer", "none = SequenceEmpty()", after, '""', "last, rows")
+    text = text.replace("again = Identity(go)", "")
+    check(text, feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
+    fixed = with_input_shapes(as_model(text)[0], {name: list(x.shape) for name, x in feeds().items()})
+    assert tuple(import_model(fixed).get_output(0).shape) == (5, 4)
+
+
 SUMMED = "s = ReduceSum(old, v0)"
 LISTED = {"states": "start list longer", "before": "start = SequenceConstruct(x)", "results": "all"}
 STATES = {
@@ -163,6 +193,7 @@ STATES = {
         "x old new",
         "first = Gather<axis = 1>(x, i0)  keep = Less(first, half)  kept = Compress<axis = 0>(x, keep)",
     ),
+    "loses a row": model("new = Slice(old, v1, end)", "x old new", "end = Shape<end = 1>(x)"),
     "is replaced": model(f"{SUMMED}  new = Add(piece, s)", "x old new"),
     "rows of one width from data": model("end = Add(lo, v2)  row = Slice(x, lo, end, v0)"),
     "list": model(
@@ -230,7 +261,7 @@ def test_a_trip_count_is_bounded_by_the_profile():
     [
         (gathered("r = Range(i0, b, i1)"), "has no bound; cap that length in the model, with Min"),
         (GROWS_FOR_N_TRIPS, "its trips have no bound.*largest value in the profile"),
-        (model("new = Concat<axis = 0>(old, old)", "x old new"), "grows by more on each trip"),
+        (model("new = Concat<axis = 0>(old, old)", "x old new"), "grow by more on each trip"),
         (gathered("r = Hardmax(piece)"), "Hardmax cannot take float32.., 4., whose size in a loop depends"),
         (gathered("r = LayerNormalization<axis = 0>(piece, gain)"), "along that axis cannot take"),
         (

@@ -60,6 +60,9 @@ class LoopBody:
             self._next_layer += 1
         return self._steps
 
+    def holds(self, tensor: Tensor) -> bool:
+        return tensor in self._inside
+
     def _add(self, step: Step) -> None:
         emitter, inside, changing, inputs = self._emitter, self._inside, self._changing, step.inputs
         if step.kind == "ITERATOR" or (step.kind == "LOOP_OUTPUT" and self._reads_state(step)):

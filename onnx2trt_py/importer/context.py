@@ -46,6 +46,13 @@ class Pass(Protocol):
     def __call__(self, ctx: Context, node: Node, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]: ...
 
 
+class Attempt(NamedTuple):
+    """At a loop's body with no size from data. It ends early: such a size can fail the build even if it is unused."""
+
+    check_layers: Callable[[], object]  # Raises, after a node.
+    covers: Callable[[Tensor], bool]  # Whether a node that reads this tensor belongs to the body.
+
+
 @dataclass(frozen=True)
 class Options:
     int64: Int64Mode = "safe"
@@ -131,7 +138,7 @@ class Context(NodeEmitter):
         self.readings: set[tuple[str, str]] = set()  # Of invalid nodes, by operator: those warned of so far.
         self.rank_demands: dict[Body, Any] = {}
         self.allows_ragged = False  # In a loop whose sizes vary; see `ragged.py`.
-        self.check_layers: Callable[[], object] | None = None  # After each node, in an attempt that may be given up.
+        self.attempt: Attempt | None = None
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.

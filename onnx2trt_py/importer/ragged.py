@@ -12,7 +12,8 @@ from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, elementwise, settled, stored
 from onnx2trt_py.arrays.ragged.lengths import bound
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.importer.context import Context, context_of
+from onnx2trt_py.emit.loop_body import obstacle_to_loop, symbols
+from onnx2trt_py.importer.context import Attempt, Context, context_of
 from onnx2trt_py.importer.dispatch import Route
 from onnx2trt_py.importer.formulas import is_data, traced
 from onnx2trt_py.importer.position import NodeInfo
@@ -45,6 +46,9 @@ class Rule(NamedTuple):
     sizes: Sequence[int]  # The inputs whose values decide a shape.
     always: bool
 
+    def applies_to(self, tensors: Sequence[Any]) -> bool:
+        return self.always or any(is_data(tensors[at]) for at in self.sizes if at < len(tensors))
+
 
 RULES: dict[str, Rule] = {}
 
@@ -72,17 +76,29 @@ def convert(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str,
     """None leaves the node to its converter."""
     if not isinstance(found, Converter):
         return None
-    ragged = [item for item in inputs if isinstance(item, Ragged)]
-    own = RULES.get(found.op_type) if found.is_built_in and not found.domain else None
-    if own is None:
-        if ragged:
-            raise ragged[0].refusal(found.op_type)
-        return None
-    if not (ragged or own.always or any(is_data(inputs[at]) for at in own.sizes if at < len(inputs))):
+    ragged, own = [item for item in inputs if isinstance(item, Ragged)], _rule_for(found)
+    if own is None and ragged:
+        raise ragged[0].refusal(found.op_type)
+    if own is None or not (ragged or own.applies_to(inputs)):
         return None
     found.check(inputs, attributes)
     results = own.function(Plain(ctx, ctx.node, found, attributes), *inputs, **attributes)
     return [_finished(ctx, item) for item in (results if isinstance(results, list | tuple) else [results])]
+
+
+def foresee(attempt: Attempt, found: Route, inputs: list[Any]) -> None:
+    """Ends an attempt before a node that needs its rule. Only the layers can tell for an If, or a Slice that moves."""
+    own = _rule_for(found) if isinstance(found, Converter) and found.op_type not in ("If", "Slice") else None
+    if own is not None and own.applies_to(inputs):
+        values = [item for item in inputs if isinstance(item, Value)]
+        sizes = symbols(dim for x in values if x.constant is None and x.known is not None for dim in x.known.flat)
+        tensors = [*(x.emitted for x in values), *(one.operands[0] for one in sizes if one.kind == "ELEMENT")]
+        if any(map(attempt.covers, tensors)):
+            raise obstacle_to_loop("a size depends on the trip or on data")
+
+
+def _rule_for(found: Converter) -> Rule | None:
+    return RULES.get(found.op_type) if found.is_built_in and not found.domain else None
 
 
 def _finished(ctx: Context, item: Any) -> Any:

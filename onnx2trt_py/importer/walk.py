@@ -45,6 +45,8 @@ def import_node(ctx: Context, node: Node) -> None:
         kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
         if ctx.allows_ragged and (results := ragged.convert(ctx, route, inputs, attributes)) is not None:
             return _define_outputs(ctx, node, results)
+        if ctx.attempt and not ctx.allows_ragged:
+            ragged.foresee(ctx.attempt, route, inputs)
         if kind and isinstance(route, Converter):
             route, inputs = repair(ctx, route, inputs, attributes)
         convert = partial(_convert, ctx, node, route)
@@ -185,8 +187,8 @@ def _define_outputs(ctx: Context, node: Node, returned: Any) -> None:
     ctx.node_outputs.setdefault(node.name, tensors)
     ctx.naming.note_node(node.name, ctx.frame.calls)
     ctx.layers.check()
-    if ctx.check_layers:
-        ctx.check_layers()
+    if ctx.attempt:
+        ctx.attempt.check_layers()
 
 
 def _resolve_references(attributes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.loop_body import LoopBody, checked_body, obstacle_to_loop, predates
-from onnx2trt_py.importer.context import Context, context_of
+from onnx2trt_py.importer.context import Attempt, Context, context_of
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import seem_equal
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Cut, Earlier, Maybe, Tensors, as_tensor
@@ -80,7 +80,9 @@ class NativeLoop:
         open_loops.append(OpenLoop(job, trip_number, self._loop))
         try:
             carried = [one.value for one in self._carried]
-            with failing_early(ctx, LoopBody(ctx, self._first_layer, (one.tensor() for one in carried)).checked):
+            body = LoopBody(ctx, self._first_layer, (one.tensor() for one in carried))
+            body.checked()
+            with attempting(ctx, Attempt(body.checked, body.holds)):
                 trip = job.body(number, [bundle.inside for bundle in bundles])
             self._witness = witness(self._checked_body(), self._first_layer, carried, self._counter.read)
             appended = [self._close(bundle, state) for bundle, state in zip(bundles, trip.states, strict=True)]
@@ -125,9 +127,9 @@ class NativeLoop:
         return [stack.reshape((count, *row.shape)) for stack, row in zip(stacks, rows, strict=True)]
 
     def abandon(self) -> None:
+        discard(self._ctx, self._first_layer)
         if not self._has_limit:
             self._limit(xp.asarray(0, dtype=INT64), "COUNT")
-        discard(self._ctx, self._first_layer)
 
     def _limit_by_condition(self, again: Value, following: Value) -> None:
         begins, limit = self._job.begins, self._job.limit
@@ -210,28 +212,28 @@ class NativeLoop:
 
 
 @contextmanager
-def failing_early(ctx: Context, check: Callable[[], object]) -> Iterator[None]:
-    """Layers that compute on a size from data can fail the build even if nothing uses them."""
-    outer, ctx.check_layers = ctx.check_layers, check
+def attempting(ctx: Context, attempt: Attempt) -> Iterator[None]:
+    outer, ctx.attempt = ctx.attempt, attempt
     try:
         yield
     finally:
-        ctx.check_layers = outer
+        ctx.attempt = outer
 
 
 def discard(ctx: Context, first_layer: int) -> None:
     """Gives up the layers from this one on."""
     ctx.forget(first_layer)
-    cut_off(ctx, ctx.layers.index.steps_since(first_layer))
+    index = ctx.layers.index
+    cut_off(ctx, steps := index.steps_since(first_layer))
+    if steps and (last := steps[-1]).kind == "SLICE":  # The one that ended the attempt.
+        for place, tensor in enumerate(last.inputs):
+            if tensor in last.size_inputs and not index.is_from_shapes(tensor):
+                last.layer.set_input(place, xp.full(tensor.shape[:], int(place > 1), dtype=INT64).tensor())
 
 
 def cut_off(ctx: Context, steps: Sequence[Step]) -> None:
     """Keeps these layers from holding others alive, when nothing uses their results."""
-    index = ctx.layers.index
     for step in steps:
-        for place, tensor in enumerate(step.inputs):
-            if tensor in step.size_inputs and not index.is_from_shapes(tensor):
-                step.layer.set_input(place, xp.ones(tensor.shape[:], dtype=numpy_type(tensor.dtype)).tensor())
         if step.kind == "RECURRENCE":
             step.layer.set_input(1, step.outputs[0])
         elif step.kind in ("ASSERTION", "CONDITION", "TRIP_LIMIT"):

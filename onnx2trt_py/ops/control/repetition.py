@@ -11,14 +11,14 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.loop_body import obstacle_to_loop
 from onnx2trt_py.errors import ErrorCode, ModelError
-from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.context import Attempt, Context
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.choice import pick
 from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, as_tensor, merge
 from onnx2trt_py.ops.control.counters import IsCounted
 from onnx2trt_py.ops.control.dependencies import as_size
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, Repetition, Results, Trip, activity_of, is_known
-from onnx2trt_py.ops.control.native_loop import NativeLoop, discard, failing_early
+from onnx2trt_py.ops.control.native_loop import NativeLoop, attempting, discard
 from onnx2trt_py.ops.control.ragged_loop import RaggedLoop
 from onnx2trt_py.ops.control.room import RoomNeeded
 from onnx2trt_py.symbolic.dtypes import is_float
@@ -65,7 +65,7 @@ def _unrolls_to_plain_sizes(ctx: Context, job: Repetition) -> bool:
 
     try:
         activity_of(ctx).spend(job.nodes)
-        with failing_early(ctx, check):
+        with attempting(ctx, Attempt(check, lambda _: True)):
             trip = job.body(ctx.literal(0, xp.int64), job.states)
     except ModelError:
         return False

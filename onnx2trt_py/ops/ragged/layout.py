@@ -14,6 +14,7 @@ from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, 
 from onnx2trt_py.arrays.ragged.lengths import length_of, varies
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
+from onnx2trt_py.importer.formulas import is_data
 from onnx2trt_py.importer.ragged import Plain, as_single, rule, sizes_in
 from onnx2trt_py.ops.control import moving_slices
 from onnx2trt_py.symbolic import dtypes, shapes
@@ -229,7 +230,9 @@ def trilu(plain: Plain, x: AnyArray, k: AnyArray | None = None, *, upper: int = 
 
 @rule("Resize", "Upsample", sizes=[1, 2, 3])
 def resize(plain: Plain, x: AnyArray, *settings: Value | None, **_: Any) -> AnyArray:
+    targets = settings[1:] if plain.node.opset >= 11 else settings  # A region from data changes no size.
+    source = as_ragged(x) if any(map(is_data, targets)) else x
     if len(settings) == 3 and settings[2] is not None:
         settings = (*settings[:2], plain.ctx.value(_lengths(sizes_in(settings[2]))))
-    result: AnyArray = plain(as_ragged(x), *settings)
+    result: AnyArray = plain(source, *settings)
     return result

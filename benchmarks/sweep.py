@@ -10,6 +10,7 @@ import fnmatch
 import functools
 import json
 import logging
+import os
 import pickle
 import sys
 import time
@@ -23,14 +24,15 @@ from latency import stock_network
 from sweep_export import export, save_expected
 from zoo import CACHE, print_header, print_row
 
-from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.backend.api import is_rtx, module_of
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.engine.builder.compile import build_plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.engine.plan import Engine
-from onnx2trt_py.engine.runtime.runner import Runner
+from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
+from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.testing.compare import relative_error
 from onnx2trt_py.testing.conformance.workers import Death, run_isolated
@@ -70,6 +72,15 @@ def error_of(found, expected):
     return 0.0 if np.array_equal(found, expected) else np.inf
 
 
+def on_gpu(engine, feeds, folder):
+    """Compiling kernels is most of the sweep's time, so each worker keeps those of its earlier engines."""
+    cache = folder / f"kernels-{os.getpid()}.cache" if is_rtx(engine.trt) else None
+    execution = Execution(engine, RunOptions("NONE", runtime_cache=cache))
+    results = [run_on_arrays(execution, execution.signature.bindings.to_network(feed)) for feed in feeds]
+    execution.save_cache()
+    return results
+
+
 def stages(name, parser, folder, record):
     """Yields the name of each stage before it starts, and fills in the record."""
     architecture, exporter = ARCHITECTURES[name.split(":")[0]], name.split(":")[1]
@@ -88,10 +99,9 @@ def stages(name, parser, folder, record):
     yield "run"
     gpu = find_gpu(trt := module_of(network))
     record["device"] = gpu.name if gpu.usable else "CPU evaluator"
-    run = Runner(Engine(trt, plan)).run if gpu.usable else functools.partial(run_on_cpu, network)
-    errors = []
-    for feed, expected in cases:
-        results = run(feed)
+    feeds, errors = [feed for feed, _ in cases], []
+    outcomes = on_gpu(Engine(trt, plan), feeds, folder) if gpu.usable else [run_on_cpu(network, f) for f in feeds]
+    for results, (_, expected) in zip(outcomes, cases, strict=True):
         found = {output: results[output] for output in expected}
         if architecture.task == "detection" and name.startswith("torchvision"):
             found = in_expected_order(found, expected)

@@ -40,6 +40,7 @@ from onnx2trt_py.testing.execution import run_on_cpu
 
 ARCHITECTURES = {one.name: one for one in (*sweep_vision.ARCHITECTURES, *sweep_transformers.ARCHITECTURES)}
 EXPORTS = [f"{name}:{exporter}" for name in ARCHITECTURES for exporter in ("torchscript", "dynamo")]
+PARSERS = ("ours", "stock")
 TOLERANCE = 1e-4  # Of each output's relative error.
 LEAST_RESPONSE = 10 * TOLERANCE  # Other inputs must change an output by this much, or a match would prove little.
 # The verdict on an attempt that stops in each stage. The first two stages are no parser's.
@@ -127,19 +128,46 @@ def attempt(name, enter, *, parser, folder):
     return record | {"seconds": dict(zip(starts, seconds, strict=True))}
 
 
-def sweep(names, parser, options):
-    job = functools.partial(attempt, parser=parser, folder=options.exports)
+def note(results, name, parser, record):
+    with results.open("a") as file:
+        file.write(json.dumps({"name": name, "parser": parser} | record) + "\n")
 
-    def taints(record):
-        return record["verdict"] == STOPS["run"]
 
-    for name, record in run_isolated(job, names, workers=options.workers, timeout=options.timeout, taints=taints):
-        if isinstance(record, Death):
-            verdict = STOPS.get(record.stage, "not started")
-            record = {"verdict": verdict if verdict != "refused" else "crashed", "detail": record.last_words[:500]}
-        print(name, parser, record["verdict"], record.get("detail", ""), file=sys.stderr, flush=True)
-        with options.results.open("a") as file:
-            print(json.dumps({"name": name, "parser": parser} | record), file=file)
+def pending(options, architecture):
+    """The attempts that have no verdict yet. An export that failed for one parser is not tried for the other."""
+    for name in (name for name in options.names if name.startswith(f"{architecture}:")):
+        for parser in options.parsers:
+            records = {side: read(options.results, side).get(name) for side in PARSERS}
+            if not records[parser] and not any(one and one["verdict"] in UNCOUNTED for one in records.values()):
+                yield name, parser
+
+
+def job(architecture, enter, *, options):
+    """An architecture's engines share most kernels, so one worker takes them all. Tells whether it must stop."""
+    for name, parser in pending(options, architecture):
+        record = attempt(name, functools.partial(announce, enter, name, parser), parser=parser, folder=options.exports)
+        note(options.results, name, parser, record)
+        if record["verdict"] == STOPS["run"]:  # Some errors of the GPU last as long as the process.
+            return True
+    return False
+
+
+def announce(enter, *words):
+    enter(" ".join(words))
+
+
+def sweep(options):
+    architectures = list(dict.fromkeys(name.split(":")[0] for name in options.names))
+    work, limits = functools.partial(job, options=options), {"workers": options.workers, "timeout": options.timeout}
+    while left := [architecture for architecture in architectures if any(pending(options, architecture))]:
+        for architecture, end in run_isolated(work, left, **limits, taints=bool):
+            print(architecture, file=sys.stderr, flush=True)
+            if isinstance(end, Death):
+                if end.stage == "start":
+                    sys.exit(f"a worker did not start: {end.last_words}")
+                name, parser, stage = end.stage.split()
+                verdict = STOPS[stage] if STOPS[stage] in UNCOUNTED else "hung" if end.timed_out else "crashed"
+                note(options.results, name, parser, {"verdict": verdict, "detail": f"{stage}: {end.last_words[:500]}"})
 
 
 def read(results, parser):
@@ -163,10 +191,12 @@ def report(names, ours, stock):
         right = (sum(side.get(name, {}).get("verdict") == "right" for name in group) for side in (ours, stock))
         print_row(task, len(group), *right)
     print()
-    print_header("Export", "Ours", "Cause")
+    print_header("Export", "Ours", "Cause", "Stock")
     for name in counted:
         if ours[name]["verdict"] != "right":
-            print_row(name, ours[name]["verdict"], ours[name]["detail"])
+            peer = stock.get(name, {})
+            error = f" ({peer['error']:.1e})" if "error" in peer else ""
+            print_row(name, ours[name]["verdict"], ours[name]["detail"], peer.get("verdict", "") + error)
     print("\nAt one shape only:", *(name for name in counted if ours[name].get("varied") == []))
     print("Barely responding:", *(name for name in counted if ours[name].get("response", 1) < LEAST_RESPONSE))
 
@@ -174,18 +204,15 @@ def report(names, ours, stock):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("patterns", nargs="*", default=["*"], metavar="EXPORT", help="such as 'timm/*:dynamo'")
-    arguments.add_argument("--parsers", nargs="*", choices=["ours", "stock"], default=["ours", "stock"])
+    arguments.add_argument("--parsers", nargs="*", choices=PARSERS, default=PARSERS)
     arguments.add_argument("--results", type=Path, default=Path("sweep.jsonl"))
     arguments.add_argument("--exports", type=Path, default=CACHE / "sweep", help="the folder that keeps the exports")
     arguments.add_argument("--workers", type=int, default=1)
     arguments.add_argument("--timeout", type=float, default=300, help="in seconds, for each stage")
     options = arguments.parse_args()
     options.exports.mkdir(parents=True, exist_ok=True)
-    names = list(dict.fromkeys(name for pattern in options.patterns for name in fnmatch.filter(EXPORTS, pattern)))
-    for parser in options.parsers:
-        done = read(options.results, parser).keys()
-        absent = {name for name, record in read(options.results, "ours").items() if record["verdict"] in UNCOUNTED}
-        sweep([name for name in names if name not in done and name not in absent], parser, options)
+    names = options.names = list(dict.fromkeys(n for one in options.patterns for n in fnmatch.filter(EXPORTS, one)))
+    sweep(options)
     ours = read(options.results, "ours")
     report(names, ours, read(options.results, "stock"))
     return any(ours[name]["verdict"] == "wrong" for name in names if name in ours)

@@ -12,7 +12,7 @@ from onnx2trt_py.arrays.primitives.elementwise import maximum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
 from onnx2trt_py.arrays.primitives.iteration import fori_loop
-from onnx2trt_py.arrays.primitives.movement import around_axis, concat
+from onnx2trt_py.arrays.primitives.movement import around_axis, concat, strided
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
 from onnx2trt_py.backend.features import Feature
@@ -63,19 +63,15 @@ def repeat(
 
 
 def _behind_barriers(state: Sequence[Value]) -> list[Value]:
-    """Arrays of one type and shape share a barrier: of two equal scatters in a loop, the kernel may not load."""
-    kinds: dict[object, list[int]] = {}
-    for position, x in enumerate(state):
-        kinds.setdefault((x.dtype, x.shape), []).append(position)
+    """Arrays of one type share a barrier: of two like scatters in a loop, the kernel may not load."""
     copies = list(state)
-    for positions in kinds.values():
-        alike = [state[position] for position in positions]
-        if len(alike) == 1:
-            copies[positions[0]] = scatter_barrier(alike[0])
-            continue
-        rows = scatter_barrier(concat([x.reshape((1, x.size)) for x in alike], 0))
-        for row, position in enumerate(positions):
-            copies[position] = rows[row].reshape(alike[0].shape)
+    for dtype in dict.fromkeys(x.dtype for x in state):
+        alike = {position: x for position, x in enumerate(state) if x.dtype == dtype}
+        joined = scatter_barrier(concat([x.reshape((x.size,)) for x in alike.values()], 0))
+        start: Dim = 0
+        for position, x in alike.items():
+            copies[position] = strided(joined, [start], [x.size], [1]).reshape(x.shape)
+            start += x.size
     return copies
 
 

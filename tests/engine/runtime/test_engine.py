@@ -1,4 +1,5 @@
 import gc
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -228,6 +229,7 @@ def test_many_calls_leak_nothing(kind, operator, count):
         for i in range(calls):
             engine(x=feeds[i % 2])
         gc.collect()
+        sys._clear_type_cache()  # It keeps up to 4,096 of the attribute names that TensorRT's bindings look up.
         pools = {
             "torch": lambda: kind.module.cuda.memory_allocated(),
             "cupy": lambda: kind.module.get_default_memory_pool().used_bytes(),

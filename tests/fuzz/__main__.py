@@ -15,10 +15,12 @@ def main():
     parser.add_argument("cases", nargs="+", help="seeds as FIRST:END, or .onnxtxt files with an .npz beside each")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     parser.add_argument("--stock", action="store_true", help="import with TensorRT's own parser")
+    parser.add_argument("--bounded", action="store_true", help="let the import know the profile, as `build` does")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="shrink each failure, and write it here")
     options = parser.parse_args()
     items = [one for item in options.cases for one in _expand(item)]
-    run = functools.partial(verdicts, jobs=options.jobs, stock=options.stock)
+    settings = {"stock": options.stock, "bounded": options.bounded}
+    run = functools.partial(verdicts, jobs=options.jobs, **settings)
     counts, failures = collections.Counter(), {}
     for item, verdict in run(items):
         counts[verdict.outcome] += 1
@@ -31,7 +33,7 @@ def main():
             )
     for item, verdict in failures.items() if options.save else ():
         options.save.mkdir(parents=True, exist_ok=True)
-        save_shrunk(case_of(item), verdict, options.save / f"{Path(item).stem}.onnxtxt", stock=options.stock)
+        save_shrunk(case_of(item), verdict, options.save / f"{Path(item).stem}.onnxtxt", **settings)
     return bool(failures)
 
 

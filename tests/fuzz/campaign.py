@@ -17,16 +17,16 @@ def case_of(item):
     return draw(int(item)) if item.isdigit() else Case.load(item)
 
 
-def verdicts(items, *, jobs, stock=False):
-    job = functools.partial(_judge_item, stock=stock)
+def verdicts(items, *, jobs, **settings):
+    job = functools.partial(_judge_item, **settings)
     for item, result in run_isolated(job, items, workers=jobs, timeout=_SECONDS_PER_STAGE, taints=_spoils_process):
         if isinstance(result, Death):
             result = Verdict(FAILURES.get(result.stage, "not drawn"), f"the process died: {result.last_words}")
         yield item, result
 
 
-def _judge_item(item, enter, *, stock):
-    return judge(case_of(item), enter, stock=stock)
+def _judge_item(item, enter, **settings):
+    return judge(case_of(item), enter, **settings)
 
 
 def _spoils_process(verdict):
@@ -34,15 +34,15 @@ def _spoils_process(verdict):
     return verdict.outcome == "not run" or verdict.detail.startswith("the process died")
 
 
-def save_shrunk(case, verdict, path, *, stock=False):
+def save_shrunk(case, verdict, path, **settings):
     """The file always holds the smallest case so far with the same outcome."""
 
     def fails(candidate):
         if not _spoils_process(verdict):
-            return judge(candidate, stock=stock).outcome == verdict.outcome
+            return judge(candidate, **settings).outcome == verdict.outcome
         with tempfile.TemporaryDirectory() as folder:
             candidate.save(file := Path(folder) / path.name)
-            ((_, found),) = verdicts([str(file)], jobs=1, stock=stock)
+            ((_, found),) = verdicts([str(file)], jobs=1, **settings)
         return found.outcome == verdict.outcome
 
     case.save(path)

@@ -12,9 +12,9 @@ from onnx2trt_py.backend.log import captured_errors, logger_of
 from onnx2trt_py.engine.builder.compile import build_plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.importing import import_model, new_network
+from onnx2trt_py.engine.importing import ImportOptions, import_model, new_network
 from onnx2trt_py.engine.plan import Engine
-from onnx2trt_py.engine.profiles import Range
+from onnx2trt_py.engine.profiles import Range, Shapes, limits_of
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.engine.tf32 import without_tf32
@@ -62,7 +62,7 @@ class Verdict:
 
 
 @without_tf32()
-def judge(case, enter=lambda stage: None, *, stock=False, kernels=None):
+def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, kernels=None):
     """Builds one engine and runs it on every feed. With no GPU, the values come from the CPU evaluator.
 
     `kernels` is a file for TensorRT-RTX's runtime cache: compiling kernels takes most of the time.
@@ -70,7 +70,7 @@ def judge(case, enter=lambda stage: None, *, stock=False, kernels=None):
     trt, expected = load_backend(), case.expected()
     try:
         enter(stage := "import")
-        network, _parser = _import_with_stock_parser(trt, case.model) if stock else (import_model(case.model), None)
+        network, _parser = _import_with_stock_parser(trt, case.model) if stock else (_import(case, bounded), None)
         enter(stage := "build")
         plan = build_plan(network, [case.profile()], BuildOptions(tf32=False))
         enter(stage := "run")
@@ -81,6 +81,11 @@ def judge(case, enter=lambda stage: None, *, stock=False, kernels=None):
     except Onnx2TrtError as error:
         return Verdict(FAILURES[stage], " ".join(str(error).split()))
     return Verdict("right")
+
+
+def _import(case, bounded):
+    largest = Shapes({name: each.max for name, each in case.profile().items()})
+    return import_model(case.model, ImportOptions(limits=limits_of([(None, None, largest)]) if bounded else None))
 
 
 def _runner(engine, kernels):

@@ -33,7 +33,7 @@ def test_a_wrong_value_is_found_and_shrunk_to_its_node(monkeypatch):
     text = """g (float[N,4] x) => (y, z) { a = Neg(x) b = Abs(a) c = Relu(b) y = Add(c, x) z = Transpose(a) }"""
     case = Case(as_model(text)[0], [{"x": np.ones((rows, 4), np.float32)} for rows in (2, 300)])
 
-    def with_a_fault(model):
+    def with_a_fault(model, options):
         return import_model(type(model).FromString(model.SerializeToString().replace(b"Abs", b"Exp")))
 
     monkeypatch.setattr("fuzz.cases.import_model", with_a_fault)

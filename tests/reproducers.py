@@ -172,13 +172,6 @@ REPRODUCERS = {
             down = CumSum(x, zero)  across = CumSum(x, one)  back = CumSum<reverse = 1>(x, zero) }""",
         {"x": np.arange(8, dtype=np.float32).reshape(4, 2)},
     ),
-    Quirk.RADIX_SORT: Reproducer(
-        """g (float[6] x, float[2000] u) => (y) <int64[1] first = {0}, int64 step = {400}> {
-            found = NonZero(u)  at = Transpose(found)  places = Div(at, step)
-            flat = Squeeze(found, first)  updates = Gather(u, flat)
-            y = ScatterND<reduction = "add">(x, places, updates) }""",
-        {"x": normal(6), "u": integers(0, 3, 2000, dtype=np.float32)},
-    ),
     Quirk.INT64_WRAP: Reproducer(
         "g (uint64[4] x) => (y) { y = ArgMax(x) }",
         {"x": np.uint64([5, 2**63 + 1, 2**63 - 1, 0])},

@@ -10,6 +10,7 @@ from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.creation import asarray
 from onnx2trt_py.arrays.manipulation import flat_unless
 from onnx2trt_py.arrays.primitives import scattering
+from onnx2trt_py.arrays.primitives.segments import REDUCTIONS
 from onnx2trt_py.arrays.searching import nonzero
 from onnx2trt_py.arrays.tracing import as_dim, as_value, public
 from onnx2trt_py.errors import invalid
@@ -138,7 +139,7 @@ class At:
             items.pop()
         if len(items) == 1 and _is_mask(mask := items[0]) and updates.rank <= x.rank - mask.rank:
             _check_mask(x, mask, 0)  # Every place gets the same update, so none need be counted.
-            changed = updates if reduction is None else scattering.REDUCTIONS[reduction](x, updates)
+            changed = updates if reduction is None else REDUCTIONS[reduction](x, updates)
             return p.where(mask[(..., *[None] * (x.rank - mask.rank))], changed, x)
         if items and all(_is_array(item) or _is_integer(item) for item in items):
             arrays = _split(x, items)[1]
@@ -147,7 +148,7 @@ class At:
         else:
             rows, positions = x.reshape((x.size,)), self._element_positions(items)
         if reduction is not None and all(not _is_array(item) or _is_mask(item) for item in items):  # No place repeats.
-            updates, reduction = scattering.REDUCTIONS[reduction](subscript(x, tuple(items)), updates), None
+            updates, reduction = REDUCTIONS[reduction](subscript(x, tuple(items)), updates), None
         return scattering.update_rows(rows, positions, updates, reduction).reshape(x.shape)
 
     def _element_positions(self, items: list[Any]) -> Value:

@@ -51,7 +51,6 @@ class Quirk(enum.Enum):
     NO_NON_ZERO_KERNEL = FAILURE, "The non-zero and NMS layers are accepted, and have no kernels"
     TOP_K_INT32_INDICES = FAILURE, "INT32 indices of a top-k layer are not built beside a data-dependent size"
     MERGED_SUMS = VALUES, "Different cumulative layers on one tensor are merged, as reported of classic 10.8 on"
-    RADIX_SORT = VALUES, "Cumulative layers on two axes of a data-dependent length give a wrong radix sort"
     INT64_WRAP = VALUES, "An INT64 sum that has wrapped round compares as if it had not"
 
     # Sizes

@@ -11,7 +11,7 @@ from onnx2trt_py.symbolic.dtypes import INT8
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
 _PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
-_ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SHAPE"])
+_ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SCATTER", "SHAPE"])
 _KERNEL_DEPTH = 8
 
 

@@ -51,13 +51,12 @@ from onnx2trt_py.arrays.primitives.movement import (
 from onnx2trt_py.arrays.primitives.promotion import of_one_type, unify, weak_if, where
 from onnx2trt_py.arrays.primitives.reduction import as_signed, matmul, reduce, softmax
 from onnx2trt_py.arrays.primitives.scanning import associative_scan, cumsum, running
-from onnx2trt_py.arrays.primitives.sorting import argsort, argsort_below, argsort_rows, precedes, top_k
+from onnx2trt_py.arrays.primitives.sorting import argsort, argsort_rows, precedes, top_k
 
 __all__ = [
     "activation",
     "arange",
     "argsort",
-    "argsort_below",
     "argsort_rows",
     "around_axis",
     "as_signed",

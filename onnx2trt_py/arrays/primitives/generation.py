@@ -25,6 +25,11 @@ def arange(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> 
     """0 to `count - 1`."""
     if folding.is_small((count,)):
         return emitter.folded(np.arange(int(count)), dtype)
+    return iota(emitter, count, dtype)
+
+
+def iota(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> Value:
+    """`arange` as a layer, so that what is computed from it does not swell the engine with constants."""
     counting = dtypes.INT64 if dtypes.carrier(dtype) == dtypes.INT64 else dtypes.INT32
     layer = emitter.network.add_fill(
         (0 if isinstance(count, Size) else count,), emitter.trt.FillOperation.LINSPACE, emitter.types[counting]

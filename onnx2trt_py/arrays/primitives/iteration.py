@@ -117,7 +117,7 @@ def witness(
 def fori_loop(count: Dim, step: Callable[..., Sequence[Value]], *initial: Value) -> list[Value]:
     """`state = step(*state)`, `count` times. The step must itself put a barrier before what it broadcasts.
 
-    Unrolled, a dozen gathers that each feed the next one's indices keep TensorRT compiling for minutes.
+    Unrolled, a dozen gathers that each feed the next one's indices can keep TensorRT compiling for minutes.
     """
     if count == 0:
         return list(initial)

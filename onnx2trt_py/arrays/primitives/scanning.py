@@ -79,17 +79,14 @@ def associative_scan(
     combine: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
     arrays: Sequence[Value],
     axis: int,
-    groups: Value | None = None,
 ) -> Sequence[Value]:
-    """The running results of an associative function. They start anew wherever the sorted vector `groups` changes."""
+    """The running results of an associative function."""
     emitter, length = arrays[0].emitter, arrays[0].shape[axis]
     positions = arange(emitter, length)
 
     def reach_back(partials: Sequence[Value], distance: Value | int) -> list[Value]:
         earlier = maximum(positions - distance, 0)
         joins = positions >= distance
-        if groups is not None:
-            joins &= gather(groups, earlier) == groups
         joined = combine([gather(partial, earlier, axis) for partial in partials], partials)
         return [
             where(joins.reshape(spread([axis], [length], [1] * old.rank)), new, old)
@@ -99,9 +96,9 @@ def associative_scan(
     return repeat(reach_back, arrays, [(distance,) for distance in POWERS_OF_TWO], doublings(emitter, length))
 
 
-def running(combine: Callable[[Value, Value], Value], x: Value, axis: int, groups: Value | None = None) -> Value:
+def running(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
     """`associative_scan` of one array."""
-    return associative_scan(lambda earlier, later: [combine(*earlier, *later)], [x], axis, groups)[0]
+    return associative_scan(lambda earlier, later: [combine(*earlier, *later)], [x], axis)[0]
 
 
 def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:

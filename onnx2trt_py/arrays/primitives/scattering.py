@@ -1,43 +1,30 @@
-"""Writing at given positions.
-
-TensorRT's layer cannot combine updates to one place. So they are sorted by place and combined first.
-"""
+"""Writing at given positions. TensorRT's layer cannot combine updates to one place, so `segments.py` does that."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.elementwise import maximum, minimum
-from onnx2trt_py.arrays.primitives.generation import full
+from onnx2trt_py.arrays.primitives.generation import arange, full
 from onnx2trt_py.arrays.primitives.indexing import (
     check_updates,
     from_front,
-    gather,
     index_depth,
     scatter_elements,
     scatter_nd,
 )
-from onnx2trt_py.arrays.primitives.movement import concat, cut_to, expand, pad_to, unsqueeze
+from onnx2trt_py.arrays.primitives.movement import cut_to, expand, pad_to
 from onnx2trt_py.arrays.primitives.promotion import where
-from onnx2trt_py.arrays.primitives.scanning import running
-from onnx2trt_py.arrays.primitives.sorting import argsort_below
+from onnx2trt_py.arrays.primitives.segments import REDUCTIONS, combine_rows
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.broadcasts import is_broadcast
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, is_float
-from onnx2trt_py.symbolic.shapes import Dim, ceil_divide, is_at_most, spread, volume
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64, UINT64, is_float
+from onnx2trt_py.symbolic.shapes import Dim, ceil_divide, is_at_most, is_static, spread, volume
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
-
-
-REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
-    "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
-    "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
-    "max": maximum,
-    "min": minimum,
-}
 
 
 def write_elements(x: Value, indices: Value, updates: Value, axis: int) -> Value:
@@ -67,31 +54,42 @@ def _lengthened(x: Value, axis: int, length: Dim) -> Value:
     return pad_to(x, spread([axis], [length], x.shape))
 
 
+def combine_along(x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+    """ScatterElements with a reduction. Where an index is a broadcast over the last axes, whole rows move as one."""
+    check_updates(x, updates, indices.shape)
+    depth, layers = x.rank, x.emitter.layers
+    while depth > axis + 1 and indices.shape[depth - 1] == x.shape[depth - 1] != 0:
+        if indices.shape[depth - 1] != 1 and not is_broadcast(layers, indices.emitted, depth - 1):
+            break
+        depth -= 1
+    grid = indices.shape[:depth]
+    coordinates = [arange(x.emitter, dim).reshape(spread([k], [dim], [1] * depth)) for k, dim in enumerate(grid)]
+    coordinates[axis] = from_front(_first_of_rows(indices, depth), x.shape[axis])
+    return combine_at(x, coordinates, updates, reduction)
+
+
+def _first_of_rows(x: Value, depth: int) -> Value:
+    """Zeros, if the rows are empty."""
+    shape = x.shape[:depth] + (1,) * (x.rank - depth)
+    return (cut_to(x, shape) if is_static(x.shape[depth:]) else pad_to(x, shape)).reshape(x.shape[:depth])
+
+
 def combine_at(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
     """There is one tensor of coordinates for each of the leading axes, and together they broadcast to the updates."""
     if reduction == "mean":
         return _mean_at(x, coordinates, updates)
     if reduction not in REDUCTIONS:
         raise invalid(f"reduction must be none, mean or one of {', '.join(REDUCTIONS)}, and is {reduction!r}")
-    if updates.size == 0:
+    if updates.size == 0 or x.size == 0:
         return x
-    emitter, combine, depth = x.emitter, REDUCTIONS[reduction], len(coordinates)
+    emitter, depth = x.emitter, len(coordinates)
     places, width = volume(x.shape[:depth]), volume(x.shape[depth:])
     grid = updates.shape[: updates.rank - (x.rank - depth)]
     targets = flat_positions(coordinates, x.shape[:depth]) if depth else emitter.literal(0, INT32)
     count = volume(grid)
     targets = expand(targets, grid).reshape((count,))
-
-    order = argsort_below(targets, places)
-    targets = gather(targets, order)
-    combined = running(combine, gather(updates.reshape((count, width)), order), 0, groups=targets)
-    rows = x.reshape((places, width))
-    # The last update to each place holds the result. The others go to a spare row.
-    following = concat([targets, emitter.literal((-1,), INT32)], 0)[1:]
-    destinations = unsqueeze(where(following == targets, places, targets), [1])
-    roomy = _lengthened(rows, 0, places + 1 if _has_room(x, places + 1, count) else shapes.maximum(places + 1, count))
-    written = scatter_nd(roomy, destinations, combine(gather(rows, targets), combined))
-    return cut_to(written, rows.shape).reshape(x.shape)
+    combined = combine_rows(x.reshape((places, width)), targets, updates.reshape((count, width)), reduction)
+    return combined.reshape(x.shape)
 
 
 def _mean_at(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:

@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.elementwise import unary
-from onnx2trt_py.arrays.primitives.generation import arange, full
-from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements, scatter_elements
+import numpy as np
+
+from onnx2trt_py.arrays.primitives.elementwise import minimum, unary
+from onnx2trt_py.arrays.primitives.generation import arange, full, iota
+from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements
+from onnx2trt_py.arrays.primitives.merging import MAX_NATIVE_K, merge_sort, top_k_layer
 from onnx2trt_py.arrays.primitives.movement import cut_to, expand, move_axis, with_rank
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import as_signed, reduce
-from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, cumsum, doublings, repeat
-from onnx2trt_py.backend.features import Feature
-from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, doublings, repeat
+from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.bounds import is_within
-from onnx2trt_py.symbolic.dtypes import INT32
-from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, is_static, normalize_axis, spread
+from onnx2trt_py.symbolic.bounds import is_within, upper_bound
+from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
+from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis, spread, volume
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
     from onnx2trt_py.emit.emitter import Emitter
 
-MAX_NATIVE_K = 3840
-_DIGIT_BITS = 4
-_RADIX = 2**_DIGIT_BITS
+_FRACTION = 2**23
 
 
 def precedes(a: Value, b: Value) -> Value:
@@ -62,38 +62,52 @@ def _sort_by(
     return repeat(exchange, [expand(positions, shape)], schedule, levels * (levels + 1) // 2)[0]
 
 
+def sort_keys(x: Value) -> Value:
+    """INT32 or INT64 numbers in the order of `precedes`."""
+    if dtypes.is_float(x.dtype):
+        return _float_keys(x.astype(FLOAT32))
+    return x.astype(INT32) if x.dtype == dtypes.BOOL else as_signed(x).astype(dtypes.carrier(x.dtype))
+
+
+def _float_keys(x: Value) -> Value:
+    """The bits of the magnitude, with the sign of the number. Unlike `to_bits` it reads no table, so it fuses."""
+    magnitude = abs(x)
+    is_small = magnitude < 1
+    significand = where(is_small, magnitude * 2.0**126, magnitude)
+    exponent = where(is_small, x.emitter.literal(0, INT32), 126)
+    for shift in POWERS_OF_TWO[6::-1]:
+        stays = significand < 2.0**shift
+        significand = where(stays, significand, significand * 2.0**-shift)
+        exponent = where(stays, exponent, exponent + shift)
+    infinity = 255 * _FRACTION
+    bits = exponent * _FRACTION + (minimum(significand, 2) * _FRACTION).astype(INT32)
+    return where(unary("ISNAN", x), infinity + 1, where(x < 0, -bits, bits))
+
+
 def argsort(x: Value, *, descending: bool = False) -> Value:
     """Along the last axis, for any length and type. NaN counts as the largest."""
+    if 0 in x.shape:
+        return full(x.emitter, x.shape, 0, INT32)
+    keys = -1 - sort_keys(x) if descending else sort_keys(x)
+    rows, length = volume(x.shape[:-1]), x.shape[-1]
+    if is_rtx(x.emitter.trt):  # Classic TensorRT's top-k layer promises no order of ties.
+        if rows == 1 or upper_bound(length) is not None:
+            return merge_sort(keys.reshape((rows, length)))[1].reshape(x.shape)
+        if keys.dtype == INT32:  # The rows may be too short to pad each to a tile, so they are sorted as one.
+            row = iota(x.emitter, rows)[:, None]
+            joined = keys.reshape((rows, length)).astype(INT64) + row.astype(INT64) * 2**32
+            order = merge_sort(joined.reshape((1, x.size)))[1]
+            return (order.reshape((rows, length)) - row * length).reshape(x.shape)
 
     def compare(mine: Value, theirs: Value) -> tuple[Value, Value]:
-        a, b = (gather_elements(x, order, -1) for order in ((theirs, mine) if descending else (mine, theirs)))
-        return precedes(a, b), precedes(b, a)
+        a, b = (gather_elements(keys, order, -1) for order in (mine, theirs))
+        return a < b, b < a
 
     return _sort_by(x.emitter, x.shape, compare)
 
 
-def argsort_below(keys: Value, bound: Dim) -> Value:
-    """For an INT32 vector of values from 0 to `bound - 1`. A radix sort, which takes far fewer passes."""
-    emitter, (length,) = keys.emitter, keys.shape
-    if not isinstance(length, int) and Quirk.RADIX_SORT.affects(emitter.trt):
-        return argsort(keys)
-    positions, digits = arange(emitter, length), arange(emitter, _RADIX).reshape((_RADIX, 1))
-
-    def by_digit(state: Sequence[Value], unit: Value | int) -> list[Value]:
-        (order,) = state
-        digit = gather(keys, order) // unit % _RADIX
-        hits = (digit == digits).astype(INT32)
-        with_lower_digit = cumsum(reduce("SUM", hits, [1]), 0, exclusive=True)
-        earlier_with_same = gather_elements(cumsum(hits, 1, exclusive=True), with_rank(digit, 2), 0)
-        places = gather(with_lower_digit, digit) + earlier_with_same.reshape((length,))
-        return [scatter_elements(positions, places, order, 0)]
-
-    units = [(unit,) for unit in POWERS_OF_TWO[::_DIGIT_BITS]]
-    return repeat(by_digit, [positions], units, ceil_divide(doublings(emitter, bound), _DIGIT_BITS))[0]
-
-
 def argsort_rows(rows: Value) -> Value:
-    """The rows of a matrix, in lexicographic order."""
+    """The rows of a matrix of `sort_keys`, in lexicographic order."""
     count, width = rows.shape
     if width == 1:
         return argsort(rows.reshape((count,)))
@@ -101,7 +115,7 @@ def argsort_rows(rows: Value) -> Value:
 
     def compare(mine: Value, theirs: Value) -> tuple[Value, Value]:
         a, b = gather(rows, mine), gather(rows, theirs)
-        lower, higher = (reduce("MIN", where(precedes(*pair), columns, width), [1]) for pair in ((a, b), (b, a)))
+        lower, higher = (reduce("MIN", where(differs, columns, width), [1]) for differs in (a < b, b < a))
         return lower < higher, higher < lower
 
     return _sort_by(rows.emitter, (count,), compare)
@@ -125,13 +139,13 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
     if axis < x.rank - 4:  # The layer reaches only the last four.
         values, indices = top_k(move_axis(x, axis, -1), k, largest=largest)
         return move_axis(values, -1, axis), move_axis(indices, -1, axis)
-    keys = as_signed(x)
-    operation = emitter.trt.TopKOperation.MAX if largest else emitter.trt.TopKOperation.MIN
-    layer = emitter.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
-    if isinstance(k, Size):
-        layer.set_input(1, emitter.value(k).tensor(INT32))
-    widens = Quirk.TOP_K_INT32_INDICES.affects(emitter.trt) and Feature.TOP_K_INDEX_TYPE.is_in(emitter.trt)
-    if widens and not is_static((k, *x.shape)):
-        layer.indices_type = emitter.trt.int64
-    indices = emitter.wrap(layer.get_output(1), None, shape).astype(INT32)
-    return emitter.result(layer, x.dtype, shape) if keys is x else gather_elements(x, indices, axis), indices
+    # Where no profile bounds a dynamic K, NaN is sorted as the largest. A profile must not change that.
+    keys = _nan_as_largest(x.astype(FLOAT32)) if dtypes.is_float(x.dtype) and isinstance(k, Size) else as_signed(x)
+    values, indices = top_k_layer(keys, k, axis, largest=largest)
+    return values if keys is x else gather_elements(x, indices, axis), indices
+
+
+def _nan_as_largest(x: Value) -> Value:
+    """Each positive number becomes the one below it, which frees infinity for NaN. Only 2⁻¹⁴⁹ then ties with zero."""
+    below = minimum(minimum(x * (1 - 2.0**-24), x - 2.0**-149), float(np.finfo(np.float32).max))
+    return where(unary("ISNAN", x), np.inf, where(x > 0, below, x))

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays.primitives.compaction import head, partition
+from onnx2trt_py.arrays.primitives.compaction import count_before, head, partition
 from onnx2trt_py.arrays.primitives.elementwise import maximum, minimum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather, scatter_elements
 from onnx2trt_py.arrays.primitives.movement import move_axis
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
-from onnx2trt_py.arrays.primitives.scanning import cumsum
-from onnx2trt_py.arrays.primitives.sorting import argsort_rows, precedes
+from onnx2trt_py.arrays.primitives.sorting import argsort_rows, sort_keys
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.dtypes import INT32, INT64
@@ -32,22 +31,23 @@ def unique(x: Value, axis: int, *, in_order: bool = True) -> tuple[Value, ...]:
     if (constant := x.try_constant()) is not None:  # TensorRT cannot fold a data-dependent size itself.
         return _unique_of_constant(x, constant, axis, in_order)
     rows = move_axis(x, axis, 0)
-    rows = rows.reshape((length, shapes.volume(rows.shape[1:])))
+    rows = sort_keys(rows.reshape((length, shapes.volume(rows.shape[1:]))))
     order, positions = argsort_rows(rows), arange(emitter, length)
 
     # Until the last step every vector has the full length, with unused entries after the first `count`.
     previous = gather(order, maximum(positions - 1, 0))
-    starts_group = reduce("MAX", precedes(gather(rows, previous), gather(rows, order)), [1]) | (positions == 0)
+    rises = gather(rows, previous) < gather(rows, order)
+    starts_group = (rises.reshape((length,)) if rows.shape[1] == 1 else reduce("MAX", rises, [1])) | (positions == 0)
     starts, count = partition(starts_group)
     firsts = gather(order, starts)
-    inverse = scatter_elements(positions, order, cumsum(starts_group.astype(INT32), 0) - 1, 0)
+    inverse = scatter_elements(positions, order, count_before(starts_group) + starts_group.astype(INT32) - 1, 0)
     counts = where(positions + 1 < count, gather(starts, minimum(positions + 1, length - 1)), length) - starts
     if not in_order:
         own_first = gather(firsts, inverse)
         is_first = own_first == positions
         firsts, _ = partition(is_first)
         counts = gather(counts, gather(inverse, firsts))
-        inverse = gather(cumsum(is_first.astype(INT32), 0) - 1, own_first)
+        inverse = gather(count_before(is_first), own_first)
     firsts = head(firsts, count)
     return gather(x, firsts, axis), firsts.astype(INT64), inverse.astype(INT64), head(counts, count).astype(INT64)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.control_flow import while_loop
-from onnx2trt_py.arrays.primitives.scattering import REDUCTIONS
+from onnx2trt_py.arrays.primitives.segments import REDUCTIONS
 from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import Ragged, grid, stored
 from onnx2trt_py.arrays.ragged.batching import SMALL_TRIP

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.primitives.scattering import combine_at, write_elements, write_slices
+from onnx2trt_py.arrays.primitives.scattering import combine_along, combine_at, write_elements, write_slices
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -24,10 +24,7 @@ def scatter_elements(
         raise invalid(f"the indices {indices!r} must have the rank of {x!r}")
     if reduction == "none":
         return write_elements(x, indices, updates, axis)
-    p.check_updates(x, updates, indices.shape)
-    coordinates = [positions_along(dim, k, x.rank) for k, dim in enumerate(indices.shape)]
-    coordinates[axis] = p.from_front(indices, x.shape[axis])
-    return combine_at(x, coordinates, updates, reduction)
+    return combine_along(x, indices, updates, axis, reduction)
 
 
 @converter("ScatterND")

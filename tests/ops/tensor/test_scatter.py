@@ -125,11 +125,43 @@ def test_a_mask_of_the_same_shape_needs_no_padding():
     assert slices("b,t") == slices("c,u") - 2
 
 
+@pytest.mark.parametrize(
+    ("count", "shape", "reduction"),
+    [(9000, (700, 1), "add"), (70_000, (66_000, 1), "min"), (9000, (700, 64), "add"), (900, (70_000, 2), "mul")],
+    ids=["in a table", "sorted", "wide rows", "few updates"],
+)
+def test_runs_of_every_length_stay_in_their_places(count, shape, reduction):
+    """Most updates go to one place, next to one with a NaN and one with an infinity."""
+    random = np.random.default_rng(0)
+    at = random.permutation(np.minimum(random.geometric(0.02, count), 300) * (np.arange(count) % 3 == 0) + 5)
+    x, updates = (np.float32(random.choice([-1, 1, 1], size)) for size in (shape, (count, shape[1])))
+    at[:3], updates[:3].T[:] = [4, 6, shape[0] - 1], [-np.inf, 3 if reduction == "min" else np.nan, -7]
+    expected = scattered(x, at, updates, reduction)
+    check_node("ScatterND", x, at[:, None], updates, reduction=reduction, expected=expected, dynamic=False)
+
+
+@pytest.mark.parametrize(
+    ("spread", "sorted_keys"),
+    [
+        ("Expand (column, shape)", 5000),
+        ("Tile (column, repeats)", 5000),
+        ("Add (column, zeros)", 20_000),
+        ("Pad (column, pads)", 20_000),
+    ],
+)
+def test_an_index_that_repeats_along_its_row_is_sorted_once(spread, sorted_keys):
+    text = f"""g (float[70000,4] x, int64[5000,1] column, int64[1,4] zeros, float[5000,4] u) => (y)
+    <int64[2] repeats = {{1, 4}}, int64[4] pads = {{0, 0, 0, 3}}> {{
+        shape = Shape (u)  at = {spread}  y = ScatterElements <reduction = "max"> (x, at, u) }}"""
+    (tiles,) = layers_of(imported(text), "TOPK")
+    assert np.prod(tiles.get_input(0).shape) == pytest.approx(sorted_keys, rel=0.01)
+    check(text, {"column": np.arange(5000)[:, None] % 999 - 50, "zeros": [[0, 1, 0, 2]]}, dynamic=False, build=False)
+
+
 def test_the_passes_of_a_scan_stay_apart():
     """Fused, twelve of them make a kernel of 12 MB, which a GPU does not finish compiling."""
-    text = 'g (float[4] x, int64[3000] i, float[3000] u) => (y) { y = ScatterElements <reduction = "add"> (x, i, u) }'
-    feeds = {"x": np.zeros(4, np.float32), "i": np.zeros(3000, np.int64), "u": np.zeros(3000, np.float32)}
-    assert build_for(imported(model_from(text)), feeds).nbytes < 7_000_000
+    network = imported(model_from("g (float[3000] x) => (y) <int64 axis = {0}> { y = CumProd (x, axis) }", 26))
+    assert build_for(network, {"x": np.zeros(3000, np.float32)}).nbytes < 7_000_000
 
 
 def test_a_reduction_inside_a_loop():

@@ -5,7 +5,7 @@ from hypothesis import given
 
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.engine.importing import import_model
-from onnx2trt_py.testing import check, check_node, evaluate
+from onnx2trt_py.testing import check, check_node, evaluate, verify
 from onnx2trt_py.testing.models import node_model
 
 
@@ -90,7 +90,66 @@ def test_a_data_dependent_size_is_used_further_on(nodes):
     check(model, {"x": np.arange(100) % 3}, dynamic=False)
 
 
-def test_a_longer_input_takes_no_more_layers():
+def test_layers_grow_with_the_logarithm_of_the_length():
     models = (node_model("Unique", [np.zeros(length, np.float32)], {}, outputs=4)[0] for length in (10**5, 10**7))
     short, long = (import_model(model).num_layers for model in models)
-    assert short == long < 200
+    assert long < 2 * short
+
+
+def awkward_floats(*shape):
+    """Of every magnitude, with ties, neighbours, both zeros, infinities and NaN."""
+    random, info = np.random.default_rng(0), np.finfo(np.float32)
+    pool = np.float32(random.uniform(1, 2, 500) * 2.0 ** random.integers(-125, 127, 500))
+    powers = np.float32(2.0 ** np.arange(-125, 128))
+    pool = [
+        *pool,
+        *powers,
+        *np.nextafter(powers, 0),
+        *info.tiny * np.float32([1, 1 + info.eps]),
+        info.max,
+        *[0, np.inf, np.nan] * 9,
+    ]
+    return random.choice(np.float32(pool), shape) * random.choice(np.float32([-1, 1]), shape)
+
+
+SORT = "g ({type}[{rows}, n] x) => (y, at) {{ k = Shape <start = 1> (x)  y, at = TopK <largest = {largest}> (x, k) }}"
+
+
+def sorted_like_numpy(x, largest):
+    order = np.argsort(x[:, ::-1] if largest else x, kind="stable")
+    order = x.shape[1] - 1 - order[:, ::-1] if largest else order
+    return {"y": np.take_along_axis(x, order, 1), "at": order}
+
+
+@pytest.mark.parametrize(
+    ("shape", "largest", "dynamic"), [((1, 24_001), 1, False), ((3, 4000), 0, False), ((3, 7000), 1, True)]
+)
+def test_a_sort_is_stable_and_has_nan_as_the_largest(shape, largest, dynamic):
+    x, text = awkward_floats(*shape), SORT.format(type="float", rows=shape[0], largest=largest)
+    check(text, {"x": x}, sorted_like_numpy(x, largest), rtol=0, atol=0, static=not dynamic, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_ends_of_the_range_keep_their_order_beside_padding(largest):
+    x = np.random.default_rng(0).choice([-(2**63), 1 - 2**63, 0, 2**63 - 2, 2**63 - 1], (2, 7777))
+    check(SORT.format(type="int64", rows=2, largest=largest), {"x": x}, sorted_like_numpy(x, largest), dynamic=False)
+
+
+@pytest.mark.parametrize("length", [300, 2500])
+def test_a_sort_under_a_profile(length):
+    """`verify` imports for twice the length, which is within the limit of TensorRT's layer or beyond it."""
+    x = awkward_floats(2, length)
+    expected = {"at": sorted_like_numpy(x, 1)["at"]}
+    assert verify(SORT.format(type="float", rows=2, largest=1), {"x": x}, expected=expected)
+
+
+def test_a_sort_beside_a_data_dependent_size_builds_at_the_first_attempt():
+    text = "g (float[m, n] x) => (y, at, found) { k = Shape <start = 1> (x)  y, at = TopK (x, k)  found = NonZero (x) }"
+    with Quirk.NARROW_PROFILE.forced(on=False):
+        check(text, {"x": np.arange(12).reshape(3, 4) % 5}, static=False)
+
+
+@pytest.mark.parametrize("length", [8193, 10_240])
+def test_non_zero_over_several_blocks(length):
+    x = np.random.default_rng(0).random(length) < 0.4
+    check_node("NonZero", x, expected=np.argwhere(x).T)

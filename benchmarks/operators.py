@@ -5,7 +5,10 @@ result is compared with onnxruntime's. Exits with 1 if ours or torch's differs.
 """
 
 import argparse
+import contextlib
+import json
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,14 +18,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from latency import stock_network
 from operator_cases import CASES, CORE, make_case
 from zoo import print_header, print_row
 
 import onnx2trt_py
 from onnx2trt_py.backend.loading import load_backend
-from onnx2trt_py.backend.log import captured_errors
-from onnx2trt_py.engine.builder.compile import build_plan
 from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.runtime.layer_times import time_layers
 from onnx2trt_py.engine.runtime.runner import Runner
@@ -79,10 +79,15 @@ def our_plan(case, folder):
     return (folder / "plan").read_bytes(), engine.profiles
 
 
-def stock_plan(case, profiles, folder):
+def stock_side(case, profiles, folder, expected):
     onnx.save(case.model, folder / "model.onnx")
-    with captured_errors():
-        return build_plan(stock_network(folder / "model.onnx"), profiles)
+    (folder / "profiles.json").write_text(json.dumps(profiles))
+    files = (folder / name for name in ("model.onnx", "profiles.json", "stock"))
+    command = [sys.executable, Path(__file__).with_name("stock_build.py"), *files]
+    if subprocess.run(command, capture_output=True, check=False).returncode == 0:
+        with contextlib.suppress(onnx2trt_py.Onnx2TrtError):
+            return engine_side((folder / "stock").read_bytes(), case, expected)
+    return Side(problem="fails")
 
 
 def time_in_turns(sides):
@@ -96,14 +101,11 @@ def time_in_turns(sides):
 
 def measure(case, with_stock=True):
     """Ours, the stock parser's and torch's."""
-    expected, stock = run_oracle(case.model, case.feeds)[1], Side()
+    expected = run_oracle(case.model, case.feeds)[1]
     with tempfile.TemporaryDirectory() as folder:
         plan, profiles = our_plan(case, Path(folder))
         ours, theirs = engine_side(plan, case, expected), torch_side(case, expected)
-        try:
-            stock = engine_side(stock_plan(case, profiles, Path(folder)), case, expected) if with_stock else stock
-        except (AssertionError, onnx2trt_py.Onnx2TrtError):
-            stock = Side(problem="fails")
+        stock = stock_side(case, profiles, Path(folder), expected) if with_stock else Side()
     time_in_turns([side for side in (ours, stock, theirs) if side.time_once])
     return ours, stock, theirs
 

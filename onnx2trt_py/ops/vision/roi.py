@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
+from onnx2trt_py.ops.control.loop_spec import is_in_loop
 from onnx2trt_py.ops.vision.interpolation import as_indices, kernel_weights, neighbours
 from onnx2trt_py.symbolic.shapes import Dim, is_static
 
 _SAMPLES_NEAR_A_PIXEL = 6  # Adaptive samples lie over half a pixel apart, so at most four are within its reach.
+_MAX_SPELLED_OUT_SAMPLES = 3  # Along each axis. A bin then has 36 taps.
 
 
 class _Bins(NamedTuple):
@@ -117,6 +120,8 @@ def roi_align(
     rows, columns = bins(1, output_height, x.shape[2]), bins(0, output_width, x.shape[3])
     if mode == "avg" and not sampling_ratio:
         return _weighted_sums(x, images, rows.shares(), columns.shares())
+    if 0 < sampling_ratio <= _MAX_SPELLED_OUT_SAMPLES and not is_in_loop(ctx):  # Its barriers are scatters.
+        return _tap_by_tap(x, images, rows, columns, sampling_ratio, mode).transpose([0, 3, 1, 2])
     read = _reader(x, images)
 
     def pooled(operation: str, row_numbers: Value, column_numbers: Value) -> Value:
@@ -161,10 +166,27 @@ def max_roi_pool(
     return _largest(pixel, heights, widths, result_shape).astype(x.dtype).transpose([0, 3, 1, 2])
 
 
-def _reader(x: Value, images: Value) -> Callable[[Value, Value], Value]:
+def _tap_by_tap(x: Value, images: Value, rows: _Bins, columns: _Bins, samples: int, mode: str) -> Value:
+    """[regions, rows, columns, channels] from one elementwise kernel, which is several times as fast as a reduction.
+
+    The barriers keep the transposes and the arithmetic on coordinates out of that kernel.
+    """
+    read, numbers = _reader(x, images, p.scatter_barrier), xp.arange(samples, dtype=xp.float32)
+    ys, y_weights, xs, x_weights = map(p.scatter_barrier, (*rows.taps(numbers), *columns.taps(numbers)))
+    combine, taps = xp.maximum if mode == "max" else xp.add, range(2 * samples)
+
+    def row(i: int) -> Value:
+        pixels = [read(ys[..., i : i + 1], xs[..., j : j + 1])[:, :, :, 0, 0] for j in taps]
+        return functools.reduce(combine, (pixels[j] * x_weights[:, None, :, j, None] for j in taps))
+
+    y = functools.reduce(combine, (row(i) * y_weights[:, :, None, i, None] for i in taps))  # No weight is negative.
+    return p.scatter_barrier((y if mode == "max" else y / samples**2).astype(x.dtype))
+
+
+def _reader(x: Value, images: Value, keep: Callable[[Value], Value] = lambda x: x) -> Callable[[Value, Value], Value]:
     """Reads rows [R, H, I] and columns [R, W, J] of each region's image, as [R, H, W, I, J, channels]."""
     batch, channels, height, width = x.shape
-    pixels = x.transpose([0, 2, 3, 1]).reshape((batch * height * width, channels))
+    pixels = keep(x.transpose([0, 2, 3, 1]).reshape((batch * height * width, channels)))
     first_rows = images[:, None, None] * height
 
     def read(rows: Value, columns: Value) -> Value:

@@ -69,7 +69,7 @@ def boxes_in(random, *shape, span=20, largest=12):
     return np.concatenate([low, low + uniform(random, 0, largest, *shape, 2)], -1)
 
 
-@given(SEEDS, st.sampled_from(["avg", "max"]), st.integers(0, 3), sizes(2, 1), st.integers(1, 3), st.data())
+@given(SEEDS, st.sampled_from(["avg", "max"]), st.integers(0, 4), sizes(2, 1), st.integers(1, 3), st.data())
 def test_roi_align(random, mode, sampling_ratio, bins, batch, data):
     versions = [{"opset": 10}, {"opset": 16}, {"opset": 16, "coordinate_transformation_mode": "output_half_pixel"}]
     attributes = data.draw(st.sampled_from(versions))

@@ -1,6 +1,6 @@
 """Matrix products and convolutions of quantized integers.
 
-TensorRT multiplies only floats. Float32 sums whole numbers exactly up to 2**24, and TF32 holds 8-bit factors exactly.
+TensorRT multiplies into floats. Float32 sums whole numbers exactly up to 2**24, and TF32 holds 8-bit factors exactly.
 """
 
 from __future__ import annotations
@@ -8,18 +8,20 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.integer_products import bounded_matmul
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
-from onnx2trt_py.ops.quantization.linear import centered, is_everywhere, saturating, single
-from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.ops.quantization.linear import centered, dequantize, is_everywhere, quantize, saturating, single
+from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.shapes import volume
 
 Parameter = TypeVar("Parameter", Value, Value | None)
 
 _FLOAT32_EXACT = 2**24
+_INT8_ALIGNMENT = 16
 
 
 def _reach(x: Value, zero_point: Value | None) -> int:
@@ -56,7 +58,37 @@ def matmul_integer(
     ctx: Context, a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
 ) -> Value:
     bound = _reach(a, a_zero_point) * _reach(b, b_zero_point)
+    if runs := _int8_runs(a, b):
+        return _int8_product(a, b, by_row(a_zero_point), b_zero_point, runs)
     return bounded_matmul(centered(a, by_row(a_zero_point)), centered(b, b_zero_point), bound)
+
+
+def _int8_runs(a: Value, b: Value) -> int | None:
+    """Into how many equal runs the sums divide for TensorRT's INT8 kernels. None unless `b` is a large weight."""
+    if b.constant is None or b.rank != 2 or a.rank < 2 or folding.is_small(b.shape) or a.size == 0:
+        return None
+    inner, columns = b.constant.shape
+    if a.shape[-1] != inner or columns % _INT8_ALIGNMENT:
+        return None
+    fewest = -(-inner * 128 * 128 // _FLOAT32_EXACT)
+    return next((runs for runs in range(fewest, 2 * fewest + 1) if inner % (runs * _INT8_ALIGNMENT) == 0), None)
+
+
+def _int8_product(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None, runs: int) -> Value:
+    """The kernels take int8 without zero points and give float32, so the rest is integer arithmetic around them."""
+    ctx, weights = a.emitter, b.require_constant("the weights")
+    (inner, columns), rows, one = weights.shape, volume(a.shape[:-1]), ctx.value(1.0)
+    a_middle, b_middle = (128 if x.dtype == xp.uint8 else 0 for x in (a, b))
+    left = (a.astype(xp.float32) - a_middle).reshape((rows, runs, inner // runs)).transpose((1, 0, 2))
+    right = centered(b.reshape((runs, inner // runs, columns)), ctx.literal(b_middle, b.dtype))
+    sums = p.matmul(dequantize(quantize(left, one, None, xp.int8), one), right).astype(xp.int32).sum(0, xp.int32)
+    y = sums.reshape((*a.shape[:-1], columns))
+    a_zero, b_zero = (0 if zero is None else single(zero).astype(xp.int32) for zero in (a_zero_point, b_zero_point))
+    if not is_everywhere(a_zero_point, a_middle):
+        y = y - (a_zero - a_middle) * ctx.constant(weights.sum(axis=0, dtype=xp.int32) - inner * b_middle)
+    if not is_everywhere(b_zero_point, b_middle):
+        y = y - (b_zero - b_middle) * (a.astype(xp.int32) - a_zero).sum(-1, xp.int32, keepdims=True)
+    return y
 
 
 @converter("QLinearMatMul")

@@ -16,11 +16,13 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType, bit_width, dtype_from_onnx
 from onnx2trt_py.symbolic import dtypes
-from onnx2trt_py.symbolic.dtypes import E8M0, FP8, INT4, QUANTIZED
+from onnx2trt_py.symbolic.bounds import is_within
+from onnx2trt_py.symbolic.dtypes import E8M0, FP8, INT4, QUANTIZED, UINT8
 from onnx2trt_py.symbolic.shapes import Dim, Size, ceil_divide, normalize_axis, spread
 
 _MICROSCALING_BLOCK = 32
 _BEYOND_ANY_STEP = 2**17
+_WORTH_A_BARRIER = 2**16
 
 
 @dataclass(frozen=True)
@@ -239,10 +241,22 @@ def single(parameter: Value) -> Value:
 
 def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[Value, Value, Value]:
     """To uint8, with its scale and zero point, for the range along `axes` or all, stretched to include zero."""
-    low = xp.minimum(x.min(axis=axes, keepdims=axes is not None), 0)
-    high = xp.maximum(x.max(axis=axes, keepdims=axes is not None), 0)
-    scale = xp.where(high == low, 1, (high - low) / 255)  # As in onnxruntime: the specification gives NaN.
+    lows = highs = x
+    if axes is None and x.rank > 1:  # One kernel finds both ends of each row; each end of the whole would take its own.
+        lows, highs = x.min(axis=-1), x.max(axis=-1)
+    low = xp.minimum(lows.min(axis=axes, keepdims=axes is not None), 0)
+    high = xp.maximum(highs.max(axis=axes, keepdims=axes is not None), 0)
+    span = high - low
+    scale = span / 255
+    if scale.constant is None and Quirk.APPROXIMATE_DIVISION.affects(x.emitter.trt):
+        remainder = span - scale * 256 + scale  # Exact, unless it overflows.
+        scale = xp.where(span < 2.0**127, scale + remainder / 255, scale)
+    scale = xp.where(high == low, 1, scale)  # As in onnxruntime: the specification gives NaN.
     zero_point = saturating(_steps(-low, scale, xp.uint8), None, xp.uint8)
+    if axes is None and x.dtype == xp.float32 and not is_within(x.size, _WORTH_A_BARRIER):
+        # Or every element would work both out again.
+        scale, offset = xp.unstack(p.optimization_barrier(xp.stack([scale, zero_point.astype(xp.float32)])))
+        zero_point = p.retype(offset.astype(xp.int32), UINT8)
     return saturating(_steps(x, scale, xp.uint8), zero_point, xp.uint8), scale, zero_point
 
 

@@ -10,6 +10,7 @@ from quantized_arrays import BYTES, generators, scales, steps
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.testing import check, check_node
 from onnx2trt_py.testing.execution import build_for
+from onnx2trt_py.testing.models import node_model
 
 INT4, UINT4, FP4, FP8 = map(
     np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn)
@@ -162,6 +163,32 @@ def test_matmul_integer(rng, left, right, inner, constant):
     b_zero[0] = np.iinfo(right).min
     expected = (a.astype(np.int32) - a_zero[:, None]) @ (b.astype(np.int32) - b_zero)
     check_node("MatMulInteger", a, b, a_zero, b_zero, expected=expected, constants=[1, 3] * constant, build=False)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "inner", "has_zero_points"),
+    [(np.uint8, np.int8, 3072, True), (np.int8, np.uint8, 1056, True), (np.int8, np.int8, 1024, False)],
+)
+def test_large_integer_weights_use_int8_kernels_and_stay_exact(left, right, inner, has_zero_points):
+    rng = np.random.default_rng(0)
+    a, b = steps(rng, left, (2, 9, inner)), steps(rng, right, (inner, 80))
+    for row, end in enumerate(("min", "max")):  # The largest sums there are, and odd ones.
+        a[:, row], b[:, row] = getattr(np.iinfo(left), end), getattr(np.iinfo(right), end)
+    a[1, :2, 0] ^= 1
+    zeros = [steps(rng, left, 9), steps(rng, right, 80)] if has_zero_points else [np.zeros(1, left), np.zeros(1, right)]
+    expected = (a.astype(np.int32) - zeros[0][:, None]) @ (b.astype(np.int32) - zeros[1])
+    inputs = [a, b, *zeros * has_zero_points]
+    check_node("MatMulInteger", *inputs, expected=expected, constants=[1, 3], dynamic={0: [0]})
+    assert "QUANTIZE" in kinds(imported(node_model("MatMulInteger", inputs, {}, constants=[1, 3])[0]))
+
+
+def test_integer_products_that_share_an_input_or_their_weights():
+    rng = np.random.default_rng(0)
+    text = """g (float[N,288] x, float[N,288] other) => (int32[N,256] q, int32[N,256] k, int32[N,256] again) {
+        a, scale, zero = DynamicQuantizeLinear(x)  q = MatMulInteger(a, v, zero)  k = MatMulInteger(a, w, zero)
+        b, b_scale, b_zero = DynamicQuantizeLinear(other)  again = MatMulInteger(b, w, b_zero) }"""
+    model = model_from(text, **{name: steps(rng, np.int8, (288, 256)) for name in "vw"})
+    check(model, {name: rng.standard_normal((40, 288), np.float32) for name in ("x", "other")})
 
 
 @pytest.mark.parametrize(("channels", "spatial"), [(2, 1), (64, 2), (4000, 2)])

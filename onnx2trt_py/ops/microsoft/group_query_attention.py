@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
@@ -21,7 +23,12 @@ from onnx2trt_py.ops.nn.dot_product_attention import (
 )
 from onnx2trt_py.ops.nn.normalization import rms_norm
 from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.bounds import is_within, upper_bound
 from onnx2trt_py.symbolic.shapes import Dim
+
+_FEW_QUERIES = 128  # Over all sequences and heads.
+_LONG_CACHE = 4096  # From about half of this, the further kernels pay for themselves.
+_RUN = 256
 
 
 @converter("GroupQueryAttention", domain="com.microsoft")
@@ -96,6 +103,11 @@ def group_query_attention(
     elif past_key is not None or past_value is not None:
         raise invalid("past_key and past_value must be given together")
 
+    present, is_decoding = (key, value), _is_step_on_long_cache(query, key)
+    if is_decoding:  # The masks hide the keys that this adds.
+        length = shapes.ceil_divide(key.shape[2], _RUN) * _RUN
+        key, value = (p.pad_to(x, (*x.shape[:2], length, x.shape[3])) for x in present)
+
     # Padding looks from the last real token's place, and so never finds its window empty.
     before = local_window_size - 1 if local_window_size > 0 else -1
     masks = window_masks(xp.minimum(positions, last), key, before, 0) if causal else [key_positions(key) <= last]
@@ -103,8 +115,26 @@ def group_query_attention(
         masks.append(p.pad(attention_bias, [0] * 4, [0, 0, 0, key.shape[2] - attention_bias.shape[3]]))
     if head_sink is None and smooth_softmax == 1:
         head_sink = xp.asarray(0, dtype=query.dtype)
-    y = Attention(query, key, value, scale or None, masks, softcap=softcap, sink=head_sink).output()
-    return merge_heads(y), key, value
+    attention = Attention(query, key, value, scale or None, masks, softcap=softcap, sink=head_sink)
+    return merge_heads(_in_runs(attention) if is_decoding else attention.output()), *present
+
+
+def _is_step_on_long_cache(query: Value, key: Value) -> bool:
+    """TensorRT's attention divides its work by query, so that a few queries leave most of the GPU idle."""
+    if not is_within(shapes.volume(query.shape[:3]), _FEW_QUERIES):
+        return False
+    return (upper_bound(key.shape[2]) or 0) >= _LONG_CACHE
+
+
+def _in_runs(attention: Attention) -> Value:
+    """Each run of values has a product of its own. The scores stay in float32, as they do in a fused kernel."""
+    query, key, value = (x.astype(xp.float32) for x in (attention.query, attention.key, attention.value))
+    weights = replace(attention, query=query, key=key, value=value).stages().weights
+    (batch, groups, length, size), (heads, tokens) = value.shape, query.shape[1:3]
+    runs, rows = length // _RUN, heads // groups * tokens
+    weights = weights.reshape((batch, groups, rows, runs, _RUN)).transpose((0, 1, 3, 2, 4))
+    parts = p.matmul(weights, value.reshape((batch, groups, runs, _RUN, size)))
+    return parts.sum(axis=2).astype(attention.query.dtype).reshape((batch, heads, tokens, size))
 
 
 def _heads(query: Value, key: Value | None, value: Value | None, heads: int, kv_heads: int) -> list[Value]:
@@ -119,12 +149,11 @@ def _heads(query: Value, key: Value | None, value: Value | None, heads: int, kv_
 def _written(past: Value, new: Value, start: Value, capacity: Dim) -> Value:
     """A cache with each sequence's past up to `start`, then its new tokens, then zeros.
 
-    One gather serves both a cache that grows at each step and one of a fixed size.
+    That serves both a cache that grows at each step and one of a fixed size.
     """
-    (batch, heads, tokens, size), held = new.shape, past.shape[2]
-    rows = xp.concat([past, new, xp.zeros((batch, heads, 1, size), dtype=new.dtype)], axis=2)
-    places, start = xp.arange(capacity, dtype=xp.int32)[None, None], start[..., 0]
-    sources = xp.minimum(xp.where(places < start, places, places - start + held), held + tokens)
-    firsts = xp.arange(batch * heads, dtype=xp.int32).reshape((batch, heads, 1)) * rows.shape[2]
-    written = rows.reshape((batch * heads * rows.shape[2], size))[firsts + sources]
-    return written.reshape((batch, heads, capacity, size))
+    batch, heads, tokens, size = new.shape
+    rows = p.pad_to(new, (batch, heads, tokens + 1, size)).reshape((batch * heads * (tokens + 1), size))
+    places = xp.arange(capacity, dtype=xp.int32)[None, None] - start[..., 0]  # Counted from the first new token.
+    firsts = xp.arange(batch * heads, dtype=xp.int32).reshape((batch, heads, 1)) * (tokens + 1)
+    fresh = rows[firsts + xp.clip(places, 0, tokens)]
+    return xp.where(places[..., None] < 0, p.pad_to(past, (batch, heads, capacity, size)), fresh)

@@ -151,6 +151,22 @@ def test_a_decoder_as_the_builders_write_it(dtype, tolerance):
         key, value = results["key"], results["value"]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "tokens", "lengths", "attributes"),
+    [
+        (np.float16, 1, [4200, 700], {}),
+        (np.float32, 3, [4200], {"local_window_size": 300, "softcap": 2.0, "smooth_softmax": 1}),
+    ],
+)
+def test_a_few_queries_on_a_long_cache(dtype, tokens, lengths, attributes):
+    rng, batch = np.random.default_rng(0), len(lengths)
+    new = [normal(rng, batch, tokens, heads * 16).astype(dtype) * 3 for heads in (4, 2, 2)]
+    past = normal(rng, 2, batch, 2, 4200 - tokens, 16).astype(dtype)
+    inputs = (*new, *past, np.int32(lengths) - 1, np.int32(4200))
+    attributes = attributes | {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, "constants": [6]}
+    check_microsoft("GroupQueryAttention", *inputs, dynamic=False, build=True, **attributes)
+
+
 def test_a_padded_prompt_gives_finite_values_and_the_unpadded_result():
     q, k, v = normal(np.random.default_rng(0), 3, 1, 6, 16)
     attributes = {"num_heads": 2, "kv_num_heads": 2, "local_window_size": 2, "dynamic": False, "constants": [6]}

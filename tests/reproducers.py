@@ -250,6 +250,10 @@ REPRODUCERS = {
         {"x": normal(3, 1, 2) / 2},
         {"w": normal(1, 15, 2) / 2, "r": normal(1, 15, 5) / 4},
     ),
+    Quirk.ATTENTION_IN_LOOP: Reproducer(
+        loop("(float16[1,2,8,16] x, int64 n) => (y)", 'n, "", x', "again = Identity(go)  w = Attention(v, v, v)"),
+        {"x": normal(1, 2, 8, 16, dtype=np.float16), "n": np.array(2)},
+    ),
     Quirk.REFITTABLE_TRIP_COUNT: Reproducer(
         loop("(float[2,3] x) => (y)", 'n, "", x', "again = Identity(go)  w = MatMul(v, turn)"),
         {"x": normal(2, 3)},

@@ -75,6 +75,7 @@ class Quirk(enum.Enum):
     MERGED_LOOPS = FAILURE, "Two loops whose trips the profile fixes become one, whose scatter kernel does not load"
     MERGED_SIZE_CASTS = FAILURE, "Beside a loop, casts of two sizes that prove equal become one, after its first use"
     ELU_IN_LOOP = FAILURE, "The ELU activation is not always built inside a loop"
+    ATTENTION_IN_LOOP = FAILURE, "An attention layer is not built inside a loop"
     GUARDED_BRANCHES = VALUES, "Loops or dynamic shapes behind a conditional's input layers crash or give zeros"
     DYNAMIC_CONDITIONAL = FAILURE, "Beside a conditional on dynamic shapes, sizes are computed after their use"
     BRANCH_LENGTHS = FAILURE, "A conditional's output fails at run time when the branches' lengths differ"

@@ -10,7 +10,6 @@ import numpy as np
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context, context_of
@@ -23,6 +22,7 @@ from onnx2trt_py.ops.control.choice import check_alike, chosen_dim, crop, have_o
 from onnx2trt_py.ops.control.containers import as_scalar, merge
 from onnx2trt_py.ops.control.dependencies import as_size, wrap_boundary
 from onnx2trt_py.ops.control.loop_spec import activity_of, is_in_loop
+from onnx2trt_py.ops.control.skipping import Branch, Entrance, skip_heavy
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.shapes import Dim
 
@@ -52,32 +52,36 @@ class _Conditional:
     """TensorRT skips only the layers behind a conditional's input layers, and cannot be trusted there.
 
     With loops or dynamic shapes behind them it crashes, fails or gives zeros. So the branches read their tensors
-    through identities, which get input layers only once the branches have turned out plain.
+    through identities, which get input layers only once the branches have turned out plain. Other branches are
+    computed and then selected from, and the heavy ones among them are skipped by a loop.
     """
 
     def __init__(self, condition: Value) -> None:
         self._ctx = context_of(condition)
         self._condition = condition
         self._first_layer = self._ctx.network.num_layers
-        self._entrances: list[Layer] = []
-        self._outer: dict[Item, Item] = {}  # By the value that stands in for it.
         self._selects = False  # Whether select layers take the conditional's place.
 
     def run(self, then_branch: Graph, else_branch: Graph) -> list[Item]:
         ctx, condition = self._ctx, self._condition
-        if_true, if_false = self._import(then_branch, lambda: condition), self._import(else_branch, lambda: ~condition)
+        branches = self._import(then_branch, lambda: condition), self._import(else_branch, lambda: ~condition)
+        if_true, if_false = (branch.results for branch in branches)
         if (usable := self._only_usable(if_true, if_false)) is not None:
             return usable
-        pairs = [
-            (self._outer[a],) * 2 if a in self._outer and self._outer[a] is self._outer.get(b) else (a, b)
-            for a, b in zip(if_false, if_true, strict=True)
-        ]
         is_safe = not Quirk.GUARDED_BRANCHES.affects(ctx.trt) or self._is_plain()
         is_plain = is_safe and all(isinstance(item, Value) for item in if_true + if_false)
         self._selects = Quirk.DYNAMIC_CONDITIONAL.affects(ctx.trt) and not (is_safe and self._is_worth_a_conditional())
+        if self._selects and not is_in_loop(ctx):
+            if_true, if_false = skip_heavy(ctx, branches)
+        entrances = [entrance for branch in branches for entrance in branch.entrances]
+        outer: dict[Item, Item] = {entrance.inner: entrance.outer for entrance in entrances}
+        pairs = [
+            (outer[a],) * 2 if a in outer and outer[a] is outer.get(b) else (a, b)
+            for a, b in zip(if_false, if_true, strict=True)
+        ]
         results = [merge(ctx, pair, self._choose) for pair in pairs]
         if is_plain and "_conditional" in vars(self):
-            for layer in self._entrances:
+            for layer, _, _ in entrances:
                 layer.set_input(0, self._conditional.add_input(layer.get_input(0)).get_output(0))
         return results
 
@@ -99,27 +103,28 @@ class _Conditional:
         ctx.network.add_assertion(holds, f"If '{ctx.node.name}' must take its {branch} branch: check the input shapes")
         return results
 
-    def _stand_in(self, name: str) -> Item:
+    def _stand_in(self, name: str, entrances: list[Entrance]) -> Item:
         ctx, item = self._ctx, self._ctx.scopes.lookup(name)
         if not isinstance(item, Value) or item.known is not None or item.recipe is not None:
             return item
         if item.rank < 2 and not dtypes.is_float(item.dtype):  # Mostly sizes.
             return item
-        self._entrances.append(layer := ctx.network.add_identity(item))
-        inner = ctx.result(layer, item.dtype, item.shape)
-        self._outer[inner] = item
-        return inner
+        layer = ctx.network.add_identity(item)
+        entrances.append(Entrance(layer, item, ctx.result(layer, item.dtype, item.shape)))
+        return entrances[-1].inner
 
-    def _import(self, branch: Graph, is_taken: Callable[[], Value]) -> list[Item]:
-        ctx, branches = self._ctx, activity_of(self._ctx).branches
+    def _import(self, graph: Graph, is_taken: Callable[[], Value]) -> Branch:
+        ctx, branches, first_layer = self._ctx, activity_of(self._ctx).branches, self._ctx.network.num_layers
+        entrances: list[Entrance] = []
         branches.append(is_taken)
         try:
             with ctx.scopes.nested(levels=0):
-                for name in branch.captures:
-                    ctx.scopes.define(name, self._stand_in(name))
-                return import_subgraph(ctx, branch, [])
+                for name in graph.captures:
+                    ctx.scopes.define(name, self._stand_in(name, entrances))
+                results = import_subgraph(ctx, graph, [])
         finally:
             branches.pop()
+        return Branch(results, entrances, range(first_layer, ctx.network.num_layers), is_taken)
 
     def _is_plain(self) -> bool:
         """Whether the branches have fixed shapes throughout, and no control flow of their own."""

@@ -17,6 +17,7 @@ from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.ops.control.loop_spec import activity_of
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import Dim, Shape
@@ -182,6 +183,11 @@ class Attention:
     def _may_fuse(self) -> bool:
         _, heads, tokens, size = self.query.shape
         if tokens == 1 and heads == self.key.shape[1] and Quirk.SINGLE_QUERY_ATTENTION.affects(self.key.emitter.trt):
+            return False
+        activity = activity_of(context_of(self.query))
+        # A heavy branch with dynamic shapes becomes a loop too.
+        may_be_in_loop = activity.open_loops or (activity.branches and not shapes.is_static(self._scores_shape))
+        if may_be_in_loop and Quirk.ATTENTION_IN_LOOP.affects(self.key.emitter.trt):
             return False
         has_layer = Feature.ATTENTION.is_in(self.query.emitter.trt)
         return has_layer and self.query.dtype.itemsize == 2 and size in _FUSED_HEAD_SIZES

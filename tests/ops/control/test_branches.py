@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import layers_of, model_from
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -100,6 +101,31 @@ def test_only_plain_branches_get_input_layers():
     assert "CONDITIONAL_INPUT" in layers(MODELS["products"].replace("[N,3]", "[2,3]"))
     assert "CONDITIONAL_INPUT" not in layers(MODELS["products"])
     assert "CONDITIONAL_INPUT" not in layers(MODELS["holds a loop"].replace("[N,3]", "[2,3]"))
+
+
+PRODUCT = "h = MatMul(x, w)  a = Tanh(h)"
+HEAVY = {  # The then branch, the else branch, and how many of them are skipped.
+    "one": (PRODUCT, "b = Relu(x)", 1),
+    "both, with other lengths": (PRODUCT, "t = Concat<axis = 1>(x, x)  b = MatMul(t, w)", 2),
+    "both": (PRODUCT, "b = MatMul(x, w)", 2),
+    "other passed through": ("a = Identity(x)", "b = MatMul(x, w)", 1),
+    "a size from outside": ("h = MatMul(x, w)  m = ReduceMax(h)  e = Expand(m, dims)  a = Neg(e)", "b = Relu(x)", 1),
+    "with ELU": ("h = MatMul(x, w)  a = Elu(h)", "b = Relu(x)", 0),
+    "with a size from data": (f"{PRODUCT.replace('a =', 'k =')}  a = Compress<axis = 1>(k, keep)", "b = Relu(x)", 0),
+}
+
+
+@pytest.mark.parametrize("name", HEAVY)
+def test_heavy_branches_with_dynamic_shapes_are_loops(name):
+    then_nodes, else_nodes, count = HEAVY[name]
+    rng = np.random.default_rng(0)
+    text = f"""g (float[B,N,128] x, float[P,Q,R] other, bool[N] keep, bool c) => (float[?,?,?] y) {{ dims = Shape(other)
+        y = If(c) <then_branch = t () => (a) {{ {then_nodes} }}, else_branch = e () => (b) {{ {else_nodes} }}> }}"""
+    proto = model_from(text, w=rng.standard_normal((128, 128), np.float32) / 16)
+    assert len(layers_of(import_model(proto), "TRIP_LIMIT")) == count
+    feeds = {"x": rng.standard_normal((2, 5, 128), np.float32), "other": X[None], "keep": np.arange(5) != 1}
+    for condition in (True, False):
+        check(proto, feeds | {"c": condition}, static=False, build=condition)
 
 
 def test_sizes_of_tensors_that_a_branch_does_not_read():

@@ -1,0 +1,128 @@
+"""Skips a heavy branch that no conditional can be trusted with, by making it a loop of zero or one trips."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives.iteration import CheckedLoop, witness
+from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import Layer
+from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.emit.loop_body import checked_body, predates, symbols
+from onnx2trt_py.errors import ModelError
+from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.walk import Item
+from onnx2trt_py.symbolic.shapes import Dim
+
+# The layers that are known to work in a loop with dynamic shapes.
+_LOOPABLE = frozenset(
+    {"CAST", "CONCATENATION", "FILL", "GATHER", "IDENTITY", "SELECT", "SHAPE", "SHUFFLE", "SLICE"}
+    | {"ACTIVATION", "ELEMENTWISE", "PARAMETRIC_RELU", "SCALE", "UNARY"}
+    | {"CONVOLUTION", "CUMULATIVE", "MATRIX_MULTIPLY", "NORMALIZATION", "POOLING", "REDUCE", "SOFTMAX"}
+)
+_SUMMED_AXIS = {"MATRIX_MULTIPLY": -1, "CONVOLUTION": 1}
+_TYPICAL_SIZE = 128  # What a dynamic size counts as.
+_WORTH_SKIPPING = 2**27  # Multiplications. Reading the condition stalls the stream for about as long as they take.
+
+
+class Entrance(NamedTuple):
+    """The identity layer through which a branch reads an outer tensor."""
+
+    layer: Layer
+    outer: Value
+    inner: Value
+
+
+class Branch(NamedTuple):
+    results: list[Item]
+    entrances: list[Entrance]
+    layers: range
+    is_taken: Callable[[], Value]
+
+
+def skip_heavy(ctx: Context, branches: Sequence[Branch]) -> list[list[Item]]:
+    """The two branches' results, of which a skipped branch's may be anything.
+
+    Where the shapes allow, a loop starts from the other branch's result. Both branches then give the loop's.
+    """
+    bodies = [_body(ctx, branch) for branch in branches]
+    results = [list(branch.results) for branch in branches]
+    for side, (branch, body) in enumerate(zip(branches, bodies, strict=True)):
+        if not body:
+            continue
+        own, other = results[side], results[1 - side]
+        inside = {tensor for step in body for tensor in step.outputs} | {x.inner.tensor() for x in branch.entrances}
+        computed = {i: x for i, x in enumerate(own) if isinstance(x, Value) and x.known is None and x.emitted in inside}
+        starts: dict[int, Value] = {}
+        if side == 1 or not bodies[1]:  # Or the other's results have yet to go into their own loop.
+            starts = {i: x for i, x in enumerate(other) if isinstance(x, Value) and _alike(x, computed.get(i))}
+        initial = [starts[i] if i in starts else xp.zeros(x.shape, dtype=x.dtype) for i, x in computed.items()]
+        last = _once_if_taken(ctx, branch, body, initial, [*computed.values()])
+        for index, result in zip(computed, last, strict=True):
+            own[index] = result
+            if index in starts:
+                other[index] = result
+    return results
+
+
+def _alike(a: Value, b: Value | None) -> bool:
+    return b is not None and (a.dtype, a.shape) == (b.dtype, b.shape)
+
+
+def _once_if_taken(
+    ctx: Context, branch: Branch, body: list[Step], initial: list[Value], computed: list[Value]
+) -> list[Value]:
+    """Puts a loop around the body's layers."""
+    loop = CheckedLoop(ctx, [branch.is_taken(), *initial])
+    going = loop.state[0]
+    loop.limit_while(going)
+    for entrance in branch.entrances:  # A layer is in a loop if it depends on the state.
+        entrance.layer.set_input(0, xp.where(going, entrance.outer, xp.asarray(0, dtype=entrance.outer.dtype)).tensor())
+    flag = witness(body, branch.layers.start, loop.state, lambda: going.astype(xp.int32))
+    results = [x if flag is None else xp.where(flag, x, xp.asarray(0, dtype=x.dtype)) for x in computed]
+    loop.hand_on([p.barrier_against(Quirk.HOST_CONDITION, ~going), *results])
+    return loop.last()[1:]
+
+
+def _body(ctx: Context, branch: Branch) -> list[Step]:
+    """The layers that a loop would hold. None if they are light, or if a loop cannot hold them."""
+    first, values = branch.layers.start, [item for item in branch.results if isinstance(item, Value)]
+    steps = ctx.layers.index.steps_since(first)[: len(branch.layers)]
+    # Weights would be dequantized before the loop, and no longer inside their product's kernel.
+    if len(values) < len(branch.results) or any(step.kind == "DEQUANTIZE" for step in steps):
+        return []
+    if "add_resize" in ctx.layers.used and Quirk.RESIZE_AFTER_CONTROL_FLOW.affects(ctx.trt):
+        return []  # The builder may move an earlier resize behind the loop.
+    try:
+        body = checked_body(ctx, first, [entrance.inner.tensor() for entrance in branch.entrances])
+    except ModelError:
+        return []
+    if sum(map(_multiplications, body)) < _WORTH_SKIPPING or not all(_is_loopable(ctx, step) for step in body):
+        return []
+    dims = [dim for x in (*values, *(entrance.outer for entrance in branch.entrances)) for dim in _sizes_in(x)]
+    is_from_data = any(symbol.kind == "ELEMENT" for symbol in symbols(dims))
+    return body if not is_from_data and all(predates(ctx, dim, first) for dim in dims) else []
+
+
+def _sizes_in(x: Value) -> Sequence[Dim]:
+    return x.shape if x.known is None or x.constant is not None else list(x.known.flat)
+
+
+def _multiplications(step: Step) -> int:
+    """Roughly."""
+    if step.kind not in _SUMMED_AXIS:
+        return 0
+    dims = [*step.outputs[0].shape, step.inputs[0].shape[_SUMMED_AXIS[step.kind]]]
+    return math.prod(_TYPICAL_SIZE if dim < 0 else dim for dim in dims)
+
+
+def _is_loopable(ctx: Context, step: Step) -> bool:
+    if step.kind == "ACTIVATION" and Quirk.ELU_IN_LOOP.affects(ctx.trt):
+        step.layer.__class__ = ctx.trt.IActivationLayer
+        return bool(step.layer.type != ctx.trt.ActivationType.ELU)
+    return step.kind in _LOOPABLE

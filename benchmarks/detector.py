@@ -18,11 +18,14 @@ from torchvision.models import detection
 from zoo import CACHE, print_header, print_row
 
 from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.importing import import_model
 from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.profiles import Range
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
-from onnx2trt_py.testing.execution import build_for, run_on_cpu
+from onnx2trt_py.testing.execution import run_on_cpu
 from onnx2trt_py.testing.oracle import run_oracle
 
 DETECTORS = [
@@ -132,7 +135,8 @@ def compare(name, options):
     proto = onnx.load(path)
     network = import_model(proto)
     start = time.perf_counter()
-    plan = build_for(network, {"image": tiles(0, HEIGHT)})
+    smallest, largest = (choose(image.shape for image in IMAGES.values()) for choose in (min, max))
+    plan = build_plan(network, [{"image": Range(smallest, largest, largest)}], BuildOptions(tf32=False))
     print(f"\n{name}: {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s\n", flush=True)
     runner = None if options.cpu else Runner(Engine(module_of(network), plan), specialize=options.specialize)
     print_header("Image", "onnxruntime finds", "We find", "Within tolerance (largest error)", "Ours, ms", "torch, ms")

@@ -38,6 +38,7 @@ class Emitter(Generic[V]):
         self.weights = Weights(self.layers, log, self.owner_name)
         self.symbols = SymbolTable(self.operand)
         self.shape_tensors = ShapeTensors(self.layers)
+        self.allows_ragged = False  # In the body of a loop whose sizes vary.
         self._value_type = value_type
         self._narrows_indices = narrows_indices
         self._confirmed: dict[Hashable, tuple[DType, Shape]] = {}

@@ -137,7 +137,6 @@ class Context(NodeEmitter):
         self.weak_typing = WeakTyping(self.layers, log, options.builder_config) if is_weakly_typed(network) else None
         self.readings: set[tuple[str, str]] = set()  # Of invalid nodes, by operator: those warned of so far.
         self.rank_demands: dict[Body, Any] = {}
-        self.allows_ragged = False  # In a loop whose sizes vary; see `ragged.py`.
         self.attempt: Attempt | None = None
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.

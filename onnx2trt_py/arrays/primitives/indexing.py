@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from onnx2trt_py.arrays.primitives.movement import can_fold, check_rank, reshape, strided
+from onnx2trt_py.arrays.primitives.movement import can_fold, check_rank, pad_to, reshape, strided
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
@@ -22,6 +22,7 @@ from onnx2trt_py.symbolic.shapes import (
     maximum,
     minimum,
     normalize_axis,
+    spread,
 )
 
 if TYPE_CHECKING:
@@ -108,6 +109,9 @@ def gather(x: Value, indices: Value, axis: int = 0) -> Value:
     if x.known is not None and indices.constant is not None and can_fold(shape, x):
         return emitter.folded(x.known[(slice(None),) * axis + (indices.constant,)], x.dtype)
     check_rank(len(shape))
+    if emitter.allows_ragged and isinstance(x.shape[axis], Size):
+        # TensorRT refuses an empty axis even if the loop makes no trip.
+        x = pad_to(x, spread([axis], [maximum(x.shape[axis], 1)], x.shape))
     return emitter.result(emitter.network.add_gather(x, emitter.indices(indices), axis), x.dtype, shape)
 
 

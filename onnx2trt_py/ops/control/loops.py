@@ -43,7 +43,10 @@ def loop(
     def trip(number: Value, states: Sequence[Item]) -> Trip:
         again, *outputs = import_subgraph(ctx, body, [number, ctx.value(True), *among_all(states)])
         rows = [as_array(row) for row in outputs[count:]]
-        return Trip(_resolved(as_condition(again)), [outputs[index] for index in moving], rows)
+        flag = _resolved(as_condition(again))
+        if again in ctx.origins:  # A comparison in it may bound the trips.
+            ctx.origins.setdefault(flag, ctx.origins[again])
+        return Trip(flag, [outputs[index] for index in moving], rows)
 
     nodes = list(_all_nodes(ctx, body.nodes, set()))
     job = Repetition(

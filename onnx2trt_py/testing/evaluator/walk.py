@@ -124,8 +124,6 @@ class _Walk:
             return inputs[0]
         if step.kind.startswith("PLUGIN"):
             return run_plugin(step, inputs, self._plugins)
-        if step.kind == "GATHER" and None in self._trip.values():  # With no trip, there may be nothing to gather.
-            inputs = _with_something_to_gather(step, *inputs)
         require(step.kind in KERNELS, "this type of layer cannot be computed on the CPU")
         return KERNELS[step.kind](step, *inputs)
 
@@ -230,10 +228,3 @@ class _Walk:
         if rows:
             result[: len(rows)] = np.stack(rows[::-1] if reverse else rows)
         return np.moveaxis(result, 0, step.layer.axis)
-
-
-def _with_something_to_gather(step: Step, x: Any, indices: Any) -> list[Array | None]:
-    axis = step.layer.axis
-    if step.layer.mode.name != "DEFAULT" or x.shape[axis]:
-        return [x, indices]
-    return [np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype), np.zeros_like(indices)]

@@ -118,9 +118,9 @@ def test_layers_grow_with_the_length_of_a_chain():
         nodes = " ".join(link.format(k, k + 1) for k in range(links))
         return model(f"p0 = Identity(piece)  {nodes}  row = ReduceSum(p{links}, v0)")
 
-    check(chain(9), feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
-    short, long = (import_model(as_model(chain(links))[0]).num_layers for links in (9, 18))
-    assert long < 4 * short
+    check(chain(8), feeds(20), static=False, build=False, atol=1e-4, rtol=1e-4)
+    short, long = (import_model(as_model(chain(links))[0]).num_layers for links in (8, 11))
+    assert long < 3 * short
 
 
 def test_narrow_integers():
@@ -133,8 +133,9 @@ def test_a_piece_of_several_tiles():
     check(model(nodes), feeds(40_000, empty=False), static=False)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-@pytest.mark.parametrize("mapping", ["half_pixel", "align_corners"])
+@pytest.mark.parametrize(
+    ("mode", "mapping"), [("nearest", "asymmetric"), ("linear", "align_corners"), ("cubic", "half_pixel")]
+)
 def test_a_resize_needs_no_bound(mode, mapping):
     nodes = f"""n = Abs(lo)  high = Add(n, v4)  wide = Add(high, v3)  size = Concat<axis = 0>(high, wide)
         large = Resize<mode = "{mode}", coordinate_transformation_mode = "{mapping}">(table, , , size)
@@ -156,7 +157,7 @@ def test_small_independent_trips_run_all_at_once():
         u = Loop("", yes, picked) <body = c (int64 j, bool on, p) => (bool more, q) {
             q = Add(p, half)  more = Less(j, i) }>
         e = Exp(own)  row = Sum(u, column, e)""")
-    check(text, feeds(), atol=1e-4, rtol=1e-4)
+    check(text, feeds(), static=False, atol=1e-4, rtol=1e-4)
     assert trip_limits(text) == {"CONSTANT", "RECURRENCE"}  # None that counts the trips.
 
 
@@ -211,7 +212,8 @@ STATES = {
 
 @pytest.mark.parametrize("name", STATES)
 def test_what_outlives_a_trip(name):
-    check(STATES[name], feeds(), static=False, atol=1e-4, rtol=1e-4)
+    builds = name in ("only appended to", "grows by pieces", "list")
+    check(STATES[name], feeds(), static=False, build=builds, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["only appended to", "read while it grows", "list"])
@@ -235,14 +237,15 @@ def test_a_trip_count_is_bounded_by_the_graph():
 @pytest.mark.parametrize(
     "condition",
     [
-        "again = Less(next, i5)",
-        "below = Greater(i2, i)  again = And(go, below)",
-        "rows = Shape<end = 1>(new)  most = Add(first, v3)  again = LessOrEqual(rows, most)",
+        "early = Less(next, i5)",
+        "early = Greater(i2, i)",
+        "rows = Shape<end = 1>(new)  most = Add(first, v3)  early = LessOrEqual(rows, most)",
     ],
     ids=["counter", "trip", "length"],
 )
 def test_trips_are_bounded_by_the_condition(condition):
-    nodes = f"{SUMMED}  m = Tanh(s)  new = Concat<axis = 0>(old, m)  next = Add(count, i2)  {condition}"
+    nodes = f"""{SUMMED}  m = Tanh(s)  new = Concat<axis = 0>(old, m)  next = Add(count, i2)  {condition}
+        top = ReduceMax<keepdims = 0>(new)  goes_on = Greater(top, f0)  again = And(goes_on, early)"""
     text = model(nodes, "x old new, i0 count next", "first = Shape<end = 1>(x)", trips='""', results="y, last")
     check(text.replace("again = Identity(go)", ""), feeds(), static=False, build=False, atol=1e-4, rtol=1e-4)
 

@@ -100,7 +100,7 @@ def is_rtx(trt: TensorRT) -> bool:
 def typed_layers(network: Network) -> Iterator[tuple[str, Layer]]:
     """The name of each layer's `trt.LayerType`, and the layer in the class that has its settings."""
     trt = module_of(network)
-    classes = _layer_classes(trt)
+    classes = layer_classes(trt)
     for index in range(network.num_layers):
         layer = network.get_layer(index)
         kind = trt.ILayer.type.fget(layer).name  # Some subclasses hide `type` behind a setting of that name.
@@ -109,7 +109,9 @@ def typed_layers(network: Network) -> Iterator[tuple[str, Layer]]:
         yield kind, layer
 
 
-def _layer_classes(trt: TensorRT) -> dict[str, type]:
+@functools.cache
+def layer_classes(trt: TensorRT) -> dict[str, type]:
+    """By the name of the `trt.LayerType`."""
     by_name = {name.lower(): getattr(trt, name) for name in dir(trt) if name.endswith("Layer")}
     names = {
         kind: _IRREGULAR_CLASS_NAMES.get(kind, f"I{kind.replace('_', '')}Layer").lower()

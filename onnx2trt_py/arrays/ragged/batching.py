@@ -11,7 +11,7 @@ from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.control_flow import while_loop
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Tensor
+from onnx2trt_py.backend.api import Tensor, layer_classes
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim
@@ -19,13 +19,10 @@ from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim
 SMALL_TRIP = 2**13
 """In elements. A trip whose tensors are larger keeps the GPU busy by itself, and would take memory for every trip."""
 
-_CLASSES = {  # Of the layers that have a rule.
-    "ACTIVATION": "IActivationLayer", "CAST": "ICastLayer", "CONCATENATION": "IConcatenationLayer",
-    "CUMULATIVE": "ICumulativeLayer", "ELEMENTWISE": "IElementWiseLayer", "GATHER": "IGatherLayer",
-    "IDENTITY": "IIdentityLayer", "LOOP_OUTPUT": "ILoopOutputLayer", "RECURRENCE": "IRecurrenceLayer",
-    "REDUCE": "IReduceLayer", "SELECT": "ISelectLayer", "SHUFFLE": "IShuffleLayer", "SLICE": "ISliceLayer",
-    "TRIP_LIMIT": "ITripLimitLayer", "UNARY": "IUnaryLayer",
-}  # fmt: skip
+_WITH_RULES = frozenset([
+    "ACTIVATION", "CAST", "CONCATENATION", "CUMULATIVE", "ELEMENTWISE", "GATHER", "IDENTITY", "LOOP_OUTPUT",
+    "RECURRENCE", "REDUCE", "SELECT", "SHUFFLE", "SLICE", "TRIP_LIMIT", "UNARY",
+])  # fmt: skip
 
 
 def steps_of_a_trip(steps: Sequence[Step], number: Tensor) -> list[Step]:
@@ -41,7 +38,7 @@ def steps_of_a_trip(steps: Sequence[Step], number: Tensor) -> list[Step]:
 def can_batch(steps: Sequence[Step]) -> bool:
     shapes = [tensor.shape[:] for step in steps for tensor in step.outputs]
     is_small = all(-1 not in shape and math.prod(shape) <= SMALL_TRIP and len(shape) < MAX_RANK - 1 for shape in shapes)
-    is_plain = is_small and all(step.kind in _CLASSES and _has_rule(step, _typed(step)) for step in steps)
+    is_plain = is_small and all(step.kind in _WITH_RULES and _has_rule(step, _typed(step)) for step in steps)
     return is_plain and not _nests_loops(steps)
 
 
@@ -51,7 +48,7 @@ def _nests_loops(steps: Sequence[Step]) -> bool:
 
 
 def _typed(step: Step) -> Any:
-    step.layer.__class__ = getattr(current().trt, _CLASSES[step.kind])
+    step.layer.__class__ = layer_classes(current().trt)[step.kind]
     return step.layer
 
 

@@ -110,12 +110,18 @@ def measure(case, with_stock=True):
     return ours, stock, theirs
 
 
+def describe_stock(stock, ours):
+    if stock.milliseconds is None:
+        return stock.problem or ""
+    verdict = "wrong" if stock.problem else f"{ours.milliseconds / stock.milliseconds:.2f}"
+    return f"{stock.milliseconds:.3f} ({verdict})"
+
+
 def print_case(name, ours, stock, theirs):
-    peer = "" if stock.milliseconds is None else f"{stock.milliseconds:.3f}"
     print_row(
         name,
         f"{ours.milliseconds:.3f}",
-        stock.problem or "" if not peer else f"{peer}, wrong" if stock.problem else peer,
+        describe_stock(stock, ours),
         f"{theirs.milliseconds:.3f}",
         f"{ours.milliseconds / theirs.milliseconds:.1f}",
         f"{ours.runner.execution.engine.device_memory_size_v2 / 2**20:.1f}",
@@ -143,7 +149,14 @@ def main():
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
     print_header(
-        "Case", "Ours, ms", "Stock, ms", "torch, ms", "Ours / torch", "Scratch, MiB", "First result, s", "Check"
+        "Case",
+        "Ours, ms",
+        "Stock, ms (ours / stock)",
+        "torch, ms",
+        "Ours / torch",
+        "Scratch, MiB",
+        "First result, s",
+        "Check",
     )
     ratios, failures = {}, 0
     for name in options.names or CASES:

@@ -111,7 +111,12 @@ def median_of(time_once):
     return statistics.median([time_once() for _ in range(WARM_UP + RUNS)][WARM_UP:])
 
 
-def torch_latency(model, image):
+def summary(wrong):
+    return ", ".join(f"{key} {(one <= TOLERANCES[key]).sum()} ({one.max():.1g})" for key, one in wrong.items())
+
+
+def in_torch(model, image):
+    """The results on the GPU, and the latency."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     model, images = model.cuda(), [torch.from_numpy(image).cuda()]
 
@@ -122,8 +127,8 @@ def torch_latency(model, image):
         end.synchronize()
         return start.elapsed_time(end)
 
-    model(images)
-    return median_of(time_once)
+    results = {key: one.cpu().numpy() for key, one in model(images)[0].items()}
+    return results, median_of(time_once)
 
 
 @without_tf32()
@@ -139,16 +144,19 @@ def compare(name, options):
     plan = build_plan(network, [{"image": Range(smallest, largest, largest)}], BuildOptions(tf32=False))
     print(f"\n{name}: {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s\n", flush=True)
     runner = None if options.cpu else Runner(Engine(module_of(network), plan), specialize=options.specialize)
-    print_header("Image", "onnxruntime finds", "We find", "Within tolerance (largest error)", "Ours, ms", "torch, ms")
+    columns = ["Ours, ms", "torch, ms", "The same for torch"] * (not options.cpu)
+    print_header("Image", "onnxruntime finds", "We find", "Within tolerance (largest error)", *columns)
     agree = True
     for title, image in IMAGES.items():
         feeds = {"image": image}
         expected = run_oracle(proto, feeds)[1]
         found = run_on_cpu(network, feeds) if options.cpu else runner.run(feeds)
         wrong = errors(found, expected)
-        report = [f"{key} {(one <= TOLERANCES[key]).sum()} ({one.max():.1g})" for key, one in wrong.items()]
-        times = [] if options.cpu else [median_of(runner.time_again), torch_latency(model, image)]
-        print_row(title, len(expected["labels"]), len(found["labels"]), ", ".join(report), *(f"{t:.1f}" for t in times))
+        cells = [title, len(expected["labels"]), len(found["labels"]), summary(wrong)]
+        if not options.cpu:
+            theirs, milliseconds = in_torch(model, image)
+            cells += [f"{median_of(runner.time_again):.1f}", f"{milliseconds:.1f}", summary(errors(theirs, expected))]
+        print_row(*cells)
         agree &= all(found[key].shape == expected[key].shape for key in expected)
         agree &= all((one <= TOLERANCES[key]).all() for key, one in wrong.items())
         agree &= (title == "blank") == (len(expected["labels"]) == 0)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
 from onnx2trt_py.arrays.primitives.elementwise import minimum, unary
 from onnx2trt_py.arrays.primitives.generation import arange, full, iota
 from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements
@@ -20,7 +21,7 @@ from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.bounds import is_within, upper_bound
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
-from onnx2trt_py.symbolic.shapes import Dim, Size, normalize_axis, spread, volume
+from onnx2trt_py.symbolic.shapes import Dim, Size, as_symbol, normalize_axis, spread, volume
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -139,10 +140,21 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True) -> tuple[Va
     if axis < x.rank - 4:  # The layer reaches only the last four.
         values, indices = top_k(move_axis(x, axis, -1), k, largest=largest)
         return move_axis(values, -1, axis), move_axis(indices, -1, axis)
-    # Where no profile bounds a dynamic K, NaN is sorted as the largest. A profile must not change that.
-    keys = _nan_as_largest(x.astype(FLOAT32)) if dtypes.is_float(x.dtype) and isinstance(k, Size) else as_signed(x)
+    keys = as_signed(x)
+    if dtypes.is_float(x.dtype) and not _is_capped(k):  # With no profile, NaN would be sorted as the largest.
+        keys = _nan_as_largest(x.astype(FLOAT32))
+        if not is_within(length, MAX_NATIVE_K):  # Fused, one block of threads would compute a whole row's keys.
+            keys = scatter_barrier(keys)
     values, indices = top_k_layer(keys, k, axis, largest=largest)
     return values if keys is x else gather_elements(x, indices, axis), indices
+
+
+def _is_capped(k: Dim) -> bool:
+    """Whether the model itself keeps K within the layer's limit, as in `min(n, 300)`."""
+    if not isinstance(k, Size):
+        return k <= MAX_NATIVE_K
+    symbol = as_symbol(k)
+    return symbol is not None and symbol.kind == "MIN" and any(map(_is_capped, symbol.operands))
 
 
 def _nan_as_largest(x: Value) -> Value:

@@ -143,6 +143,13 @@ def test_a_sort_under_a_profile(length):
     assert verify(SORT.format(type="float", rows=2, largest=1), {"x": x}, expected=expected)
 
 
+def test_a_profile_that_bounds_k_keeps_nan_the_largest():
+    x = awkward_floats(2, 5000)
+    expected = {"at": sorted_like_numpy(x, 1)["at"][:, :400]}
+    text = "g (float[2, 5000] x, float[k] like) => (y, at) { k = Shape (like)  y, at = TopK (x, k) }"
+    assert verify(text, {"x": x, "like": np.zeros(400, np.float32)}, expected=expected)
+
+
 def test_a_sort_beside_a_data_dependent_size_builds_at_the_first_attempt():
     text = "g (float[m, n] x) => (y, at, found) { k = Shape <start = 1> (x)  y, at = TopK (x, k)  found = NonZero (x) }"
     with Quirk.NARROW_PROFILE.forced(on=False):

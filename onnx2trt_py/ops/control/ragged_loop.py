@@ -25,6 +25,7 @@ from onnx2trt_py.ops.control.loop_spec import Repetition, Results, Trip
 from onnx2trt_py.ops.control.padded import Padded, size_within
 from onnx2trt_py.ops.control.room import Room
 from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.dtypes import INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim
 
 
@@ -42,6 +43,9 @@ class RaggedLoop:
     def unpacked(self, results: Results) -> Results:
         self._room.guard(self._ctx)
         (last, stacks), initial = results, self._job.states
+        for x in (*last, *stacks):
+            if isinstance(x, Value) and isinstance(x.size, int) and x.size > INT32_MAX:
+                raise unsupported(f"padded, what the trips leave behind is {x!r}, and the limit is 2**31 elements")
         states = dict(zip(self._carried, last, strict=False))
         lengths = [as_tensor(one) for one in last[len(self._carried) :]]
         sizes = {

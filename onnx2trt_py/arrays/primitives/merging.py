@@ -59,59 +59,61 @@ def last_below(keys: Value, limits: Value, before: Value, last: Value | Dim, lon
 
 
 def merge_sort(keys: Value) -> tuple[Value, Value]:
-    """Each row of an INT32 or INT64 matrix in ascending order, and where its keys were."""
+    """Each row of an INT32 or INT64 matrix in ascending order, and where its keys were.
+
+    Several rows must be within the layer's limit: merged side by side, some lengths come out wrong on a GPU.
+    """
     emitter, (rows, length) = keys.emitter, keys.shape
     if is_within(length, MAX_NATIVE_K):
         return top_k_layer(keys, length, 1, largest=False)
+    assert rows == 1
     tiles = shapes.maximum(ceil_divide(length, MAX_NATIVE_K), 1)
     tile = MAX_NATIVE_K if isinstance(tiles, Size) else int(ceil_divide(length, tiles))
     padded = pad(keys, [0, 0], [0, tiles * tile - length], fill=dtypes.limits(keys.dtype)[1])
-    runs, order = top_k_layer(padded.reshape((rows * tiles, tile)), tile, 1, largest=False)
+    runs, order = top_k_layer(padded.reshape((tiles, tile)), tile, 1, largest=False)
     order = order.reshape((rows, tiles, tile)) + iota(emitter, tiles)[:, None] * tile
-    runs, places = _merge_runs(runs.reshape((padded.size,)), padded.shape, tile, tiles)
+    runs, places = _merge_runs(runs.reshape((padded.size,)), tile, tiles)
     order = _permuted(order.reshape((padded.size,)), places)
     return cut_to(runs.reshape(padded.shape), keys.shape), cut_to(order.reshape(padded.shape), keys.shape)
 
 
-def _merge_runs(keys: Value, shape: Sequence[Dim], run: int, count: Dim) -> Sequence[Value]:
-    """The flat keys with the `count` runs of each row merged, and where each key went."""
+def _merge_runs(keys: Value, run: int, count: Dim) -> Sequence[Value]:
+    """The keys with their `count` runs merged, and where each key went."""
     emitter, bound = keys.emitter, upper_bound(count * run)
     unmoved = iota(emitter, keys.size)
     if bound is not None and bound <= _MAX_UNROLLED:
         places = unmoved
         while run < bound:
             ways = min(_WAYS, -(-bound // run))
-            moves = _merged_places(keys, shape, run, ways)
+            moves = _merged_places(keys, run, ways)
             keys, places = _permuted(keys, moves), moves if places is unmoved else gather(moves, places)
             run *= ways
         return keys, places
 
     def merge_four(state: Sequence[Value], run: Value | int) -> list[Value]:
         keys, places = state
-        moves = _merged_places(keys, shape, run, 4)
+        moves = _merged_places(keys, run, 4)
         return [_permuted(keys, moves), gather(moves, places)]
 
     schedule = [(run * 4**level,) for level in range(15) if run * 4**level <= _LONGEST]
     return repeat(merge_four, [keys, unmoved], schedule, ceil_divide(doublings(emitter, count), 2))
 
 
-def _merged_places(keys: Value, shape: Sequence[Dim], run: Value | int, ways: int) -> Value:
+def _merged_places(keys: Value, run: Value | int, ways: int) -> Value:
     """A key's place is the number of keys that precede it in its own run, and in each of the others of its group."""
-    emitter, (rows, length), largest = keys.emitter, shape, dtypes.limits(keys.dtype)[1]
-    own_keys = keys if rows == 1 else keys.reshape(shape)  # With an axis of 1, a pass takes three kernels.
+    emitter, (length,), largest = keys.emitter, keys.shape, dtypes.limits(keys.dtype)[1]
     columns = iota(emitter, length)
-    row_start = 0 if rows == 1 else iota(emitter, rows)[:, None] * length
     own = columns / run
     first = own / ways * ways
-    other = own + 1 + iota(emitter, ways - 1).reshape((ways - 1, *[1] * own_keys.rank))
+    other = own + 1 + iota(emitter, ways - 1).reshape((ways - 1, 1))
     other = where(other < first + ways, other, other - ways)
     before = minimum(other * run - 1, length - 1)
-    before, last = before + row_start, minimum(before + run, length - 1) + row_start
+    last = minimum(before + run, length - 1)
     wins_ties = other < own
-    limits = where(wins_ties, minimum(own_keys, largest - 1) + 1, own_keys)
+    limits = where(wins_ties, minimum(keys, largest - 1) + 1, keys)
     found = last_below(keys, limits, before, last, run if isinstance(run, int) else None)
-    ahead = where(wins_ties & (own_keys == largest), last, found) - before
-    return sum(ahead, columns - (own - first) * run + row_start).reshape(keys.shape)
+    ahead = where(wins_ties & (keys == largest), last, found) - before
+    return sum(ahead, columns - (own - first) * run)
 
 
 def _permuted(x: Value, places: Value) -> Value:

@@ -92,9 +92,9 @@ def argsort(x: Value, *, descending: bool = False) -> Value:
     keys = -1 - sort_keys(x) if descending else sort_keys(x)
     rows, length = volume(x.shape[:-1]), x.shape[-1]
     if is_rtx(x.emitter.trt):  # Classic TensorRT's top-k layer promises no order of ties.
-        if rows == 1 or upper_bound(length) is not None:
+        if rows == 1 or is_within(length, MAX_NATIVE_K):
             return merge_sort(keys.reshape((rows, length)))[1].reshape(x.shape)
-        if keys.dtype == INT32:  # The rows may be too short to pad each to a tile, so they are sorted as one.
+        if keys.dtype == INT32 and upper_bound(length) is None:  # The rows are sorted as one.
             row = iota(x.emitter, rows)[:, None]
             joined = keys.reshape((rows, length)).astype(INT64) + row.astype(INT64) * 2**32
             order = merge_sort(joined.reshape((1, x.size)))[1]

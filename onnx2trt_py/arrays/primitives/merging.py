@@ -61,7 +61,8 @@ def last_below(keys: Value, limits: Value, before: Value, last: Value | Dim, lon
 def merge_sort(keys: Value) -> tuple[Value, Value]:
     """Each row of an INT32 or INT64 matrix in ascending order, and where its keys were.
 
-    Several rows must be within the layer's limit: merged side by side, some lengths come out wrong on a GPU.
+    Several rows must be within the layer's limit. Where it merges two runs in each, TensorRT-RTX 1.6 emits a kernel
+    that never stores one of its outputs, the positions.
     """
     emitter, (rows, length) = keys.emitter, keys.shape
     if is_within(length, MAX_NATIVE_K):

@@ -89,20 +89,22 @@ def argsort(x: Value, *, descending: bool = False) -> Value:
     """Along the last axis, for any length and type. NaN counts as the largest."""
     if 0 in x.shape:
         return full(x.emitter, x.shape, 0, INT32)
-    keys = -1 - sort_keys(x) if descending else sort_keys(x)
     rows, length = volume(x.shape[:-1]), x.shape[-1]
-    if is_rtx(x.emitter.trt):  # Classic TensorRT's top-k layer promises no order of ties.
-        if rows == 1 or is_within(length, MAX_NATIVE_K):
+    fits_layer = rows == 1 or is_within(length, MAX_NATIVE_K)
+    # Classic TensorRT's top-k layer promises no order of ties.
+    if is_rtx(x.emitter.trt) and (fits_layer or upper_bound(length) is None):
+        keys = -1 - sort_keys(x) if descending else sort_keys(x)
+        if fits_layer:
             return merge_sort(keys.reshape((rows, length)))[1].reshape(x.shape)
-        if keys.dtype == INT32 and upper_bound(length) is None:  # The rows are sorted as one.
+        if keys.dtype == INT32:  # The rows are sorted as one.
             row = iota(x.emitter, rows)[:, None]
             joined = keys.reshape((rows, length)).astype(INT64) + row.astype(INT64) * 2**32
             order = merge_sort(joined.reshape((1, x.size)))[1]
             return (order.reshape((rows, length)) - row * length).reshape(x.shape)
 
     def compare(mine: Value, theirs: Value) -> tuple[Value, Value]:
-        a, b = (gather_elements(keys, order, -1) for order in (mine, theirs))
-        return a < b, b < a
+        a, b = (gather_elements(x, order, -1) for order in ((theirs, mine) if descending else (mine, theirs)))
+        return precedes(a, b), precedes(b, a)
 
     return _sort_by(x.emitter, x.shape, compare)
 

@@ -17,10 +17,11 @@ import onnx2trt_py
 from onnx2trt_py.testing.compare import relative_error
 
 TOLERANCE = 1e-3
+DETECTOR = "fcos_resnet50_fpn"
 SHAPES = {
     "resnet50": {"shapes": {"height": 224, "width": 224}, "max_shapes": {"batch": 8}},
     "minilm": {"max_shapes": {"batch_size": 8, "sequence_length": 128}},
-    "detector": {},
+    "detector": {"min_shapes": {"height": detector.HEIGHT - 64}, "max_shapes": {"height": detector.HEIGHT}},
 }
 
 
@@ -28,17 +29,19 @@ def model_and_feeds(name, random_weights):
     if name != "detector":
         feeds = MODELS[name].feeds()
         return MODELS[name].path(random_weights), feeds[:1] if name == "resnet50" else feeds
-    if not (path := CACHE / "faster-rcnn-random" / "model.onnx").exists():
-        detector.export(path)
-    return path, [{"image": detector.image(seed)} for seed in (1, 2)]
+    if not (path := CACHE / f"{DETECTOR}-random" / "model.onnx").exists():
+        with torch.no_grad():
+            detector.export(*detector.make_model(DETECTOR), path)
+    return path, [{"image": image} for image in detector.IMAGES.values()]
 
 
 def judge(found, expected):
     if "boxes" not in expected:
         error = max(relative_error(found[name], array) for name, array in expected.items())
         return error < TOLERANCE, f"relative error {error:.0e}"
-    same, count = detector.matches(found, expected), len(expected["boxes"])
-    return same == count == len(found["boxes"]), f"{same} of {count} detections"
+    errors, count = detector.errors(found, expected), len(expected["boxes"])
+    is_close = all((one <= detector.TOLERANCES[key]).all() for key, one in errors.items())
+    return is_close and len(found["boxes"]) == count, f"of {count} detections: {detector.summary(errors)}"
 
 
 def check(name, random_weights, folder):

@@ -17,8 +17,7 @@ def is_broadcast(layers: Layers, tensor: Tensor | None, axis: int, depth: int = 
     if depth == 0 or (step := layers.index.producer(tensor)) is None:
         return False
     if step.kind == "SLICE":
-        step.layer.__class__ = layers.trt.ISliceLayer
-        if step.layer.mode == layers.trt.SampleMode.FILL:
+        if layers.typed(step).mode == layers.trt.SampleMode.FILL:
             return False
     elif step.kind not in _ELEMENTWISE:
         return False

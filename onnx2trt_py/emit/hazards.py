@@ -30,8 +30,7 @@ def fuses_with_earlier_reduction(layers: Layers, operand: Tensor) -> bool:
 def _lengthens(layers: Layers, step: Step) -> bool:
     if step.kind != "SLICE":
         return step.kind == "CONCATENATION"
-    step.layer.__class__ = layers.trt.ISliceLayer
-    return bool(step.layer.mode != layers.trt.SampleMode.STRICT_BOUNDS)
+    return bool(layers.typed(step).mode != layers.trt.SampleMode.STRICT_BOUNDS)
 
 
 def takes_number_as_bias(layers: Layers, operand: Tensor | None) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from onnx2trt_py.backend import features
-from onnx2trt_py.backend.api import Network, Tensor, TensorRT, module_of
-from onnx2trt_py.emit.layer_index import LayerIndex
+from onnx2trt_py.backend.api import Layer, Network, Tensor, TensorRT, layer_classes, module_of
+from onnx2trt_py.emit.layer_index import LayerIndex, Step
 from onnx2trt_py.emit.layer_names import Naming
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
@@ -89,6 +89,11 @@ class Layers:
         """A setting that TensorRT refuses raises nothing, and leaves the old value in force."""
         if self._recorder.errors:
             raise self.failure()
+
+    def typed(self, step: Step) -> Layer:
+        """The step's layer, in the class that has its settings."""
+        step.layer.__class__ = layer_classes(self.trt)[step.kind]
+        return step.layer
 
     def dimensions(self, tensor: Tensor) -> tuple[int, ...]:
         try:

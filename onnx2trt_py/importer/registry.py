@@ -47,10 +47,8 @@ class Schema:
         attributes = [one for one in parameters if one.kind is one.KEYWORD_ONLY]
         self.input_names = [one.name for one in inputs]
         self.required_inputs = sum(one.default is one.empty for one in inputs)
-        self.any_inputs = any(one.kind is one.VAR_POSITIONAL for one in parameters)
-        self.requires_all_inputs = any(
-            one.kind is one.VAR_POSITIONAL and one.annotation == "Value" for one in parameters
-        )
+        rest = [one.annotation for one in parameters if one.kind is one.VAR_POSITIONAL]
+        self.any_inputs, self.requires_all_inputs = bool(rest), rest == ["Value"]
         self.any_attributes = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self.required_attributes = [one.name for one in attributes if one.default is one.empty]
         self.attribute_types = {one.name: self._expected_type(one.annotation) for one in attributes}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.control_flow import while_loop
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Tensor, layer_classes
+from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.symbolic.dtypes import INT32
 from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim
@@ -38,7 +37,7 @@ def steps_of_a_trip(steps: Sequence[Step], number: Tensor) -> list[Step]:
 def can_batch(steps: Sequence[Step]) -> bool:
     shapes = [tensor.shape[:] for step in steps for tensor in step.outputs]
     is_small = all(-1 not in shape and math.prod(shape) <= SMALL_TRIP and len(shape) < MAX_RANK - 1 for shape in shapes)
-    is_plain = is_small and all(step.kind in _WITH_RULES and _has_rule(step, _typed(step)) for step in steps)
+    is_plain = is_small and all(step.kind in _WITH_RULES and _has_rule(step) for step in steps)
     return is_plain and not _nests_loops(steps)
 
 
@@ -47,12 +46,8 @@ def _nests_loops(steps: Sequence[Step]) -> bool:
     return len(list(itertools.groupby(loops))) > len(set(loops))
 
 
-def _typed(step: Step) -> Any:
-    step.layer.__class__ = layer_classes(current().trt)[step.kind]
-    return step.layer
-
-
-def _has_rule(step: Step, layer: Any) -> bool:
+def _has_rule(step: Step) -> bool:
+    layer = current().layers.typed(step)
     match step.kind:
         case "CUMULATIVE":  # Only an optimization barrier.
             shape, axis = step.inputs[0].shape[:], step.inputs[1]
@@ -89,7 +84,7 @@ class Batch:
             elif step.kind == "RECURRENCE" or not waiting.isdisjoint(step.inputs):
                 waiting.update(step.outputs)
             else:
-                self._values[step.outputs[0]] = self._layer(step, step.layer)
+                self._values[step.outputs[0]] = self._layer(step)
 
     def _inner_loop(self, output: Step, steps: Sequence[Step], at: int) -> dict[Tensor, Value]:
         """It runs for as long as it would on any trip, and the others keep their states."""
@@ -109,7 +104,8 @@ class Batch:
         last = while_loop(lambda state: state[flag].any(), trip, [self[step.inputs[0]] for step in states])
         return {step.outputs[0]: last[carried.index(step.inputs[0])] for step in own if step.kind == "LOOP_OUTPUT"}
 
-    def _layer(self, step: Step, layer: Any) -> Value:
+    def _layer(self, step: Step) -> Value:
+        layer = current().layers.typed(step)
         operands, result = [*map(self._operand, step.data_inputs)], current().wrap(step.outputs[0])
         x, shape = operands[0], (self._trips, *result.shape)
         match step.kind:

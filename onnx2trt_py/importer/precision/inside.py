@@ -20,12 +20,7 @@ _ORIGINS = {
 }
 _WITHIN_ONE = {"SOFTMAX", "ACTIVATION SIGMOID", "ACTIVATION TANH", "UNARY SIN", "UNARY COS"}
 _BOUNDED = _WITHIN_ONE | {"NORMALIZATION", "UNARY LOG"}
-_CLASSES = {
-    "ACTIVATION": "IActivationLayer",
-    "ELEMENTWISE": "IElementWiseLayer",
-    "REDUCE": "IReduceLayer",
-    "UNARY": "IUnaryLayer",
-}
+_WITH_OPERATION = {"ACTIVATION", "ELEMENTWISE", "REDUCE", "UNARY"}
 
 
 class Inside:
@@ -47,9 +42,9 @@ class Inside:
         if not step.outputs or numpy_type(step.outputs[0].dtype) != FLOAT32 or step.kind == "CONSTANT":
             return None
         name, inputs = step.kind, step.data_inputs
-        if name in _CLASSES:
-            step.layer.__class__ = getattr(self._layers.trt, _CLASSES[name])
-            name += f" {(step.layer.type if name == 'ACTIVATION' else step.layer.op).name}"
+        if name in _WITH_OPERATION:
+            layer = self._layers.typed(step)
+            name += f" {(layer.type if name == 'ACTIVATION' else layer.op).name}"
         if name in _WITHIN_ONE:
             self._within_one.update(step.outputs)
         if name in _BOUNDED or (name == "ELEMENTWISE PROD" and self._within_one.issuperset(inputs)):

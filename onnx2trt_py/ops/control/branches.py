@@ -114,16 +114,12 @@ class _Conditional:
         return entrances[-1].inner
 
     def _import(self, graph: Graph, is_taken: Callable[[], Value]) -> Branch:
-        ctx, branches, first_layer = self._ctx, activity_of(self._ctx).branches, self._ctx.network.num_layers
+        ctx, first_layer = self._ctx, self._ctx.network.num_layers
         entrances: list[Entrance] = []
-        branches.append(is_taken)
-        try:
-            with ctx.scopes.nested(levels=0):
-                for name in graph.captures:
-                    ctx.scopes.define(name, self._stand_in(name, entrances))
-                results = import_subgraph(ctx, graph, [])
-        finally:
-            branches.pop()
+        with activity_of(ctx).in_branch(is_taken), ctx.scopes.nested(levels=0):
+            for name in graph.captures:
+                ctx.scopes.define(name, self._stand_in(name, entrances))
+            results = import_subgraph(ctx, graph, [])
         return Branch(results, entrances, range(first_layer, ctx.network.num_layers), is_taken)
 
     def _is_plain(self) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -75,6 +76,14 @@ class Activity:
     open_loops: list[OpenLoop] = field(default_factory=list)
     branches: list[Callable[[], Value]] = field(default_factory=list)  # Whether each open branch is taken.
     repeated_nodes: int = 0
+
+    @contextmanager
+    def in_branch(self, is_taken: Callable[[], Value]) -> Iterator[None]:
+        self.branches.append(is_taken)
+        try:
+            yield
+        finally:
+            self.branches.pop()
 
     def affords(self, nodes: int) -> bool:
         return self.repeated_nodes + nodes <= MAX_REPEATED_NODES

@@ -123,6 +123,5 @@ def _multiplications(step: Step) -> int:
 
 def _is_loopable(ctx: Context, step: Step) -> bool:
     if step.kind == "ACTIVATION" and Quirk.ELU_IN_LOOP.affects(ctx.trt):
-        step.layer.__class__ = ctx.trt.IActivationLayer
-        return bool(step.layer.type != ctx.trt.ActivationType.ELU)
+        return bool(ctx.layers.typed(step).type != ctx.trt.ActivationType.ELU)
     return step.kind in _LOOPABLE

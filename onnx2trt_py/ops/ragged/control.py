@@ -42,12 +42,8 @@ def _choose(ctx: Context, flag: Value, a: Item, b: Item) -> Item:
 
 
 def _branch(ctx: Context, graph: Graph, is_taken: Value) -> list[Item]:
-    branches = activity_of(ctx).branches
-    branches.append(lambda: is_taken)
-    try:
+    with activity_of(ctx).in_branch(lambda: is_taken):
         return import_subgraph(ctx, graph, [])
-    finally:
-        branches.pop()
 
 
 @rule("Loop")

@@ -20,7 +20,7 @@ TOLERANCE = 1e-3
 DETECTOR = "fcos_resnet50_fpn"
 SHAPES = {
     "resnet50": {"shapes": {"height": 224, "width": 224}, "max_shapes": {"batch": 8}},
-    "minilm": {"max_shapes": {"batch_size": 8, "sequence_length": 128}},
+    "bert": {"max_shapes": {"batch": 8, "sequence": 128}},
     "detector": {"min_shapes": {"height": detector.HEIGHT - 64}, "max_shapes": {"height": detector.HEIGHT}},
 }
 

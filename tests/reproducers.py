@@ -278,6 +278,13 @@ REPRODUCERS = {
         ),
         {"x": normal(1, 8, 11), "n": np.int64(3)},
     ),
+    Quirk.POSTPONED_RESIZE: Reproducer(
+        """g (float[N,1,L] x, int64 n) => (y, z) <int64 axis = {0}, float[3] scales = {1, 1, 2}> {
+            a = CumSum(x, axis)  b = Tanh(a)  z = Resize(b, , scales)
+            y = Loop(n, , x) <body = body (int64 i, bool go, v) => (again, w) { again = Identity(go)  w = Add(v, x) }> }""",
+        {"x": normal(3, 1, 11), "n": np.int64(3)},
+        at_build=True,
+    ),
     Quirk.NARROW_PROFILE: Reproducer(
         """g (float[1,2,N] x) => (y) {
             a = MaxPool<kernel_shape = [3], strides = [1024], pads = [1, 1]>(x)

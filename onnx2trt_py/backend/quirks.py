@@ -80,6 +80,7 @@ class Quirk(enum.Enum):
     DYNAMIC_CONDITIONAL = FAILURE, "Beside a conditional on dynamic shapes, sizes are computed after their use"
     BRANCH_LENGTHS = FAILURE, "A conditional's output fails at run time when the branches' lengths differ"
     RESIZE_AFTER_CONTROL_FLOW = FAILURE, "A resize with run-time sizes is not built after a loop or a conditional"
+    POSTPONED_RESIZE = FAILURE, "Such a resize is moved behind a later loop that does not need its result"
 
     # Refit
     REFITTABLE_TRIP_COUNT = FAILURE, "A refittable trip count fails the build, and all later ones in the process"

@@ -11,7 +11,7 @@ from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import captured_errors, log, reasons, warnings_counted
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.engine.bindings import Bindings, quoted
-from onnx2trt_py.engine.builder import loose_ranges
+from onnx2trt_py.engine.builder import early_resizes, loose_ranges
 from onnx2trt_py.engine.builder.blame import nodes_named_in
 from onnx2trt_py.engine.builder.config import BuildOptions, make_config
 from onnx2trt_py.engine.builder.progress import Progress, monitoring
@@ -44,17 +44,22 @@ def build_plan(
     try:
         return _build(network, profiles, options, progress)
     except BuildFailed as failure:
-        # A refit compares the layers with those of a fresh import.
-        may_add_layers = not (options.refit or options.strip_weights)
-        if (
-            may_add_layers
-            and Quirk.NARROW_PROFILE.affects(module_of(network))
-            and loose_ranges.may_help(failure.reason)
-        ):
-            for share in loose_ranges.SHARES:
-                with loose_ranges.loosened(network, profiles, share), contextlib.suppress(BuildFailed):
+        if not (options.refit or options.strip_weights):  # A refit compares the layers with those of a fresh import.
+            for remedy in _remedies(network, profiles, failure.reason):
+                with remedy, contextlib.suppress(BuildFailed):
                     return _build(network, profiles, options, progress)
         raise
+
+
+def _remedies(
+    network: Network, profiles: Sequence[Profile], reason: str
+) -> Iterator[contextlib.AbstractContextManager[None]]:
+    """Changes to the network, for faults that only a failed build reveals. Each lasts for one more try."""
+    trt = module_of(network)
+    if Quirk.NARROW_PROFILE.affects(trt) and loose_ranges.may_help(reason):
+        yield from (loose_ranges.loosened(network, profiles, share) for share in loose_ranges.SHARES)
+    if Quirk.POSTPONED_RESIZE.affects(trt) and early_resizes.SYMPTOM in reason:
+        yield early_resizes.awaited(network)
 
 
 def _build(

@@ -281,7 +281,7 @@ REPRODUCERS = {
     Quirk.POSTPONED_RESIZE: Reproducer(
         """g (float[N,1,L] x, int64 n) => (y, z) <int64 axis = {0}, float[3] scales = {1, 1, 2}> {
             a = CumSum(x, axis)  b = Tanh(a)  z = Resize(b, , scales)
-            y = Loop(n, , x) <body = body (int64 i, bool go, v) => (again, w) { again = Identity(go)  w = Add(v, x) }> }""",
+            y = Loop(n, , x) <body = t (int64 i, bool go, v) => (on, w) { on = Identity(go)  w = Add(v, x) }> }""",
         {"x": normal(3, 1, 11), "n": np.int64(3)},
         at_build=True,
     ),

@@ -44,6 +44,8 @@ def import_node(ctx: Context, node: Node) -> None:
         route = None if isinstance(node, Fused) else dispatch.route(ctx, node, opset, attributes)
         kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
         if ctx.allows_ragged and (results := ragged.convert(ctx, route, inputs, attributes)) is not None:
+            if ctx.precision:
+                ctx.precision.note_ragged(node)
             return _define_outputs(ctx, node, results)
         if ctx.attempt and not ctx.allows_ragged:
             ragged.foresee(ctx.attempt, route, inputs)

@@ -37,6 +37,7 @@ _POINTS = [(1,), (2,), (3,), (4,)]  # A product over so few numbers moves coordi
 EXACT = "sizes, indices, coordinates or angles"
 DECODING = "decodes the outputs"
 FOLLOWS = "its inputs are float32"
+RAGGED = "its size changes from trip to trip of a loop"
 UNLISTED = "no 16-bit form is known to be safe"
 
 
@@ -79,6 +80,11 @@ class Policy:
             self._look_inside(_listed(results))
         self._ranges.leave(node, _listed(results))
         return results
+
+    def note_ragged(self, node: Node) -> None:
+        """Such a node is converted without this policy. Of those, only a product would have taken 16 bits by itself."""
+        if node.op_type in kinds.PRODUCTS:
+            self.report.kept[node.name] = RAGGED
 
     def finish(self) -> None:
         """Once the tensors have their final names."""

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from onnx2trt_py import Onnx2TrtError, build
 from onnx2trt_py.emit.layer_index import LayerIndex
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.importing import ImportOptions, import_model
 from onnx2trt_py.engine.profiles import Shapes, limits_of
-from onnx2trt_py.testing import check
+from onnx2trt_py.testing import check, verify
 from onnx2trt_py.testing.execution import run_on_cpu
 from onnx2trt_py.testing.models import as_model, with_input_shapes
 from onnx2trt_py.testing.oracle import run_oracle
@@ -257,6 +259,27 @@ def test_a_trip_count_is_bounded_by_the_profile():
     np.testing.assert_allclose(run_on_cpu(network, given)["y"], run_oracle(proto, given)[1]["y"], atol=1e-4)
     with pytest.raises(Exception, match="at most 5 trips"):
         run_on_cpu(network, given | {"n": np.int64(6)})
+
+
+@pytest.mark.gpu
+def test_an_engine_makes_no_more_trips_than_its_profile_allows():
+    proto = as_model(GROWS_FOR_N_TRIPS)[0]
+    engine = build(proto, max_shapes={"N": 300, "B": 6, "n": (5,)})
+    for given in (feeds() | {"n": np.int64(5)}, feeds(40) | {"n": np.int64(2)}):
+        np.testing.assert_allclose(engine(given)["y"], run_oracle(proto, given)[1]["y"], atol=1e-4)
+    with pytest.raises(Onnx2TrtError, match="'n'"):
+        engine(feeds() | {"n": np.int64(6)})
+
+
+def test_a_half_import_says_why_a_ragged_product_stays_in_float32():
+    proto = as_model(gathered("[product] r = MatMul(piece, table)"))[0]
+    report = record_of(import_model(proto, ImportOptions(precision="fp16"))).precision
+    assert "from trip to trip" in report.kept["product"]
+
+
+def test_in_16_bits():
+    halves = "t = Cast<to = 10>(piece)  w = Cast<to = 10>(table)  product = MatMul(t, w)"
+    assert verify(as_model(gathered(f"{halves}  r = Softmax<axis = 0>(product)"))[0], feeds())
 
 
 @pytest.mark.parametrize(

@@ -204,6 +204,27 @@ def cumulative_sum(g, x):
 
 
 @step(2)
+def linear(g, x):
+    require(x.dtype.kind == "f")
+    width = x.fixed(-1)
+    require_summable(x, 4 * width * x.peak)
+    y = g.Add(g.MatMul(x, g.numbers((width, width), x.dtype)), g.numbers((width,), x.dtype))
+    return g.Mul(g.Relu(y), x) if g.pick([0, 1]) else g.pick([g.Relu, g.Identity])(y)
+
+
+@step(3)
+def attend(g, x):
+    """Attention's products and transposes, with no softmax to round."""
+    require(x.dtype == np.float32 and x.rank == 3 and x.fixed(-1) % 2 == 0)
+    require_summable(x, x.peak * max(x.lengths(1)))
+    heads = g.Transpose(g.Reshape(x, [0, 0, 2, -1]), perm=[0, 2, 1, 3])
+    mixing = g.Clip(g.MatMul(g.Transpose(heads, perm=[0, 1, 3, 2]), heads), number(x, -1), number(x, 1))
+    joined = g.Reshape(g.Transpose(g.MatMul(heads, mixing), perm=[0, 2, 1, 3]), [0, 0, x.fixed(-1)])
+    y = g.MatMul(joined, g.numbers((x.fixed(-1), 8), x.dtype, 1))
+    return g.Flatten(y, axis=2) if g.pick([0, 1]) else y
+
+
+@step(2)
 def product(g, x):
     require(x.dtype.kind == "f")
     if g.pick([0, 1, 1]):
@@ -220,7 +241,9 @@ def convolve(g, x):
     channels, axes = x.fixed(1), x.rank - 2
     require_summable(x, 18 * channels)
     kernel = g.numbers((channels, channels, *[3] * axes), x.dtype)
-    return g.pick([g.Conv, g.Conv, g.ConvTranspose])(x, kernel, pads=[1, 1] * axes, strides=[g.pick([1, 2])] * axes)
+    before = g.pick([1, 1, 0, 2])
+    window = {"pads": [before] * axes + [2 - before] * axes, "strides": [g.pick([1, 2])] * axes}
+    return g.pick([g.Conv, g.Conv, g.ConvTranspose])(x, kernel, **window)
 
 
 def _pool(g, x, operator):

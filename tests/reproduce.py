@@ -5,6 +5,7 @@ attempt has a process of its own.
 """
 
 import multiprocessing
+import os
 import sys
 from contextlib import ExitStack
 from functools import partial
@@ -19,6 +20,9 @@ from onnx2trt_py.engine.builder.compile import build_plan
 from onnx2trt_py.engine.builder.config import BuildOptions
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.importing import ImportOptions, import_model
+from onnx2trt_py.engine.plan import Engine
+from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
+from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.testing.execution import build_for, run_on_gpu
 
@@ -44,6 +48,8 @@ def verdict(quirk, case, *, workaround):
 
 
 def _report(channel, name, case, workaround):
+    if case.is_race:
+        os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
     try:
         with ExitStack() as switches:
             switches.enter_context(Quirk[name].forced(on=workaround))
@@ -59,11 +65,19 @@ def _attempt(network, case):
         build = partial(build_plan, network, [])
         plan = build_refittable(network, build, ImportOptions(), Compression(), BuildOptions(refit=True))
     else:
-        plan = build_for(network, case.feeds)
+        plan = build_plan(network) if case.is_race else build_for(network, case.feeds)
     if not find_gpu(load_backend()).usable:
         return "builds"
-    problem = case.mismatch(run_on_gpu(network, plan, case.feeds))
+    runs = _repeated(plan, case.feeds) if case.is_race else [run_on_gpu(network, plan, case.feeds)]
+    problem = next(filter(None, map(case.mismatch, runs)), None)
     return f"is wrong: {problem}" if problem else "is right"
+
+
+def _repeated(plan, feeds):
+    execution = Execution(Engine(load_backend(), plan), RunOptions("EAGER", cuda_graphs=True))
+    for _ in range(10):
+        run_on_arrays(execution, {name: -array for name, array in feeds.items()})  # So that stale values are wrong.
+        yield run_on_arrays(execution, feeds)
 
 
 if __name__ == "__main__":

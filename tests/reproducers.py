@@ -23,6 +23,7 @@ class Reproducer:
     tolerance: float | None = None
     refittable: bool = False
     at_build: bool = False  # The workaround needs the profile, so the import does not show it.
+    is_race: bool = False  # It shows with TF32, in some runs of a CUDA graph.
     hidden_by: tuple = ()  # The names of other faults, whose workarounds also avoid this one here.
 
     def model(self):
@@ -104,6 +105,33 @@ REPRODUCERS = {
         {"x": normal(3, 1, 2), "w": normal(2, 15, 2), "r": normal(2, 15, 5), "h": normal(2, 1, 5)},
         hidden_by=("STATE_IN_PLACE", "INITIAL_STATE_ALIAS"),
     ),
+    Quirk.GATED_BIAS: Reproducer(
+        "g (float[4,32] x, float[4,24] u) => (y) { m = MatMul(x, w)  a = Add(m, b)  e = Relu(a)  y = Mul(e, u) }",
+        {"x": integers(-2, 3, 4, 32, dtype=np.float32), "u": normal(4, 24)},
+        {"w": integers(-2, 3, 32, 24, dtype=np.float32), "b": normal(24)},
+    ),
+    Quirk.FUSED_INT64: Reproducer(
+        """g (float[N,6] x) => (y) <int64 factor = {-4}, int64 axis = {1}> {
+            m = MatMul(x, w)  whole = Cast<to = 7>(m)  p = Mul(whole, factor)  f = Cast<to = 1>(p)
+            y = CumSum(f, axis) }""",
+        {"x": integers(-6, 7, 19, 6, dtype=np.float32)},
+        {"w": integers(-2, 3, 6, 8, dtype=np.float32)},
+    ),
+    Quirk.PERMUTED_ROWS: Reproducer(
+        """g (float[3,2,5,12] p, float[3,2,12,16] v) => (y) <int64[3] tokens = {3, 5, 32}> {
+            heads = MatMul(p, v)  t = Transpose<perm = [0, 2, 1, 3]>(heads)  joined = Reshape(t, tokens)
+            scores = MatMul(joined, w)  rows = Flatten<axis = 2>(scores)  y = ArgMax<axis = 1>(rows) }""",
+        {"p": normal(3, 2, 5, 12), "v": normal(3, 2, 12, 16)},
+        {"w": normal(32, 32)},
+    ),
+    Quirk.EARLY_ADDEND: Reproducer(
+        """g (float[1,64,56,56] x) => (y) {
+            a = Conv(x, u)  r = Relu(a)  b = Conv(r, v, bias)  c = Conv(x, w, bias)  s = Add(b, c)  y = Relu(s) }""",
+        {"x": integers(-2, 3, 1, 64, 56, 56, dtype=np.float32)},
+        {name: integers(-1, 2, n, 64, 1, 1, dtype=np.float32) for name, n in zip("uvw", (64, 256, 256), strict=True)}
+        | {"bias": integers(-9, 9, 256, dtype=np.float32)},
+        is_race=True,
+    ),
     Quirk.FUSED_TRIPS: Reproducer(
         loop(
             "(float[4,3] x) => (y) <int64 n = {3}, int64 one = {1}, int64[1] first = {0}>",
@@ -130,6 +158,9 @@ REPRODUCERS = {
         "g (float[1,8,N] x) => (y) { h = Conv(x, w, b)  y = Add(h, k) }",
         {"x": normal(1, 8, 11)},
         {"w": normal(4, 8, 3), "b": normal(4), "k": normal(1)},
+    ),
+    Quirk.NARROW_CONVOLUTION: Reproducer(
+        "g (float[1,2,40] x) => (y) { y = Conv<pads = [2, 0]>(x, w) }", {"x": normal(1, 2, 40)}, {"w": normal(3, 2, 3)}
     ),
     Quirk.TWIN_SELECTION: Reproducer(
         "g (float[5,4] x, bool c) => (y) { a = Exp(x)  b = Exp(x)  y = Where(c, a, b) }",
@@ -306,6 +337,15 @@ REPRODUCERS = {
         """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] back = {-1}, int64[1] far = {-9}> {
             u = Compress(x, keep)  least = ReduceMin(u)  r = Slice(least, back, far, zero, back)  y = Max(r, x) }""",
         {"x": np.float32([1, 2, 9, 8, 5, 7]), "keep": np.arange(6) > 1},
+    ),
+    Quirk.HOISTED_KERNELS: Reproducer(
+        """g (float[N,L] x) => (y) <int64 many = {21}, int64 few = {4}, float one = {1}, int64[1] first = {0}> {
+            p, q, rows = Loop(many, "", x, x) <body = a (int64 i, bool go, u, v) => (bool again, v2, u2, row) {
+                again = Identity(go)  v2 = Identity(v)  u2 = Add(u, one)  row = ReduceMax<keepdims = 0>(v, first) }>
+            lower = Trilu<upper = 0>(rows)
+            y, z = Loop(few, "", lower, lower) <body = b (int64 j, bool on, s, t) => (bool more, t2, s2) {
+                more = Identity(on)  t2 = Identity(t)  s2 = Add(s, one) }> }""",
+        {"x": integers(1, 9, 1, 37, dtype=np.float32)},
     ),
     Quirk.INITIAL_STATE_ALIAS: Reproducer(
         loop(

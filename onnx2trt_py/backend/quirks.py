@@ -36,12 +36,17 @@ class Quirk(enum.Enum):
     FUSED_TRIPS = VALUES, "The trips of an unrolled loop are fused into one kernel with wrong sums"
     APPROXIMATE_DIVISION = VALUES, "A fused division is approximate, which moves the ties of a rounding"
     SLICE_BEFORE_REDUCTION = VALUES, "A slice of a reduced axis is moved before the reduction, with its step"
+    GATED_BIAS = VALUES, "A matrix product loses its bias if ReLU or GELU follows, and then a multiplication"
+    FUSED_INT64 = VALUES, "In the kernel of a matrix product, an INT64 constant keeps only its lower 32 bits"
+    PERMUTED_ROWS = VALUES, "After attention, a top-k of a matrix takes the rows out of order, and restores no indices"
+    EARLY_ADDEND = VALUES, "On Hopper, a TF32 convolution adds a tensor that the kernel before it is still writing"
     INLINED_GATHERS = TIME, "Each gather inlines all that gives its data, at a cost that doubles along a chain"
     INLINED_SLICES = TIME, "Slices of slices become one kernel, whose source spells out every tap"
 
     # Single layers
     SCALAR_BIAS = FAILURE, "One number added to a reshaped convolution becomes a bias of the wrong rank"
     TWIN_SELECTION = FAILURE, "A selection by one flag between two tensors that are computed alike crashes the builder"
+    NARROW_CONVOLUTION = VALUES, "A 1-D convolution of few channels centres its padding, and reads past a dynamic end"
     DECONVOLUTION_KERNELS = FAILURE, "No deconvolution is built in bfloat16, or with both strides and dilations"
     GROUPED_DECONVOLUTION = VALUES, "A grouped, strided deconvolution computes one image of a narrow dynamic batch"
     SHORT_DECONVOLUTION = FAILURE, "A deconvolution whose result is shorter than its stride fails at run time"
@@ -69,6 +74,7 @@ class Quirk(enum.Enum):
     # Control flow
     STATE_IN_PLACE = VALUES, "A loop overwrites its state while other threads of a fused kernel still read it"
     INITIAL_STATE_ALIAS = VALUES, "A loop overwrites the tensor that its initial state is a reshaped view of"
+    HOISTED_KERNELS = VALUES, "One kernel without inputs draws all such kernels before a loop, where they share memory"
     HOST_CONDITION = VALUES, "With dynamic shapes, a loop's condition that the host computes comes out wrong"
     FOREIGN_SIZE_IN_LOOP = FAILURE, "A size in a loop's body that none of its tensors has crashes the builder"
     CHAINED_CONTROL_FLOW = FAILURE, "A loop that directly reads a loop's or a conditional's output is not built"

@@ -8,11 +8,12 @@ from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.emit.loop_body import symbols
 from onnx2trt_py.symbolic.dtypes import INT8
-from onnx2trt_py.symbolic.shapes import Dim, Size
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size
 
-_PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
+PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
 _ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SCATTER", "SHAPE"])
 _KERNEL_DEPTH = 8
+_FEW_LAYERS = 10
 
 
 def fuses_with_earlier_reduction(layers: Layers, operand: Tensor) -> bool:
@@ -33,22 +34,38 @@ def _lengthens(layers: Layers, step: Step) -> bool:
     return bool(layers.typed(step).mode != layers.trt.SampleMode.STRICT_BOUNDS)
 
 
+def inlines_many_layers(layers: Layers, operand: Tensor | None) -> bool:
+    """For a tensor that many slices read: whether each would repeat a long computation in the kernel's source."""
+    if operand is None or not Quirk.INLINED_SLICES.affects(layers.trt):
+        return False
+    behind = layers.index.upstream([operand], lambda step: step.kind not in _ENDS_A_KERNEL, _FEW_LAYERS + 1)
+    return sum(step.kind not in (*PLUMBING, "CONSTANT") for step in behind) > _FEW_LAYERS
+
+
 def takes_number_as_bias(layers: Layers, operand: Tensor | None) -> bool:
     """For a sum: whether this operand is a convolution's result, less one spatial axis."""
     if operand is None or "add_convolution_nd" not in layers.used or not Quirk.SCALAR_BIAS.affects(layers.trt):
         return False
-    step = layers.index.origin(operand, _PLUMBING)
+    step = layers.index.origin(operand, PLUMBING)
     if step is None or step.kind != "CONVOLUTION":
         return False
     full, own = step.outputs[0].shape[:], operand.shape[:]
     return len(full) == len(own) + 1 and not {1, -1}.isdisjoint(full[2:])
 
 
+def permutes_rows(layers: Layers, shape: Shape, axis: int) -> bool:
+    """For a top-k: whether it takes the rows of a matrix, which may stand for the batch and tokens of a product."""
+    follows_product = not layers.used.isdisjoint(["add_matrix_multiply", "add_attention", "add_einsum"])
+    return (
+        follows_product and len(shape) == 2 and axis == 1 and shape[0] != 1 and Quirk.PERMUTED_ROWS.affects(layers.trt)
+    )
+
+
 def may_be_twins(layers: Layers, a: Tensor | None, b: Tensor | None) -> bool:
     """For a selection by one flag: whether the builder might find that these two tensors are the same."""
     if a is None or b is None or a is b or not Quirk.TWIN_SELECTION.affects(layers.trt):
         return False
-    first, second = (layers.index.origin(tensor, _PLUMBING) for tensor in (a, b))
+    first, second = (layers.index.origin(tensor, PLUMBING) for tensor in (a, b))
     return first is not None and second is not None and first.kind == second.kind != "CONSTANT"
 
 
@@ -75,25 +92,25 @@ def merges_casts_of_sizes(layers: Layers) -> bool:
 def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:
     if not Quirk.INT8_CONVOLUTION.affects(layers.trt):
         return False
-    stored = _dequantized(layers, kernel)
+    stored = dequantized(layers, kernel)
     return stored is not None and bool(numpy_type(stored.dtype) == INT8)
 
 
 def merges_quantized_weights(layers: Layers, left: Tensor, right: Tensor) -> bool:
     """For a matrix product, which it notes: whether an earlier one had the same quantized weights."""
-    if not Quirk.SHARED_QUANTIZED_WEIGHTS.affects(layers.trt) or (stored := _dequantized(layers, right)) is None:
+    if not Quirk.SHARED_QUANTIZED_WEIGHTS.affects(layers.trt) or (stored := dequantized(layers, right)) is None:
         return False
     step = layers.index.producer(stored)
     name = None if step is None else layers.record.layer_weights.get((step.position, "weights"))
     # Between two dequantized factors nothing may stand, or TensorRT picks no integer kernel.
-    if name is None or _dequantized(layers, left) is not None:
+    if name is None or dequantized(layers, left) is not None:
         return False
     is_repeated = name in layers.multiplied_weights
     layers.multiplied_weights.add(name)
     return is_repeated
 
 
-def _dequantized(layers: Layers, tensor: Tensor) -> Tensor | None:
+def dequantized(layers: Layers, tensor: Tensor) -> Tensor | None:
     """The input of the dequantize layer that gives this tensor, if one does."""
-    step = layers.index.origin(tensor, _PLUMBING) if "add_dequantize" in layers.used else None
+    step = layers.index.origin(tensor, PLUMBING) if "add_dequantize" in layers.used else None
     return step.inputs[0] if step is not None and step.kind == "DEQUANTIZE" else None

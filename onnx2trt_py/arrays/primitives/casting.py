@@ -11,7 +11,7 @@ from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import concat, cut_to
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.small_floats import round_to
-from onnx2trt_py.emit import hazards
+from onnx2trt_py.emit import epilogues, hazards
 from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.model.tensors import Array, DType, bit_width
 from onnx2trt_py.symbolic import dtypes, folding
@@ -52,6 +52,8 @@ def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up
     if wide == FLOAT32 and dtypes.storage(x.dtype, x.shape):  # Directly, without the stop at the carrier.
         return emitter.wrap(x.tensor(FLOAT32), dtype, x.shape)
     result = emitter.wrap(convert_tensor(emitter.layers, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
+    if wide == INT64 and epilogues.truncates_constants(emitter.layers, x.emitted):
+        result = where(result == 0, 0, result)  # A selection does not join the product's kernel.
     return retype(result, dtype) if _holds(dtype, x.dtype) else wrap_around(result, dtype)
 
 

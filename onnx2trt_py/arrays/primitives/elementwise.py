@@ -13,12 +13,12 @@ from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
 from onnx2trt_py.arrays.primitives.promotion import as_values, unify, weak_if, where
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.emit import hazards
+from onnx2trt_py.emit import epilogues, hazards
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.model.tensors import Array, DType
 from onnx2trt_py.symbolic import dtypes, folding, shapes
 from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT64
-from onnx2trt_py.symbolic.shapes import Dim, Size
+from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, Shape, Size
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Operand, Value
@@ -72,6 +72,7 @@ _COMPARISONS = frozenset(["EQUAL", "LESS", "GREATER"])
 _LOGICAL = frozenset(["AND", "OR", "XOR"])
 _CAN_OVERFLOW = frozenset(["SUM", "SUB", "PROD", "DIV", "FLOOR_DIV"])
 _NEUTRAL = {"SUM": 0, "SUB": 0, "PROD": 1, "DIV": 1, "POW": 1}
+_IMAGE_RANK = 4
 
 
 def _may_exceed_float16(x: Value) -> bool:
@@ -108,12 +109,33 @@ def _binary(operation: str, a: Value, b: Value) -> Value:
         return integers.power(a, b)
     if dtype == UINT64 and operation not in ("SUM", "SUB", "PROD", "EQUAL"):
         return _on_uint64(operation, a, b)
-    if operation in ("SUM", "SUB") and any(hazards.takes_number_as_bias(emitter.layers, x.emitted) for x in (a, b)):
-        return _binary(operation, a.reshape((*a.shape, 1)), b.reshape((*b.shape, 1))).reshape(result_shape)
+    if _must_leave_convolution(operation, a, b):  # With more axes than that has, it gets a kernel of its own.
+        more = (1,) * max(1, _IMAGE_RANK + 1 - a.rank)
+        a, b = (x.reshape((*x.shape, *more)) for x in (a, b))
+        return _layer(operation, a, b, result_type, (*result_shape, *more)).reshape(result_shape)
+    return _layer(operation, a, b, result_type, result_shape)
+
+
+def _must_leave_convolution(operation: str, a: Value, b: Value) -> bool:
+    layers = a.emitter.layers
+    if operation in ("SUM", "SUB") and any(hazards.takes_number_as_bias(layers, x.emitted) for x in (a, b)):
+        return True
+    return a.rank < MAX_RANK and epilogues.reads_operand_early(layers, a.emitted, b.emitted)
+
+
+def _layer(operation: str, a: Value, b: Value, result_type: DType, result_shape: Shape) -> Value:
+    emitter, dtype = a.emitter, a.dtype
+    if operation == "PROD" and dtypes.is_float(dtype):
+        a, b = map(_as_factor, (a, b))
     layer = emitter.network.add_elementwise(a, b, getattr(emitter.trt.ElementWiseOperation, operation))
     if operation in _CAN_OVERFLOW and dtypes.carrier(dtype) != dtype:
         return wrap_around(emitter.result(layer, None, result_shape), dtype)
     return emitter.result(layer, result_type, result_shape, (operation, dtype, a.shape, b.shape))
+
+
+def _as_factor(x: Value) -> Value:
+    """Two negations hide a gate from the faulty fusion, and cost no kernel."""
+    return unary("NEG", unary("NEG", x)) if epilogues.drops_bias_of_gate(x.emitter.layers, x.emitted) else x
 
 
 def _fold(operation: str, a: Array, b: Array) -> Array | None:

@@ -9,6 +9,7 @@ from onnx2trt_py.arrays.primitives.barriers import barrier_against, optimization
 from onnx2trt_py.arrays.primitives.elementwise import binary
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
+from onnx2trt_py.arrays.primitives.movement import strided
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.backend.api import Layer, Tensor
 from onnx2trt_py.backend.quirks import Quirk
@@ -22,6 +23,8 @@ from onnx2trt_py.symbolic.shapes import Dim
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
 
+_PROBED = ("FLOAT", "HALF", "BF16", "INT32", "INT64")  # Floats come first, since integers may lie on the host.
+
 
 def as_initial_state(x: Value) -> Tensor:
     """The tensor that a recurrence starts from, and may overwrite."""
@@ -29,8 +32,19 @@ def as_initial_state(x: Value) -> Tensor:
     if x.known is not None or x.is_weight or not Quirk.INITIAL_STATE_ALIAS.affects(emitter.trt):
         return x.tensor()
     # TensorRT merges equal copies, so each depends on a number of its own.
-    serial = optimization_barrier(emitter.literal(emitter.network.num_layers + 1, INT32))
+    serial = optimization_barrier(_read_at_run_time(emitter.literal(emitter.network.num_layers + 1, INT32)))
     return where(serial > 0, x, emitter.literal(0, x.dtype)).tensor()
+
+
+def _read_at_run_time(number: Value) -> Value:
+    """The number or the next one, from a kernel that reads an input of the network."""
+    emitter, network = number.emitter, number.emitter.network
+    inputs = [tensor for tensor in map(network.get_input, range(network.num_inputs)) if tensor.dtype.name in _PROBED]
+    if not inputs or not Quirk.HOISTED_KERNELS.affects(emitter.trt):
+        return number
+    x = emitter.wrap(min(inputs, key=lambda tensor: _PROBED.index(tensor.dtype.name)))
+    first = strided(x, [0] * x.rank, [1] * x.rank, [1] * x.rank, "FILL").reshape(())
+    return number + (first > 0).astype(INT32)
 
 
 class Loop:

@@ -13,6 +13,7 @@ from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.scanning import doublings, repeat
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.loop_body import symbols
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.bounds import is_within, upper_bound
@@ -31,6 +32,9 @@ _MAX_UNROLLED = MAX_NATIVE_K * _WAYS**4
 def top_k_layer(keys: Value, k: Dim, axis: int, *, largest: bool) -> tuple[Value, Value]:
     """Of at least two axes, along one of the last four. A NaN spoils the order."""
     emitter, shape = keys.emitter, spread([axis], [k], keys.shape)
+    if hazards.permutes_rows(emitter.layers, keys.shape, axis):
+        values, indices = top_k_layer(keys.reshape((1, *keys.shape)), k, 2, largest=largest)
+        return values.reshape(shape), indices.reshape(shape)
     operation = emitter.trt.TopKOperation.MAX if largest else emitter.trt.TopKOperation.MIN
     layer = emitter.network.add_topk(keys, operation, 1 if isinstance(k, Size) else k, 1 << axis)
     if isinstance(k, Size):

@@ -11,7 +11,6 @@ from typing import Any
 from onnx2trt_py.backend.api import Network, Tensor, TensorRT, is_rtx, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.emit.record import record_of
-from onnx2trt_py.engine.builder.races import warn_of_races
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.importing import inputs_of, outputs_of
 from onnx2trt_py.engine.tf32 import clear_tf32_flag
@@ -86,8 +85,6 @@ def make_config(network: Network, options: BuildOptions) -> Any:
     _set_formats(trt, inputs_of(network), options.input_formats, "input")
     _set_formats(trt, outputs_of(network), options.output_formats, "output")
     _set_targets(trt, config, options.compute_capabilities)
-    if is_rtx(trt) and not options.compute_capabilities and (gpu := find_gpu(trt)).needs_own_target:
-        warn_of_races(network, gpu.name)
     return config
 
 

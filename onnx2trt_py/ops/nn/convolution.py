@@ -18,6 +18,8 @@ from onnx2trt_py.ops.nn.windows import Window
 from onnx2trt_py.symbolic.dtypes import BFLOAT16
 from onnx2trt_py.symbolic.shapes import Dim, Size, fixed, is_static, maximum, spread, volume
 
+_FEW_CHANNELS = 4
+
 
 @converter("Conv")
 def conv(
@@ -103,7 +105,20 @@ def convolve(x: Value, weights: Value, bias: Value | None, window: Window, group
     if not window.has_plain_padding:
         x, window = window.padded(x)
     result_shape = (x.shape[0], int(weights.shape[0]), *window.output_sizes(x))
+    if bias is None and _may_get_faulty_kernel(x, window, group):
+        bias = x.emitter.literal((0,) * int(weights.shape[0]), x.dtype)  # That kernel adds no bias.
     return _add_layer(x.emitter.network.add_convolution_nd, x, weights, bias, window, group, result_shape)
+
+
+def _may_get_faulty_kernel(x: Value, window: Window, group: int) -> bool:
+    """TensorRT has a kernel for one column that keeps its length. It is right only if that is fixed and centred."""
+    if x.rank != 4 or group > 1 or window.kernel[1] > 1 or window.strides[0] > 1:
+        return False
+    (batch, channels, length, width), before, after = x.shape, window.before[0], window.after[0]
+    may_be_one = all(size == 1 or isinstance(size, Size) for size in (batch, width))  # A profile may fix it.
+    is_chosen = may_be_one and int(channels) <= _FEW_CHANNELS and before + after == window.kernel[0] - 1
+    is_right = before == after and is_static([length])
+    return is_chosen and not is_right and Quirk.NARROW_CONVOLUTION.affects(x.emitter.trt)
 
 
 def _deconvolve(x: Value, weights: Value, bias: Value | None, window: Window, group: int) -> Value:

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from helpers import imported, model_from
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from onnx2trt_py.testing import check_node
+from onnx2trt_py.testing import check, check_node
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 SETTINGS = {
@@ -58,3 +59,25 @@ def test_shrink_of_integers(bias):
 def test_softmax(operator, shape, opset, rng):
     x, axis = rng.normal(0, 60, shape).astype(np.float32), int(rng.integers(-len(shape), len(shape)))
     check_node(operator, x, axis=axis, opset=opset, build=False)
+
+
+_HALF_OF = "h = Constant<value_float = 0.5>()  one = Constant<value_float = 1.0>()  half = Mul(a, h)"
+GATES = {
+    "relu": "e = Relu(a)",
+    "gelu": "e = Gelu(a)",
+    "gelu by tanh": 'e = Gelu<approximate = "tanh">(a)',
+    "spelled out": f"""{_HALF_OF}  root = Constant<value_float = 1.4142135>()
+        d = Div(a, root)  f = Erf(d)  p = Add(f, one)  e = Mul(half, p)""",
+}
+
+
+@pytest.mark.parametrize("factor", ["u", "e"])
+@pytest.mark.parametrize("gate", GATES)
+def test_a_gate_keeps_its_bias(gate, factor):
+    random = np.random.default_rng(0)
+    weights = {"w": random.standard_normal((32, 24), np.float32) / 6, "b": random.standard_normal(24, np.float32)}
+    text = f"""g (float[N,4,32] x, float[N,4,24] u) => (y, v) {{
+        m = MatMul(x, w)  a = Add(m, b)  {GATES[gate]}  y = Mul(e, {factor})  v = Neg(u) }}"""
+    check(model := model_from(text, **weights), atol=1e-4)
+    negations = [layer for layer in imported(model) if layer.type.name == "UNARY" and "node_of_y" in layer.name]
+    assert len(negations) == (4 if factor == "e" else 2)

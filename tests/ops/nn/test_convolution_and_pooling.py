@@ -162,3 +162,14 @@ def test_col2im(window, constants):
 def test_weights_must_fit_the_channels():
     with pytest.raises(AssertionError, match="need 2 channel"):
         check_node("Conv", noise(1, 3, 4, 4), noise(1, 2, 3, 3))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("pads", [[2, 2], [4, 0], [1, 3]], ids=str)
+def test_a_filter_on_one_signal_keeps_its_padding_and_its_end(pads, dtype):
+    random = np.random.default_rng(0)
+    x, taps = (random.integers(-3, 4, shape).astype(dtype) for shape in ((1, 2, 19), (3, 2, 5)))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), pads]), 5, axis=2)
+    check_node(
+        "Conv", x, taps, pads=pads, constants=[1], dynamic=[2], expected=np.einsum("nclk,ock->nol", windows, taps)
+    )

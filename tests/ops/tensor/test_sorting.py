@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from drawing import NUMBERS, draws
+from helpers import model_from
 from hypothesis import given
 
 from onnx2trt_py.backend.quirks import Quirk
@@ -160,3 +161,14 @@ def test_a_sort_beside_a_data_dependent_size_builds_at_the_first_attempt():
 def test_non_zero_over_several_blocks(length):
     x = np.random.default_rng(0).random(length) < 0.4
     check_node("NonZero", x, expected=np.argwhere(x).T)
+
+
+@pytest.mark.parametrize("choice", ["best, y = TopK(rows, k)", "y = ArgMax<axis = 1>(rows)"])
+def test_tokens_keep_their_order_after_attention(choice):
+    random = np.random.default_rng(0)
+    shapes = {"p": (3, 2, 5, 12), "v": (3, 2, 12, 16), "w": (32, 32)}
+    feeds = {name: random.integers(-3, 4, shape).astype(np.float32) for name, shape in shapes.items()}
+    text = f"""g (float[N,2,S,L] p, float[N,2,L,16] v) => (y) <int64[3] tokens = {{0, 0, 32}}, int64[1] k = {{1}}> {{
+        heads = MatMul(p, v)  t = Transpose<perm = [0, 2, 1, 3]>(heads)  joined = Reshape(t, tokens)
+        scores = MatMul(joined, w)  rows = Flatten<axis = 2>(scores)  {choice} }}"""
+    check(model_from(text, w=feeds.pop("w") + random.random((32, 32), np.float32)), feeds)

@@ -1,0 +1,95 @@
+"""Recognizes where TensorRT would fuse the next layer into a product's or a convolution's kernel, and get it wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx2trt_py.backend.api import Tensor, is_rtx
+from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.hazards import PLUMBING, dequantized
+from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.emit.layers import Layers
+
+_POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
+_EPILOGUE_DEPTH, _BLOCK_DEPTH = 8, 24
+
+
+def drops_bias_of_gate(layers: Layers, operand: Tensor | None) -> bool:
+    """For a multiplication: whether this operand is the ReLU or GELU of a matrix product with a bias."""
+    if operand is None or "add_matrix_multiply" not in layers.used or not Quirk.GATED_BIAS.affects(layers.trt):
+        return False
+    step = layers.index.origin(operand, PLUMBING)
+    if step is None or not _is_relu_or_gelu(layers, step):
+        return False
+    sums = (one for one in _epilogue(layers, step.outputs[0]) if _function(layers, one) in ("SUM", "SUB"))
+    return any("MATRIX_MULTIPLY" in _sources(layers, one) for one in sums)
+
+
+def _is_relu_or_gelu(layers: Layers, step: Step) -> bool:
+    """Spelled out, a GELU ends in the product of three factors."""
+    if (function := _function(layers, step)) != "PROD":
+        return function in ("RELU", "GELU_ERF", "GELU_TANH")
+    behind = (_function(layers, one) for one in _epilogue(layers, step.outputs[0]))
+    return "PROD" in _sources(layers, step) and not {"ERF", "TANH"}.isdisjoint(behind)
+
+
+def _function(layers: Layers, step: Step) -> str:
+    """What a layer computes: the name of its operation or activation, or else its kind."""
+    setting = {"ELEMENTWISE": "op", "UNARY": "op", "ACTIVATION": "type"}.get(step.kind)
+    return step.kind if setting is None else str(getattr(layers.typed(step), setting).name)
+
+
+def _sources(layers: Layers, step: Step) -> list[str]:
+    origins = (layers.index.origin(tensor, PLUMBING) for tensor in step.data_inputs)
+    return [_function(layers, origin) for origin in origins if origin is not None]
+
+
+def truncates_constants(layers: Layers, operand: Tensor) -> bool:
+    """For a cast to INT64: whether a matrix product may take it in, and with it the arithmetic that follows."""
+    if "add_matrix_multiply" not in layers.used or not Quirk.FUSED_INT64.affects(layers.trt):
+        return False
+    return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
+
+
+def reads_operand_early(layers: Layers, a: Tensor | None, b: Tensor | None) -> bool:
+    """For an element-wise layer: whether a TF32 convolution may take it in, and read the other operand too soon.
+
+    On Hopper a kernel starts before the last one has ended. These are TensorRT-RTX's own kernels, and its engines are
+    portable, so the GPU at hand tells nothing.
+    """
+    if a is None or b is None or "add_convolution_nd" not in layers.used or a.dtype != layers.trt.float32:
+        return False
+    if not is_rtx(layers.trt) or not Quirk.EARLY_ADDEND.affects(layers.trt):
+        return False
+    return _races(layers, a, b) or _races(layers, b, a)
+
+
+def _races(layers: Layers, result: Tensor, other: Tensor) -> bool:
+    source = layers.index.origin(other, PLUMBING)
+    if source is not None and source.kind == "CONSTANT":
+        return False
+    convolutions = [step for step in _epilogue(layers, result) if _is_tf32_convolution(layers, step)]
+    finished = {step.position for step in _block(layers, [other])} if convolutions else ()
+    return any(step.position not in finished and not _is_complete(layers, other, step) for step in convolutions)
+
+
+def _is_tf32_convolution(layers: Layers, step: Step) -> bool:
+    if step.kind != "CONVOLUTION" or step.outputs[0].dtype != layers.trt.float32:
+        return False
+    return all(dequantized(layers, kernel) is None for kernel in step.data_inputs[1:2])
+
+
+def _is_complete(layers: Layers, x: Tensor, convolution: Step) -> bool:
+    """Whether another convolution has run on `x` before this one, as beside an identity shortcut."""
+    earlier = layers.index.upstream(convolution.inputs[:1], lambda step: step.kind != "CONVOLUTION", _BLOCK_DEPTH)
+    starts = [step.outputs[0] for step in earlier if step.kind == "CONVOLUTION"]
+    return any(x in step.data_inputs for step in _block(layers, starts))
+
+
+def _epilogue(layers: Layers, x: Tensor) -> Iterator[Step]:
+    """The pointwise layers that give `x`, and the layers that they start from."""
+    return layers.index.upstream([x], lambda step: step.kind in _POINTWISE, _EPILOGUE_DEPTH)
+
+
+def _block(layers: Layers, tensors: list[Tensor]) -> Iterator[Step]:
+    return layers.index.upstream(tensors, lambda _: True, _BLOCK_DEPTH)

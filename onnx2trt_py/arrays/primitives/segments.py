@@ -72,6 +72,10 @@ def _in_table(x: Value, targets: Value, updates: Value, reduction: str, tile: in
     emitter, (places, width), (count,) = x.emitter, x.shape, targets.shape
     neutral, operation = _neutral(reduction, x.dtype), _OPERATIONS[reduction]
     tiles = ceil_divide(count, tile)
+    targets, updates = (
+        scatter_barrier(one) if hazards.inlines_many_layers(emitter.layers, one.emitted) else one
+        for one in (targets, updates)
+    )
     keys = _padded(targets, tiles * tile - count, 0).reshape((tiles, tile))
     rows = _padded(updates, tiles * tile - count, neutral).reshape((tiles, 1, tile, width))
     terms = where((keys[:, :, None] == keys[:, None])[..., None], rows, neutral)

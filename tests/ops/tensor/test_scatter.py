@@ -4,8 +4,13 @@ from drawing import draws
 from helpers import imported, layers_of, model_from
 from hypothesis import given
 
+from onnx2trt_py.engine.builder.compile import build_plan
+from onnx2trt_py.engine.importing import ImportOptions, import_model
+from onnx2trt_py.engine.profiles import Range, Shapes, limits_of
 from onnx2trt_py.testing import check, check_node
-from onnx2trt_py.testing.execution import build_for
+from onnx2trt_py.testing.execution import build_for, run_on_cpu
+from onnx2trt_py.testing.models import as_model
+from onnx2trt_py.testing.oracle import run_oracle
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 TYPES = ("float32", "int32", "int64", "uint8", "bool")
@@ -194,3 +199,16 @@ def test_invalid_nodes_are_refused(updates, reduction, message):
     x = np.zeros(3, np.float32)
     with pytest.raises(AssertionError, match=f"the import fails.*{message}"):
         check_node("ScatterElements", x, [0], updates, reduction=reduction, expected=x)
+
+
+def test_a_long_computation_before_a_small_scatter_is_not_repeated_in_its_kernel():
+    """The engine holds its kernels' source. Repeated for each update of a tile, that has 6 MB, and takes minutes."""
+    text = """g (float[N,4,L] x) => (y) <float one = {1}> {
+        mask = Greater(x, one)  where = NonZero(mask)  at = Transpose(where)  found = GatherND(x, at)
+        whole = Cast<to = 7>(found)  count = Shape(found)  places = Mod(whole, count)
+        y = ScatterElements<reduction = "add">(found, places, found) }"""
+    model, largest = as_model(text)[0], (5, 4, 300)
+    network = import_model(model, ImportOptions(limits=limits_of([(None, None, Shapes({"x": largest}))])))
+    assert len(build_plan(network, [{"x": Range((1, 4, 19), largest, largest)}])) < 4e6
+    feeds = {"x": np.random.default_rng(0).integers(-6, 7, (2, 4, 19)).astype(np.float32)}
+    np.testing.assert_array_equal(run_on_cpu(network, feeds)["y"], run_oracle(model, feeds)[1]["y"])

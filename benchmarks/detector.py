@@ -25,6 +25,7 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.profiles import Range
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
+from onnx2trt_py.importer.converter_sources import load_converters
 from onnx2trt_py.testing.execution import run_on_cpu
 from onnx2trt_py.testing.oracle import run_oracle
 
@@ -168,7 +169,10 @@ def main():
     arguments.add_argument("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(DETECTORS)}")
     arguments.add_argument("--cpu", action="store_true", help="build the engine, but take values from the evaluator")
     arguments.add_argument("--specialize", action="store_true", help="compile kernels for each shape before timing")
+    arguments.add_argument("--converters", metavar="FILE", help="such as examples/short_sums.py")
     options = arguments.parse_args()
+    if options.converters:
+        load_converters(options.converters)
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     verdicts = [compare(name, options) for name in options.names or DETECTORS]

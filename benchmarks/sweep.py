@@ -34,6 +34,7 @@ from onnx2trt_py.engine.plan import Engine
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.engine.tf32 import without_tf32
+from onnx2trt_py.importer.converter_sources import load_converters
 from onnx2trt_py.testing.compare import relative_error
 from onnx2trt_py.testing.conformance.workers import Death, run_isolated
 from onnx2trt_py.testing.execution import run_on_cpu
@@ -144,6 +145,8 @@ def pending(options, architecture):
 
 def job(architecture, enter, *, options):
     """An architecture's engines share most kernels, so one worker takes them all. Tells whether it must stop."""
+    if options.converters:
+        load_converters(options.converters)
     for name, parser in pending(options, architecture):
         record = attempt(name, functools.partial(announce, enter, name, parser), parser=parser, folder=options.exports)
         note(options.results, name, parser, record)
@@ -207,6 +210,7 @@ def main():
     arguments.add_argument("--parsers", nargs="*", choices=PARSERS, default=PARSERS)
     arguments.add_argument("--results", type=Path, default=Path("sweep.jsonl"))
     arguments.add_argument("--exports", type=Path, default=CACHE / "sweep", help="the folder that keeps the exports")
+    arguments.add_argument("--converters", metavar="FILE", help="such as examples/short_sums.py")
     arguments.add_argument("--workers", type=int, default=1)
     arguments.add_argument("--timeout", type=float, default=300, help="in seconds, for each stage")
     options = arguments.parse_args()

@@ -21,6 +21,7 @@ from onnx2trt_py.model.files import ModelFiles
 from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.model.tensors import TensorReader, dtype_to_onnx, to_proto
 from onnx2trt_py.testing import onnxruntime_process
+from onnx2trt_py.testing.mixed_signs import without_mixed_signs
 from onnx2trt_py.testing.references import ReferenceFailed, References, nested_nodes
 
 _NUMPY_OWN = {dtype_to_onnx(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
@@ -144,7 +145,8 @@ def _run_onnxruntime(model: onnx.ModelProto, feeds: Mapping[str, NDArray[Any]], 
     # Of a field given twice, protobuf keeps the last. The onnx package writes newer versions than onnxruntime reads.
     version = onnx.ModelProto(ir_version=min(model.ir_version, _SAFE_IR_VERSION))
     try:
-        content = _inlined(model, files, but_initializers=takes_files).SerializeToString() + version.SerializeToString()
+        exact = without_mixed_signs(_inlined(model, files, but_initializers=takes_files))
+        content = exact.SerializeToString() + version.SerializeToString()
     except (EncodeError, ValueError) as error:
         raise _Unable(f"the model is too large to hand to onnxruntime {onnxruntime.__version__}") from error
     weights = [ExternalDataInfo(one) for one in model.graph.initializer if takes_files and uses_external_data(one)]

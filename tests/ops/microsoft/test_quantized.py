@@ -111,8 +111,7 @@ def test_gather_out_of_range_gives_zeros():
 
 @given(generators, st.sampled_from(BYTES), st.sampled_from([(), (4,)]), st.booleans())
 def test_products_with_float_results(rng, dtype, grid, full):
-    # Halved, because onnxruntime's kernels for some CPUs saturate on pairs of large products.
-    b, b_scale = steps(rng, dtype, (9, 4)) // 2, scales(rng, grid)
+    b, b_scale = steps(rng, dtype, (9, 4)), scales(rng, grid)
     b_zero, bias = (steps(rng, dtype, grid), scales(rng, 4)) if full else (None, None)
     x, a = rng.normal(0, 1, (2, 3, 9)).astype(np.float32), steps(rng, np.uint8, (2, 3, 9))
     check_contrib("DynamicQuantizeMatMul", x, b, b_scale, b_zero, bias, constants=range(1, 5), atol=1e-4)

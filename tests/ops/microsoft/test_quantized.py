@@ -194,7 +194,7 @@ def test_qembed_layer_normalization():
 def test_dynamic_quantize_lstm(direction, per_gate):
     rng, count = np.random.default_rng(0), 1 + (direction == "bidirectional")
     grid = (count, 12) if per_gate else (count,)
-    w, r = (steps(rng, np.int8, (count, size, 12)) // 2 for size in (5, 3))
+    w, r = (steps(rng, np.int8, (count, size, 12)) for size in (5, 3))
     parameters = [one for _ in "wr" for one in (scales(rng, grid) / 4, np.zeros(grid, np.int8))]
     inputs = rng.normal(0, 1, (4, 1, 5)).astype(np.float32), w, r, scales(rng, (count, 24)), *[None] * 4, *parameters
     check_contrib(

@@ -15,7 +15,7 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, helper
 
-from onnx2trt_py.testing.references import nested_nodes
+from onnx2trt_py.testing.references import all_nodes
 
 _OFFSET = 128
 # The positions of each factor and of its zero point. A float factor has none, and becomes uint8.
@@ -33,8 +33,7 @@ _FACTORS: dict[str, list[tuple[int, ...]]] = {
 
 
 def without_mixed_signs(model: onnx.ModelProto) -> onnx.ModelProto:
-    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    if not any(map(_factors, nested_nodes(nodes))):
+    if not any(map(_factors, all_nodes(model))):
         return model
     typed = copy = onnx.inliner.inline_local_functions(model)  # Types are not inferred within a function.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):

@@ -22,7 +22,7 @@ from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.model.tensors import TensorReader, dtype_to_onnx, to_proto
 from onnx2trt_py.testing import onnxruntime_process
 from onnx2trt_py.testing.mixed_signs import without_mixed_signs
-from onnx2trt_py.testing.references import ReferenceFailed, References, nested_nodes
+from onnx2trt_py.testing.references import ReferenceFailed, References, all_nodes, nested_nodes
 
 _NUMPY_OWN = {dtype_to_onnx(np.dtype(np.dtype(code).name)) for code in "?bBhHiIqQefd"}
 _SAFE_IR_VERSION = 10
@@ -52,7 +52,7 @@ def run_oracle(
     files = ModelFiles(path, copy=False, allowed=options.allow_folders)
     references = References(model, feeds, path, options, TensorReader(files, None))
     if any(references.find(node) for function in model.functions for node in nested_nodes(function.node)):
-        kept = [(node.domain, node.op_type) for node in _all_nodes(model) if references.find(node)]
+        kept = [(node.domain, node.op_type) for node in all_nodes(model) if references.find(node)]
         model = onnx.inliner.inline_selected_functions(model, kept, exclude=True)
     if any(map(references.find, model.graph.node)):
         return _run_in_stages(model, feeds, files, references)
@@ -184,13 +184,9 @@ def _inlined(model: onnx.ModelProto, files: ModelFiles, *, but_initializers: boo
     return copy
 
 
-def _all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    return nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
-
-
 def _tensors(model: onnx.ModelProto, but_initializers: bool) -> Iterator[onnx.TensorProto]:
     if not but_initializers:
         yield from model.graph.initializer
-    for node in _all_nodes(model):
+    for node in all_nodes(model):
         for attribute in node.attribute:
             yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)

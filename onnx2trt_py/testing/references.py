@@ -38,6 +38,10 @@ def nested_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         waiting += [inner for attribute in node.attribute for inner in attribute.g.node]
 
 
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+
+
 class References:
     """Those of the converters that an import of one model with these options would use."""
 

@@ -8,7 +8,7 @@ import onnx
 
 from onnx2trt_py.engine.bindings import Arrays
 from onnx2trt_py.model.tensors import to_proto
-from onnx2trt_py.testing.references import nested_nodes
+from onnx2trt_py.testing.references import all_nodes
 
 _OPERATORS = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -24,7 +24,7 @@ def drawn_tensors(model: onnx.ModelProto) -> list[str]:
 
 def random_nodes(model: onnx.ModelProto, drawn: Sequence[str]) -> dict[str, bool]:
     """By name: whether the oracle took the node's numbers from the engine."""
-    nodes = nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    nodes = all_nodes(model)
     return {node.name or f"node_of_{node.output[0]}": node.output[0] in drawn for node in nodes if _is_random(node)}
 
 

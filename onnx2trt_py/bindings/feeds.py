@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,25 @@ def complete_feeds(network: Network, given: Mapping[str, ArrayLike], shapes: Sha
             feeds[port.onnx_name] = shape_values(port, values)
         else:
             raise Onnx2TrtError(f"the values of input {port.onnx_name!r} decide a shape, so they must be given")
+    return feeds
+
+
+def made_up_feeds(
+    ports: Sequence[Port], sizes: Mapping[str, Shape], shape_inputs: Collection[str], seed: int = 0
+) -> Arrays:
+    """Random inputs, by the model's names.
+
+    `sizes` is one end of a profile: the shapes of dynamic inputs and the values of shape inputs, by binding.
+    With an odd seed no float is negative, which suits a model that takes logarithms or roots of its inputs.
+    """
+    generator, feeds = np.random.default_rng(seed), {}
+    for port in ports:
+        size = sizes.get(port.name, port.shape)
+        if port.name in shape_inputs:
+            array = shape_values(port, size).astype(port.onnx_dtype)
+        else:
+            array = random_array(generator, size, port.onnx_dtype)
+        feeds[port.onnx_name] = np.asarray(np.abs(array)) if seed % 2 and is_float(array.dtype) else array
     return feeds
 
 

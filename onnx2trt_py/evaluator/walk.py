@@ -12,11 +12,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onnx2trt_py.backend.api import Network, numpy_type
+from onnx2trt_py.backend.api import Network, numpy_type, outputs_of
 from onnx2trt_py.bindings.ports import fits
 from onnx2trt_py.evaluator.arrays import Array, unspecified
 from onnx2trt_py.evaluator.feeds import bind_feeds
 from onnx2trt_py.evaluator.graph import Graph, Loop, inferred_shape
+from onnx2trt_py.evaluator.noise import HALVES, Noise
 from onnx2trt_py.evaluator.plugins import run_plugin
 from onnx2trt_py.evaluator.step import KERNELS, EvaluationError, Step, require
 from onnx2trt_py.evaluator.tf32 import with_tf32_factors
@@ -32,23 +33,27 @@ def evaluate(
     plugins: Mapping[str, Callable[..., Any]] | None = None,
     observe: Callable[[str, Array], None] | None = None,
     tf32: bool = False,
+    nudge: int | None = None,
 ) -> dict[str, Array]:
     """Computes the network's outputs on the CPU, in the network's types.
 
     `plugins` maps a plugin's name to a function from its input arrays to its output array, or a tuple of them.
     `observe` is shown each tensor's name and value, as often as it is computed.
     With `tf32`, the factors of float32 products are rounded as on a GPU.
+    `nudge` numbers a run whose rounding and ties are disturbed as they may be on a GPU. Take 0 to an even number.
     Raises `EvaluationError` for a bad feed, and where TensorRT would fail or leave the result undefined.
     """
     with np.errstate(all="ignore"):  # Overflow and NaN are results, as on a GPU.
         arrays = bind_feeds(network, feeds)
         walk = _Walk(Graph(network), arrays, plugins or {})
         walk.takes_tf32 = tf32
+        walk.noise = None if nudge is None else Noise(nudge, tf32=tf32)
         if observe is not None:
             walk.observe = observe
             for name, array in arrays.items():
                 observe(name, array)
-        return walk.run()
+        results, types = walk.run(), {tensor.name: numpy_type(tensor.dtype) for tensor in outputs_of(network)}
+        return {name: array.astype(types[name], copy=False) for name, array in results.items()}
 
 
 class _Walk:
@@ -57,6 +62,7 @@ class _Walk:
         self._plugins = plugins
         self.observe: Callable[[str, Array], None] = lambda name, array: None
         self.takes_tf32 = False
+        self.noise: Noise | None = None
         self._values = feeds
         self._reads_left: dict[str, int] = {}
         self._trip: dict[Loop, int | None] = {}
@@ -131,6 +137,8 @@ class _Walk:
         if step.kind.startswith("PLUGIN"):
             return run_plugin(step, inputs, self._plugins)
         require(step.kind in KERNELS, "this type of layer cannot be computed on the CPU")
+        if self.noise is not None:
+            return self.noise.compute(step, inputs)
         return KERNELS[step.kind](step, *(with_tf32_factors(step, inputs) if self.takes_tf32 else inputs))
 
     def _store(self, step: Step, results: Any) -> None:
@@ -138,7 +146,8 @@ class _Walk:
         for index, (name, result) in enumerate(zip(step.outputs, results, strict=True)):
             array, tensor = np.asarray(result), step.layer.get_output(index)
             shape, dtype = inferred_shape(tensor), numpy_type(tensor.dtype)
-            if array.dtype != dtype or not fits(array.shape, shape):
+            is_wide = self.noise and self.noise.keeps_float32 and dtype in HALVES and array.dtype == np.float32
+            if (array.dtype != dtype and not is_wide) or not fits(array.shape, shape):
                 raise EvaluationError(f"{name!r} is {array.dtype} {array.shape}, but TensorRT infers {dtype} {shape}")
             self._values[name] = array
             self.observe(name, array)

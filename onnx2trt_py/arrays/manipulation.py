@@ -68,12 +68,14 @@ def expand_dims(x: Any, /, axis: Dim | Iterable[Dim] | Value) -> Value:
 @public
 def squeeze(x: Any, /, axis: Dim | Iterable[Dim] | Value) -> Value:
     value, axes = as_value(x), as_dims(axis)
-    y = p.squeeze(value, axes)
     if value.emitter.checks.is_trusting or not value.rank:
-        return y
+        return p.squeeze(value, axes)
     flags = spread(axes, [1] * len(axes), [0] * value.rank)
     fails = sum(flag * checks.differ(dim, 1) for flag, dim in zip(flags, value.shape, strict=True))
-    return checks.require(y, fails, "an axis to squeeze is not of length 1")
+    if value.emitter.open_branches and fails != 0 and shapes.is_static(flags):
+        # TensorRT checks the shapes of a branch that is not taken, where the axis may have any length.
+        value = p.pad_to(value, [1 if flag else dim for flag, dim in zip(flags, value.shape, strict=True)])
+    return checks.require(p.squeeze(value, axes), fails, "an axis to squeeze is not of length 1")
 
 
 def broadcast_shapes(*shapes: Iterable[Dim]) -> Shape:

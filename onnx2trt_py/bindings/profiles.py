@@ -13,7 +13,7 @@ from onnx2trt_py.backend.api import Network, Tensor, inputs_of
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings import dimension_formulas
 from onnx2trt_py.bindings.ports import Bindings, fits
-from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.record import InputAxis, record_of
 from onnx2trt_py.errors import UsageError, quoted
 from onnx2trt_py.model.limits import MAX_ELEMENTS, too_many_elements
 from onnx2trt_py.settings.patterns import look_up
@@ -40,6 +40,23 @@ def largest_sizes(network: Network, profiles: Sequence[Bounds]) -> dict[str, Sha
     return {name: tuple(map(max, zip(*(each[name] for each in maxima), strict=True))) for name in shared}
 
 
+def size_ranges(network: Network, profiles: Sequence[Bounds]) -> dict[InputAxis, tuple[int, int]]:
+    """The least and the greatest size of each dynamic axis, over the same profiles."""
+    dynamic = [tensor for tensor in inputs_of(network) if dimension_names(tensor)]
+    try:
+        found = [_shape_ranges(network, bounds, dynamic)[0] for bounds in profiles]
+    except UsageError:
+        return {}
+    return {
+        (tensor.name, axis): (
+            min(each[tensor.name].min[axis] for each in found),
+            max(each[tensor.name].max[axis] for each in found),
+        )
+        for tensor in dynamic
+        for axis in dimension_names(tensor)
+    }
+
+
 def _maxima(network: Network, bounds: Sequence[Shapes]) -> dict[str, Shape]:
     """Which inputs are shape tensors is not yet known, so a static one counts as one if its values may be given."""
     names = {name: (port.onnx_name, name) for name, port in record_of(network).inputs.items()}
@@ -59,12 +76,16 @@ def _maxima(network: Network, bounds: Sequence[Shapes]) -> dict[str, Shape]:
 
 
 def beyond_limits(network: Network, profiles: Sequence[Profile]) -> list[str]:
-    """The inputs that these profiles would let grow beyond what the import relied on."""
-    return [
-        name
-        for name, limit in record_of(network).limits.items()
-        if not all(name in each and all(map(operator.le, each[name].max, limit)) for each in profiles or [{}])
-    ]
+    """The inputs that these profiles would let grow or shrink beyond what the import relied on."""
+    record, beyond = record_of(network), []
+    for each in profiles or [{}]:
+        for name, limit in record.limits.items():
+            if name not in each or not all(map(operator.le, each[name].max, limit)):
+                beyond.append(name)
+        for (name, axis), (least, most) in record.ranges.items():
+            if name not in each or each[name].min[axis] < least or each[name].max[axis] > most:
+                beyond.append(name)
+    return list(dict.fromkeys(beyond))
 
 
 def make_profile(network: Network, wanted: Bounds) -> Profile:
@@ -82,20 +103,28 @@ def make_profile(network: Network, wanted: Bounds) -> Profile:
         shapes.require_known([name for _, names in inputs for name in names], dimensions)
 
     profile: Profile = {}
-    given = {tensor.name: [look_up(shapes.inputs, *names) for shapes in bounds] for tensor, names in inputs}
-    tensors = [tensor for tensor, _ in inputs if not tensor.is_shape_tensor]
     for tensor, names in inputs:
         if tensor.is_shape_tensor:
             profile[tensor.name] = _value_range(tensor, [shapes.values_of(*names) for shapes in bounds], from_one)
+    ranges, unsized = _shape_ranges(network, wanted, [tensor for tensor, _ in inputs if not tensor.is_shape_tensor])
+    if unsized:
+        log.warning("no size was given for %s, so the engine takes only 1 there", quoted(dict.fromkeys(unsized)))
+    return profile | ranges
+
+
+def _shape_ranges(network: Network, wanted: Bounds, tensors: list[Tensor]) -> tuple[Profile, list[str]]:
+    """For those of the inputs that are dynamic. The list names the dimensions that have no bound."""
+    bounds, ports = wanted[:3], record_of(network).inputs
+    names = {x.name: (ports[x.name].onnx_name if x.name in ports else x.name, x.name) for x in tensors}
     sizes = [
-        _sizes(shapes, {tensor.name: given[tensor.name][index] for tensor in tensors}, tensors)
-        for index, shapes in enumerate(bounds)
+        _sizes(shapes, {name: look_up(shapes.inputs, *names[name]) for name in names}, tensors) for shapes in bounds
     ]
-    if from_one:
+    if wanted.from_one:
         ones: dict[object, int] = {key: min(size, 1) for key, size in (bounds[2].dimensions | sizes[2]).items()}
         named = {key: size for key, size in (ones | bounds[0].dimensions | sizes[0]).items() if isinstance(key, str)}
         derived = {key: size for key in named if (size := dimension_formulas.evaluate(key, named)) is not None}
         sizes[0] = ones | derived | sizes[0]
+    profile: Profile = {}
     unsized = []
     for tensor in tensors:
         axes = [(size, size, size) for size in tensor.shape]
@@ -106,9 +135,7 @@ def make_profile(network: Network, wanted: Bounds) -> Profile:
             axes[axis] = _complete(known, 1)
         if -1 in tuple(tensor.shape):
             profile[tensor.name] = Range(*zip(*axes, strict=True))
-    if unsized:
-        log.warning("no size was given for %s, so the engine takes only 1 there", quoted(dict.fromkeys(unsized)))
-    return profile
+    return profile, unsized
 
 
 def dimension_names(tensor: Tensor) -> dict[int, str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from onnx2trt_py.backend.api import Network
 from onnx2trt_py.model.files import FileStamp
 from onnx2trt_py.model.tensors import Packed
+
+InputAxis: TypeAlias = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class NetworkRecord:
     calibration: CalibrationReport | None = None
     limits: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """By input: the largest shape, or values of a shape tensor, that the layers rely on. No profile may exceed it."""
+    ranges: dict[InputAxis, tuple[int, int]] = field(default_factory=dict)
+    """The least and the greatest sizes for which the import has decided an If. No profile may leave them."""
 
     def weights_of(self, position: int, setting: str = "weights") -> NDArray[Any] | Packed | None:
         name = self.layer_weights.get((position, setting))

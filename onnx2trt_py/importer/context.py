@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, overload
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.backend.api import Network, Tensor, is_weakly_typed
 from onnx2trt_py.emit.log import Log
+from onnx2trt_py.emit.record import InputAxis
 from onnx2trt_py.emit.weights import NO_DOUBLE
 from onnx2trt_py.importer import converter_sources
 from onnx2trt_py.importer.plugin_layers import PluginLayers
@@ -64,6 +65,14 @@ class Origin(NamedTuple):
     inputs: list[Any]
     attributes: dict[str, Any]
     result: Value
+
+
+class OpenIf(NamedTuple):
+    """An If of which a branch is being imported."""
+
+    body: Body
+    outputs: Sequence[str]
+    branch: Body
 
 
 class _Operator(Protocol):
@@ -124,7 +133,9 @@ class Context(NodeEmitter):
         self.origins: dict[Value | Composite, Origin] = {}
         self.weak_typing = WeakTyping(self.layers, log, state.builder_config) if is_weakly_typed(network) else None
         self.readings: set[tuple[str, str]] = set()  # Of invalid nodes, by operator: those warned of so far.
-        self.rank_demands: dict[Body, Any] = {}
+        self.open_ifs: list[OpenIf] = []
+        self.branch_faults: list[Value] = []  # Where one holds, the innermost open branch has invalid results.
+        self.size_ranges: dict[InputAxis, tuple[int, int]] = {}  # Over the profiles, where the import may rely on them.
         self.attempt: Attempt | None = None
         self.clamped: list[str] = []  # Constants that `int64="narrow"` changed.
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.

@@ -13,7 +13,7 @@ from onnx2trt_py.arrays.primitives import attention, doubles
 from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor, create_network
-from onnx2trt_py.bindings.profiles import largest_sizes
+from onnx2trt_py.bindings.profiles import largest_sizes, size_ranges
 from onnx2trt_py.emit.conversion import convert_tensor
 from onnx2trt_py.emit.record import Binding
 from onnx2trt_py.emit.storage import output_type
@@ -81,6 +81,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
         # A refitter must find the same layers, and knows no profile.
         if settings.profiles and settings.trusts_maxima and not settings.is_refittable and not diagnosis.errors:
             ctx.symbols.limit_of = partial(_limit_of, ctx, largest_sizes(ctx.layers.network, settings.profiles))
+            ctx.size_ranges = size_ranges(ctx.layers.network, settings.profiles)
         _add_initializers(ctx, diagnosis)
         diagnosis.import_nodes(graph)
         try:

@@ -270,6 +270,10 @@ class Graph(Body):
         return graph
 
     @cached_property
+    def initializers_by_name(self) -> dict[str, Initializer]:
+        return {initializer.name: initializer for initializer in self.initializers}
+
+    @cached_property
     def captures(self) -> list[str]:
         """The names that it takes from enclosing graphs."""
         defined = self.given.union([""], *(node.outputs for node in self.nodes))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol, is_nonnegative
 
 Interval: TypeAlias = tuple[float, float]
+RangeOf: TypeAlias = Callable[[Symbol], Interval | None]  # For a tensor's dimension or element.
 _ANY: Interval = (-math.inf, math.inf)
 _MAX_DEPTH = 100  # Each layer of a deep model may add a level to a size.
 _MAX_CASES = 4  # In depth. Their number grows exponentially with it.
@@ -29,8 +30,18 @@ def symbols(dims: Iterable[Dim]) -> set[Symbol]:
 
 def upper_bound(dim: Dim) -> int | None:
     """A number that the size never exceeds, if one is known. A caller must be right without one."""
-    _, high = _interval(dim, {}, _MAX_DEPTH)
+    _, high = interval(dim, _up_to_limit)
     return int(high) if high < math.inf else None
+
+
+def interval(dim: Dim, range_of: RangeOf) -> Interval:
+    """Two numbers that the size lies between. They may be infinite."""
+    return _interval(dim, range_of, {}, _MAX_DEPTH)
+
+
+def _up_to_limit(symbol: Symbol) -> Interval | None:
+    limit = symbol.table.limit_of and symbol.table.limit_of(symbol)
+    return None if limit is None else (-math.inf, limit)
 
 
 def is_within(dim: Dim, limit: int) -> bool:
@@ -64,7 +75,7 @@ def is_never_negative(dim: Dim, depth: int = _MAX_CASES) -> bool:
     return False
 
 
-def _interval(dim: Dim, known: dict[Symbol, Interval], depth: int) -> Interval:
+def _interval(dim: Dim, range_of: RangeOf, known: dict[Symbol, Interval], depth: int) -> Interval:
     if not isinstance(dim, Size):
         return dim, dim
     total: Interval = (0, 0)
@@ -72,20 +83,19 @@ def _interval(dim: Dim, known: dict[Symbol, Interval], depth: int) -> Interval:
         term: Interval = (coefficient, coefficient)
         for symbol in factors:
             if symbol not in known:
-                known[symbol] = _of_symbol(symbol, known, depth - 1) if depth else _ANY
+                known[symbol] = _of_symbol(symbol, range_of, known, depth - 1) if depth else _ANY
             term = _product(term, known[symbol])
         total = _sum(total, term)
     return total
 
 
-def _of_symbol(symbol: Symbol, known: dict[Symbol, Interval], depth: int) -> Interval:
+def _of_symbol(symbol: Symbol, range_of: RangeOf, known: dict[Symbol, Interval], depth: int) -> Interval:
     if symbol.kind in ("DIMENSION", "ELEMENT"):
-        limit = symbol.table.limit_of and symbol.table.limit_of(symbol)
-        low, high = -math.inf, math.inf if limit is None else limit
+        low, high = range_of(symbol) or _ANY
     else:
-        low, high = _of_operation(symbol.kind, [_interval(operand, known, depth) for operand in symbol.operands])
+        low, high = _of_operation(symbol.kind, [_interval(one, range_of, known, depth) for one in symbol.operands])
     if symbol.bound is not None:
-        high = min(high, _interval(symbol.bound, known, depth)[1])
+        high = min(high, _interval(symbol.bound, range_of, known, depth)[1])
     return max(low, 0) if symbol.nonnegative else low, high
 
 
@@ -101,9 +111,12 @@ def _of_operation(kind: str, operands: list[Interval]) -> Interval:
         case "MAX":
             return max(lows), max(highs)
         case "BROADCAST":
-            return min(lows), max(highs)
+            return max(lows) if min(lows) > 0 else min(lows), max(highs)
         case "EQUAL":
-            return 0, 1
+            return int(min(lows) == max(highs)), int(max(lows) <= min(highs))
+        case "FLOOR_DIV" if lows[1] > 0 and all(map(math.isfinite, lows + highs)):
+            corners = [a // b for a in operands[0] for b in operands[1]]
+            return min(corners), max(corners)
         case "FLOOR_DIV" if lows[1] >= 0:
             most = max(highs[0], 0)
             return min(lows[0], 0), most // max(lows[1], 1) if most < math.inf else most

@@ -13,6 +13,7 @@ from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.ports import Arrays, Bindings
 from onnx2trt_py.bindings.profiles import Profile, profile_around
 from onnx2trt_py.compiler.builder.building import BuildFailed, build_plan
+from onnx2trt_py.compiler.importing import ImportFailed
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
@@ -50,6 +51,9 @@ def around(
         return build(wide)
     except BuildFailed as failure:
         if wide == exact or "profile" not in failure.reason.lower():
+            raise
+    except ImportFailed:  # The sizes of the inputs may decide an If that the range leaves open.
+        if wide == exact:
             raise
     finally:
         log.removeFilter(_is_not_about_the_range)

@@ -69,7 +69,7 @@ def test_build_tells_converters_the_largest_of_its_profiles(sizes, expected):
 def test_a_profile_beyond_the_bounds_is_refused():
     options = Settings(profiles=[Bounds(max=Shapes.parse("x:4x100"))])
     network = import_model(as_model(SORT)[0], options)
-    with pytest.raises(Onnx2TrtError, match="lets input 'x' exceed"):
+    with pytest.raises(Onnx2TrtError, match="lets input 'x' leave"):
         build_plan(network, [make_profile(network, Bounds(Shapes.parse("x:4x101")))])
 
 

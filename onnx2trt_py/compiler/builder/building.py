@@ -72,7 +72,7 @@ def _build(
 ) -> memoryview:
     trt = module_of(network)
     if exceeding := beyond_limits(network, profiles):
-        raise BuildFailed(f"a profile lets input {quoted(exceeding)} exceed the sizes that the model was imported for")
+        raise BuildFailed(f"a profile lets input {quoted(exceeding)} leave the sizes that the model was imported for")
     with captured_errors() as errors:
         config = make_config(network, settings)
         for profile in filter(None, profiles):

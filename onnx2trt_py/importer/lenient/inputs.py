@@ -6,7 +6,7 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import inputs_of
 from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.lenient.ranks import demands_in
+from onnx2trt_py.importer.lenient.ranks import input_channels, input_rank
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.shapes import Dimensions, agreed_sizes
@@ -15,14 +15,14 @@ from onnx2trt_py.symbolic.shapes import Dim, as_symbol
 
 def undeclared_dimensions(ctx: Context, name: str) -> Dimensions:
     """For an input with no rank: from the shapes that the build was given, or else from its use."""
-    given, demands = agreed_sizes(ctx.settings.profiles, name, None), demands_in(ctx)
+    given = agreed_sizes(ctx.settings.profiles, name, None)
     if given is not None:
         return given
     advice = f"declare its shape in the model, or give it as in --shapes {name}:1x3x224x224"
-    if (rank := demands.rank(name)) is None:
+    if (rank := input_rank(ctx, name)) is None:
         raise unsupported(f"it has no shape, and TensorRT needs at least its rank; {advice}")
     ctx.log.warning(f"Input '{name}' has no shape, and gets rank {rank} from its use. For its sizes, {advice}.")
-    return [demands.channels(name) if axis == 1 else None for axis in range(rank)]
+    return [input_channels(ctx, name) if axis == 1 else None for axis in range(rank)]
 
 
 def ranks_depend_on_sizes(model: Model) -> bool:

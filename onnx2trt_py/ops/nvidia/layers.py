@@ -1,4 +1,4 @@
-"""The plugins that stand inside a network: normalization, deformable sampling, DeBERTa's scores and pillars."""
+"""The plugins that stand inside a network: normalization, deformable sampling and DeBERTa's scores."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.errors import invalid, unsupported
+from onnx2trt_py.errors import unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import stands_in_for
 from onnx2trt_py.ops.nvidia import DOMAINS, references
@@ -91,17 +91,3 @@ def disentangled_attention(
         term.astype(xp.float32) for term in (content, to_position[:, rows, bucket], to_content[:, columns, bucket])
     ]
     return ((terms[0] + terms[1] + terms[2]) * factor).astype(content.dtype)
-
-
-@stands_in_for("PillarScatterPlugin", domain=DOMAINS, reference=references.pillar_scatter)
-def pillar_scatter(
-    ctx: Context, features: Value, coordinates: Value, counts: Value, *, dense_shape: Sequence[int]
-) -> Value:
-    if len(dense_shape) != 2 or min(dense_shape) < 1:
-        raise invalid(f"attribute 'dense_shape' must be a height and a width, and is {list(dense_shape)}")
-    batch, pillars, channels = shaped(features, "the features", None, None, None).shape
-    coordinates = shaped(coordinates, "the coordinates", batch, pillars, 4).astype(xp.int32)
-    numbers, images = xp.arange(pillars, dtype=xp.int32), xp.arange(batch, dtype=xp.int32)[:, None]
-    rows = xp.where(numbers < counts.astype(xp.int32).reshape(batch, 1), coordinates[..., 2], dense_shape[0])
-    canvas = xp.zeros((batch, *dense_shape, channels), dtype=features.dtype)
-    return xp.moveaxis(canvas.at[images, rows, coordinates[..., 3]].set(features, mode="drop"), -1, 1)

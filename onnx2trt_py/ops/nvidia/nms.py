@@ -19,9 +19,11 @@ from onnx2trt_py.ops.vision.layouts import require_among, shaped
 from onnx2trt_py.ops.vision.shortlist import shortlist
 
 _CANDIDATES = 5000  # EfficientNMS looks at so many pairs of box and class in each image.
+_ROTATED = "EfficientRotatedNMS_TRT"  # TensorRT-YOLO's fork. Each box has an angle as its fifth number.
 
 
 @stands_in_for("EfficientNMS_TRT", domain=DOMAINS, reference=references.efficient_nms)
+@stands_in_for(_ROTATED, domain=DOMAINS, reference=references.efficient_nms)
 def efficient_nms(
     ctx: Context,
     boxes: Value,
@@ -38,7 +40,8 @@ def efficient_nms(
 ) -> tuple[Value, ...]:
     """Like the plugin, it considers the 5,000 best candidates of each image."""
     require_among(range(2), score_activation=score_activation, class_agnostic=class_agnostic, box_coding=box_coding)
-    boxes, scores = boxes_and_scores(boxes, scores, max_output_boxes)
+    is_rotated = ctx.node.op_type == _ROTATED
+    boxes, scores = boxes_and_scores(boxes, scores, max_output_boxes, 4 + is_rotated)
     corners = _decoded(boxes.astype(xp.float32), anchors, centred=bool(box_coding))
     least = np.float32(score_threshold)
     with np.errstate(all="ignore"):
@@ -50,10 +53,11 @@ def efficient_nms(
     pool = Detections.at(ratings > NO_CANDIDATE, places % classes, places // classes, corners, scores)
 
     def suppresses(a: Sequence[Value], b: Sequence[Value]) -> Value:
-        overlaps = iou(a, b) >= iou_threshold
-        return overlaps if class_agnostic else overlaps & (a[4] == b[4])
+        overlaps = (_gaussian_iou if is_rotated else iou)(a[:-1], b[:-1]) >= iou_threshold
+        return overlaps if class_agnostic else overlaps & (a[-1] == b[-1])
 
-    sides = [side[:, None] for side in (*xp.unstack(corners_of(pool.boxes, centred=False), axis=-1), pool.labels)]
+    outlines = _gaussians(pool.boxes) if is_rotated else xp.unstack(corners_of(pool.boxes, centred=False), axis=-1)
+    sides = [side[:, None] for side in (*outlines, pool.labels)]
     chosen, total = select(sides, ratings[:, None], max_output_boxes, suppresses, max_output_boxes)
     labels, numbers = (xp.take_along_axis(part, chosen[:, 0]) for part in (pool.labels, pool.numbers))
     kept = Detections.at(xp.arange(max_output_boxes, dtype=xp.int32) < total[:, 0], labels, numbers, corners, scores)
@@ -66,13 +70,36 @@ for _name in ("EfficientNMSX_TRT", "EfficientIdxNMS_TRT"):  # Forks that give ea
 
 
 def _decoded(boxes: Value, anchors: Value | None, *, centred: bool) -> Value:
+    """The corners, and then the angle if there is one. An anchor's angle has no effect."""
     if anchors is not None:
-        anchors = shaped(anchors, "the anchors", None, boxes.shape[1], 4).astype(xp.float32)[:, :, None]
+        anchors = shaped(anchors, "the anchors", None, boxes.shape[1], boxes.shape[3]).astype(xp.float32)[..., :4]
+    if boxes.shape[3] == 5:
+        return xp.concat([_decoded(boxes[..., :4], anchors, centred=centred), boxes[..., 4:]], axis=-1)
+    if anchors is not None:
+        anchors = anchors[:, :, None]
         if not centred:
             return corners_of(boxes, centred=False) + corners_of(anchors, centred=False)
         sizes = anchors[..., 2:]
         boxes = xp.concat([boxes[..., :2] * sizes + anchors[..., :2], xp.exp(boxes[..., 2:]) * sizes], axis=-1)
     return corners_of(boxes, centred=True) if centred else boxes
+
+
+def _gaussians(boxes: Value) -> list[Value]:
+    """Of points spread evenly over each rotated box: the mean, the covariance's xx, yy and xy, and its determinant."""
+    left, top, right, bottom, angle = xp.unstack(boxes, axis=-1)
+    along, across = xp.square(right - left) / 12, xp.square(bottom - top) / 12
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    xx, yy = along * cos * cos + across * sin * sin, along * sin * sin + across * cos * cos
+    return [(left + right) / 2, (top + bottom) / 2, xx, yy, (along - across) * cos * sin, along * across]
+
+
+def _gaussian_iou(a: Sequence[Value], b: Sequence[Value]) -> Value:
+    """TensorRT-YOLO's variant of ProbIoU, whose mixed term and term for unlike shapes are not the paper's."""
+    dx, dy, xx, yy, xy = a[0] - b[0], a[1] - b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4]
+    determinant = xp.maximum(xx * yy - xy * xy, 1e-7)
+    apart = (yy * dx * dx + xx * dy * dy - xy * dx * dy) / 4
+    distance = (apart + xp.log(determinant / (4 * a[5] * b[5])) / 2) / determinant
+    return 1 - xp.sqrt(xp.maximum(1 - xp.exp(-xp.clip(distance, 1e-7, 100)), 0))
 
 
 def _best(ratings: Value) -> tuple[Value, Value]:

@@ -27,7 +27,9 @@ def efficient_nms_with_indices(
     box_coding: int = 0,
 ) -> tuple[Array, ...]:
     batch, count, classes = scores.shape[:3]
-    coded = boxes.astype(np.float64).reshape(batch, count, -1, 4)
+    sides = boxes.shape[-1]  # The rotated plugin's fifth is the angle.
+    coded, angles = np.split(boxes.astype(np.float64).reshape(batch, count, -1, sides), [4], -1)
+    anchors = None if anchors is None else anchors[..., :4]
     if anchors is not None and box_coding:
         centres, sizes = np.split(anchors[:, :, None], 2, -1)
         coded = np.concatenate([coded[..., :2] * sizes + centres, np.exp(coded[..., 2:]) * sizes], -1)
@@ -35,30 +37,46 @@ def efficient_nms_with_indices(
         coded = plain.upright(coded) + plain.upright(anchors[:, :, None])
     if box_coding:
         coded = coded @ np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
+    coded = np.concatenate([coded, angles], -1)
     threshold = np.float32(score_threshold)
     least = scores.dtype.type(np.log(threshold / (1 - threshold)) if score_activation else threshold)
     numbers, labels = np.divmod(np.arange(count * classes), classes)
 
     def detect(corners: Array, ratings: Array) -> list[int]:
         def suppresses(best: int, rest: Array) -> Array:
-            own, others = (plain.upright(corners[numbers[i], labels[i]]) for i in (best, rest))
+            pair = [corners[numbers[i], labels[i]] for i in (best, rest)]
+            overlap = _gaussian_iou(*pair) if sides == 5 else plain.box_iou(*map(plain.upright, pair))
             rivals = (labels[rest] == labels[best]) | bool(class_agnostic)
-            return np.asarray(rivals & (plain.box_iou(own, others) >= iou_threshold))
+            return np.asarray(rivals & (overlap >= iou_threshold))
 
         order = plain.best_first(ratings, (ratings >= least) & (labels != background_class))
         return plain.greedy(order[:5000], suppresses, max_output_boxes)
 
-    counts, kept_boxes = np.zeros((batch, 1), np.int32), np.zeros((batch, max_output_boxes, 4))
+    counts, kept_boxes = np.zeros((batch, 1), np.int32), np.zeros((batch, max_output_boxes, sides))
     kept_scores = np.zeros((batch, max_output_boxes))
     kept_labels, kept_numbers = np.zeros((2, batch, max_output_boxes), np.int32)
     for image, ratings in enumerate(scores.astype(np.float64).reshape(batch, -1)):
-        corners = np.broadcast_to(coded[image], (count, classes, 4))
+        corners = np.broadcast_to(coded[image], (count, classes, sides))
         kept = detect(corners, ratings)
         counts[image], slots = len(kept), np.s_[image, : len(kept)]
         kept_boxes[slots] = corners[numbers[kept], labels[kept]]
         kept_scores[slots] = 1 / (1 + np.exp(-ratings[kept])) if score_activation else ratings[kept]
         kept_labels[slots], kept_numbers[slots] = labels[kept], numbers[kept]
     return counts, kept_boxes, kept_scores, kept_labels, kept_numbers
+
+
+def _gaussian_iou(box: Array, others: Array) -> Array:
+    def gaussian(corners: Array) -> tuple[Array, Array, Array]:
+        cos, sin, size = np.cos(corners[..., 4]), np.sin(corners[..., 4]), corners[..., 2:4] - corners[..., :2]
+        axes = np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], -2) * size[..., None, :] / math.sqrt(12)
+        return corners[..., :2] + size / 2, axes @ axes.swapaxes(-1, -2), (size.prod(-1) / 12) ** 2
+
+    (mean, own, own_determinant), (means, theirs, determinants) = gaussian(box), gaussian(others)
+    (dx, dy), both = (mean - means).T, own + theirs
+    determinant = np.maximum(np.linalg.det(both), 1e-7)
+    apart = both[:, 1, 1] * dx**2 + both[:, 0, 0] * dy**2 - both[:, 0, 1] * dx * dy
+    distance = (apart + 2 * np.log(determinant / (4 * own_determinant * determinants))) / (4 * determinant)
+    return np.asarray(1 - np.sqrt(1 - np.exp(-distance.clip(1e-7, 100))))
 
 
 def efficient_nms(*inputs: Array, **attributes: Any) -> tuple[Array, ...]:
@@ -209,8 +227,64 @@ def disentangled_attention(content: Array, to_position: Array, to_content: Array
 
 
 def pillar_scatter(features: Array, coordinates: Array, counts: Array, *, dense_shape: Sequence[int]) -> Array:
+    if features.ndim == 2:
+        features, coordinates = features[None], coordinates[None]
     y = np.zeros((len(features), features.shape[2], *dense_shape), features.dtype)
     for image, count in enumerate(counts.ravel()):
         for pillar, (_, _, row, column) in zip(features[image, :count], coordinates[image], strict=False):
             y[image, :, row, column] = pillar
     return y
+
+
+def voxel_generator(points: Array, counts: Array, **settings: Any) -> tuple[Array, Array, Array]:
+    slots, depth = settings["max_voxels"], settings["max_num_points_per_voxel"]
+    low, high, size = np.array([*settings["point_cloud_range"], *settings["voxel_size"]], np.float32).reshape(3, 3)
+    columns, rows, _ = np.floor((high - low) / size + 0.5)
+    features = np.zeros((len(points), slots, depth, points.shape[2] + 6))
+    coordinates, totals = np.zeros((len(points), slots, 4), np.int32), np.zeros(len(points), np.int32)
+    for image, count in enumerate(counts.ravel()):
+        cloud = points[image, : max(count, 0)].astype(np.float32)  # A point's cell depends on float32's rounding.
+        cloud = cloud[((cloud[:, :3] >= low) & (cloud[:, :3] < high)).all(1)]
+        pillars: dict[tuple[int, int], list[Array]] = {}
+        for point, (column, row, _) in zip(cloud, np.floor((cloud[:, :3] - low) / size).tolist(), strict=True):
+            if row < rows and column < columns:
+                pillars.setdefault((int(row), int(column)), []).append(point)
+        totals[image] = min(len(pillars), slots)
+        for slot, (row, column) in enumerate(sorted(pillars)[:slots]):
+            members = np.array(pillars[row, column][:depth], np.float64)
+            position, centre = members[:, :3], low + size * np.array([column + 0.5, row + 0.5, 0.5])
+            features[image, slot, : len(members)] = np.hstack([members, position - position.mean(0), position - centre])
+            coordinates[image, slot, 2:] = row, column
+    return features[..., : settings["voxel_feature_num"]], coordinates, totals
+
+
+def decode_boxes(
+    logits: Array,
+    deltas: Array,
+    directions: Array,
+    *,
+    point_cloud_range: Sequence[float],
+    anchors: Sequence[float],
+    anchor_bottom_height: Sequence[float],
+    dir_offset: float = 0.78539,
+    dir_limit_offset: float = 0.0,
+    num_dir_bins: int = 2,
+    score_thresh: float = 0.0,
+) -> tuple[Array, Array]:
+    (batch, height, width, _), kinds, period = logits.shape, len(anchors) // 4, 2 * math.pi / num_dir_bins
+    logits, deltas, directions = (
+        x.astype(np.float64).reshape(batch, height, width, kinds, -1) for x in (logits, deltas, directions)
+    )
+    xs, ys = np.linspace(*point_cloud_range[::3], width), np.linspace(*point_cloud_range[1::3], height)
+    scores = 1 / (1 + np.exp(-logits.max(-1)))
+    boxes, totals = np.zeros((batch, height * width * kinds, 9)), np.zeros(batch, np.int32)
+    for place in map(tuple, np.argwhere(scores.astype(np.float32) >= np.float32(score_thresh))):
+        (image, row, column, kind), delta = place, deltas[place]
+        *size, heading = anchors[4 * kind : 4 * kind + 4]
+        origin, diagonal = (xs[column], ys[row], anchor_bottom_height[kind // 2] + size[2] / 2), math.hypot(*size[:2])
+        turns = (delta[6] + heading - dir_offset) / period + dir_limit_offset
+        yaw = (turns % 1 - dir_limit_offset + (directions[place][0] <= directions[place][1])) * period + dir_offset
+        centre, extent = origin + delta[:3] * (diagonal, diagonal, size[2]), np.exp(delta[3:6]) * size
+        boxes[image, totals[image]] = *centre, *extent, yaw, logits[place].argmax(), scores[place]
+        totals[image] += 1
+    return boxes, totals

@@ -18,6 +18,7 @@ _LEGACY_THRESHOLD = 224**2 * 2 / 1024**2 / 16
 
 
 @stands_in_for("ROIAlign_TRT", domain=DOMAINS, reference=references.roi_align, versions=("1", "2"))
+@stands_in_for("ROIAlignX_TRT", domain=DOMAINS, reference=references.roi_align)  # DeepStream-Yolo-Seg's copy.
 def roi_align(
     ctx: Context,
     x: Value,

@@ -1,0 +1,1 @@
+"""Stand-ins for the plugins of BEVFormer_tensorrt."""

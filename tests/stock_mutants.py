@@ -63,6 +63,9 @@ def mutations(model):
             given = attribute.default_value if attribute.default_value.type else helper.make_attribute(name, [0])
             yield f"stale {name}", lambda m, given=given: m.graph.node[0].attribute.append(given)
     for index, attribute in enumerate(node.attribute):
+        if attribute.type in (AttributeProto.INT, AttributeProto.FLOAT):
+            listed = helper.make_attribute(attribute.name, [helper.get_attribute_value(attribute)])
+            yield f"listed {attribute.name}", lambda m, i=index, a=listed: m.graph.node[0].attribute[i].CopyFrom(a)
         if attribute.type == AttributeProto.FLOAT and attribute.f == int(attribute.f):
             whole = helper.make_attribute(attribute.name, int(attribute.f))
             yield f"integer {attribute.name}", lambda m, i=index, a=whole: m.graph.node[0].attribute[i].CopyFrom(a)

@@ -15,7 +15,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 from onnx2trt_py.importer import dispatch, ragged, recipes, runtime_checks, schemas, user_converters
 from onnx2trt_py.importer.context import Context, Origin
 from onnx2trt_py.importer.error_context import place_error
-from onnx2trt_py.importer.lenient.nodes import repair
+from onnx2trt_py.importer.lenient.nodes import read_attributes, repair
 from onnx2trt_py.importer.position import Frame, NodeInfo
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.importer.rewriting import Fused, nodes_to_import
@@ -40,10 +40,11 @@ def import_node(ctx: Context, node: Node) -> None:
         if frame.functions:
             inputs = [None if item is _OMITTED else item for item in inputs]
             attributes = _resolve_references(attributes, frame.attributes)
+        route = None if isinstance(node, Fused) else dispatch.route(ctx, node, opset, attributes)
+        read_attributes(ctx, route, attributes)
         for prepare in ctx.passes:
             with ctx.precision.owned_by(node, opens_products=True) if ctx.precision else nullcontext():
                 inputs = prepare(ctx, node, inputs, attributes)
-        route = None if isinstance(node, Fused) else dispatch.route(ctx, node, opset, attributes)
         kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
         if ctx.allows_ragged and (results := ragged.convert(ctx, route, inputs, attributes)) is not None:
             if ctx.precision:

@@ -72,7 +72,7 @@ def _axes(match: Match, label: str) -> tuple[int, ...]:
     """Empty unless the mean is over valid axes that it names and keeps."""
     given, rank = f"{label} axes", match["x"].rank
     axes = match[given].require_constant("axes").tolist() if given in match else match.attribute(label, "axes", [])
-    is_plain = match.attribute(label, "keepdims", 1) and all(-rank <= axis < rank for axis in axes)
+    is_plain = match.attribute(label, "keepdims", 1) == 1 and all(-rank <= axis < rank for axis in axes)
     return tuple({axis % rank for axis in axes}) if is_plain else ()
 
 

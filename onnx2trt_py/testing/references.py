@@ -20,6 +20,7 @@ from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.importer import converter_sources
 from onnx2trt_py.importer.dispatch import yields_to_function
+from onnx2trt_py.importer.lenient.attributes import fit_attributes
 from onnx2trt_py.importer.position import NodeInfo
 from onnx2trt_py.importer.registry import BUILT_IN, Converter, find_converter
 from onnx2trt_py.model.graph import Node, canonical_domain, opset_table
@@ -120,6 +121,8 @@ class References:
 
 def _call(converter: Converter, ctx: Any, inputs: list[Any], attributes: dict[str, Any]) -> Any:
     reference, inputs = converter.reference, list(map(with_at, inputs))
+    if converter.is_built_in:
+        fit_attributes(converter, attributes)
     if not callable(reference):
         return converter.apply(ctx, inputs, attributes)
     while inputs and inputs[-1] is None:

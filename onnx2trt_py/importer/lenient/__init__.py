@@ -1,1 +1,1 @@
-"""Slightly invalid files: one plausible meaning is taken with a warning, and two are refused by name."""
+"""Slightly invalid files: one plausible meaning is taken with a warning, and two that differ are refused by name."""

@@ -9,6 +9,7 @@ import onnx
 
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.lenient.agreement import is_uniform, resizes_alike
 from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
 from onnx2trt_py.symbolic.axes import normalize_axis
 from onnx2trt_py.symbolic.dtypes import FLOAT32, FLOAT64
@@ -50,7 +51,7 @@ def _broadcast_from_axis(ctx: Context, inputs: list[Any], attributes: dict[str, 
     if not is_old:
         if not _lines_up(b, a, axis):
             return inputs
-        if _lines_up(b, a, a.rank - b.rank):
+        if _lines_up(b, a, a.rank - b.rank) and not is_uniform(b):
             raise ambiguous("'axis' was removed in opset 7", f"that {b!r} lines up with axis {axis}", "with the last")
         take(ctx, "'axis' is read as in opset 6")
     return [a, _from_axis(b, a, axis)]
@@ -145,7 +146,7 @@ def _scales_come_second(ctx: Context, inputs: list[Any], attributes: dict[str, A
     """Opset 11 put `roi` there, which has two numbers for each axis."""
     if ctx.node.opset < 11 or len(inputs) != 2 or inputs[1] is None or inputs[1].size != inputs[0].rank:
         return inputs
-    if "coordinate_transformation_mode" not in attributes:
+    if "coordinate_transformation_mode" not in attributes and not resizes_alike(inputs[1], attributes):
         flaw = "the scales are the second input, as in opset 10"
         raise ambiguous(flaw, "that opset's asymmetric coordinates", f"opset {ctx.node.opset}'s half_pixel")
     take(ctx, "the second input is read as the scales")

@@ -8,7 +8,14 @@ import numpy as np
 import onnx
 
 from onnx2trt_py.importer.context import NEWEST_OPSET, OP_OPSET, Context
-from onnx2trt_py.importer.lenient.attributes import is_harmless, refusal, require_plain_flags
+from onnx2trt_py.importer.lenient.agreement import settings_agree
+from onnx2trt_py.importer.lenient.attributes import (
+    fit_attributes,
+    is_harmless,
+    refusal,
+    repeats_own,
+    require_plain_flags,
+)
 from onnx2trt_py.importer.lenient.dialects import DIALECTS
 from onnx2trt_py.importer.lenient.operand_types import SAME_TYPE, in_one_type
 from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
@@ -55,6 +62,13 @@ def _is_misspelled(found: Converter, inputs: list[Any], attributes: dict[str, An
     return has_more and not found.domain and onnx.defs.has(found.op_type)
 
 
+def read_attributes(ctx: Context, route: object, attributes: dict[str, Any]) -> None:
+    """Comes before all else that looks at a node's attributes. Users' converters get them as they are."""
+    if attributes and isinstance(route, Converter) and route.is_built_in:
+        for reading in fit_attributes(route, attributes):
+            take(ctx, reading)
+
+
 def repair(
     ctx: Context, found: Converter, inputs: list[Any], attributes: dict[str, Any]
 ) -> tuple[Converter, list[Any]]:
@@ -76,7 +90,7 @@ def repair(
             take(ctx, f"the attribute '{name}' is ignored")
         if _is_misspelled(found, inputs, attributes) and not found.schema.any_attributes:
             found, inputs = _respell(ctx, found, inputs, attributes)
-    require_plain_flags(attributes)
+    require_plain_flags(ctx, inputs, attributes)
     if op_type in SAME_TYPE:
         inputs = in_one_type(ctx, inputs, SAME_TYPE[op_type])
     return found, inputs
@@ -84,6 +98,8 @@ def repair(
 
 def check_spelling(found: Converter, opset: int, inputs: list[Any], attributes: dict[str, Any]) -> None:
     """Raises what no values of the inputs could excuse."""
+    if found.is_built_in:
+        fit_attributes(found, attributes)
     if found.is_built_in and _is_misspelled(found, inputs, attributes):
         _foreign(found, opset, inputs, attributes)
     else:
@@ -117,6 +133,7 @@ def _foreign(found: Converter, opset: int, inputs: list[Any], attributes: dict[s
     own = _taken_in_any_opset(op_type) | _attributes_of(op_type, opset) | _attributes_of(op_type, NEWEST_OPSET)
     given = [name for name, at in _NOW_INPUTS.get(op_type, {}).items() if at < len(inputs) and inputs[at] is not None]
     harmless = [name for name in extra if is_harmless(name, attributes[name], is_own=name in own)]
+    harmless += [name for name in extra if name not in (*own, *harmless) and repeats_own(found, name, attributes)]
     for name in extra:
         if name not in own and name not in harmless and not found.is_for_lookup(name):
             raise refusal(op_type, name, attributes[name], own.difference(attributes, given))
@@ -136,8 +153,8 @@ def _respell(
             attributes.setdefault("nearest_mode", "floor")
             inputs = [inputs[0], None, *inputs[1:]]
         inputs = [*inputs, *[None] * (max(positions.values()) + 1 - len(inputs))]
-        for name in [name for name in positions if name in attributes]:
-            inputs[positions[name]] = _as_input(ctx, name, attributes.pop(name), inputs[positions[name]], inputs[0])
+        moved = {name: attributes.pop(name) for name in positions if name in attributes}
+        inputs = _with_inputs(ctx, found.op_type, inputs, moved, may_differ=not attributes.get("allowzero"))
     else:
         fitting = [one for one in versions if attributes.keys() <= one.schema.attribute_types.keys()]
         if not fitting:
@@ -147,16 +164,23 @@ def _respell(
     return found, inputs
 
 
-def _as_input(ctx: Context, name: str, setting: Any, given: Any, data: Any) -> Any:
-    value = ctx.value([setting] if name == "k" else setting)
-    if name in ("min", "max", "value"):
-        value = value.astype(data.dtype)
-    if given is None or given.size == 0:
-        return value if value.size else given
-    known = given.try_constant()
-    agrees = known is not None and np.array_equal(known.reshape(-1), np.reshape(setting, -1).astype(known.dtype))
-    says_nothing = not value.size or name == "ratio" or (name in _DEFAULTS and setting == _DEFAULTS[name])
-    if not agrees and not says_nothing:
-        theirs = repr(given) if known is None else known.tolist()
-        raise ambiguous(f"'{name}' is given twice", f"the attribute's {setting}", f"the input's {theirs}")
-    return given
+def _with_inputs(
+    ctx: Context, op_type: str, inputs: list[Any], moved: dict[str, Any], *, may_differ: bool
+) -> list[Any]:
+    """Makes inputs of the attributes. With `may_differ`, one that is given twice need only have the same effect."""
+    by_inputs, by_attributes, conflict = [*inputs], [*inputs], None
+    for name, setting in moved.items():
+        at, value = _NOW_INPUTS[op_type][name], ctx.value([setting] if name == "k" else setting)
+        value, given = value.astype(inputs[0].dtype) if name in _DEFAULTS else value, inputs[at]
+        if given is None or given.size == 0:
+            by_inputs[at] = by_attributes[at] = value if value.size else given
+            continue
+        known = given.try_constant()
+        agrees = known is not None and np.array_equal(known.reshape(-1), np.reshape(setting, -1).astype(known.dtype))
+        says_nothing = not value.size or name == "ratio" or (name in _DEFAULTS and setting == _DEFAULTS[name])
+        if not agrees and not says_nothing:
+            by_attributes[at], theirs = value, repr(given) if known is None else known.tolist()
+            conflict = ambiguous(f"'{name}' is given twice", f"the attribute's {setting}", f"the input's {theirs}")
+    if conflict and not (may_differ and settings_agree(op_type, by_inputs, by_attributes)):
+        raise conflict
+    return by_inputs

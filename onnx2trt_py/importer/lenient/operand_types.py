@@ -11,6 +11,7 @@ import numpy as np
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.lenient.agreement import type_is_idle
 from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes
@@ -35,7 +36,7 @@ def in_one_type(ctx: Context, inputs: list[Any], positions: Sequence[int] | None
         return inputs
     operands = [item for item in chosen if type(item) is Value]
     filled = [one for one in operands if one.size != 0] or operands  # Early PyTorch's empty tensors are float32.
-    dtype = _common_type(filled) if len({one.dtype for one in filled}) > 1 else filled[0].dtype
+    dtype = _common_type(ctx, filled) if len({one.dtype for one in filled}) > 1 else filled[0].dtype
     names = " and ".join(sorted({one.dtype.name for one in operands}))
     take(ctx, f"operands of {names} are computed in {dtype}")
     cast = {id(one): one.astype(dtype) for one in operands}
@@ -44,7 +45,7 @@ def in_one_type(ctx: Context, inputs: list[Any], positions: Sequence[int] | None
     ]
 
 
-def _common_type(operands: list[Value]) -> DType:
+def _common_type(ctx: Context, operands: list[Value]) -> DType:
     floats = [one for one in operands if dtypes.is_float(one.dtype)]
     integers = [one for one in operands if dtypes.is_integer(one.dtype)]
     other = next(one for one in operands if one.dtype != operands[0].dtype)
@@ -53,17 +54,33 @@ def _common_type(operands: list[Value]) -> DType:
         raise invalid(flaw)
     if not floats:
         dtype: DType = functools.reduce(np.promote_types, [one.dtype for one in integers])
-        if not dtypes.is_integer(dtype):
+        if dtypes.is_integer(dtype):
+            return dtype
+        if (exact := _type_for_all(ctx, integers, operands)) is None:
             raise ambiguous(flaw, "signed arithmetic", "unsigned")
-        return dtype
+        return exact
     computed = [one for one in floats if one.constant is None]
     if integers and not computed:
+        if (exact := _type_for_all(ctx, integers, operands)) is not None:
+            return exact
         raise ambiguous(flaw, "that the floats are rounded to integers", "that the integers become floats")
     # A constant that loses nothing follows the computed operands, so that it does not widen the rest of the network.
     dtype = _widest(computed or floats)
     if all(_fits_exactly(one, dtype) for one in operands):
         return dtype
     return dtypes.FLOAT64 if any(one.dtype == dtypes.FLOAT64 for one in floats) else dtypes.FLOAT32
+
+
+def _type_for_all(ctx: Context, integers: list[Value], operands: list[Value]) -> DType | None:
+    """The type of the computed integers, if it holds the other operands exactly and the choice changes no result."""
+    dtype = next((one for one in integers if one.constant is None), integers[0]).dtype
+    low, high = dtypes.limits(dtype)
+    for one in operands:
+        if one.dtype != dtype and (
+            one.constant is None or not all(low <= n <= high and n % 1 == 0 for n in np.unique(one.constant).tolist())
+        ):
+            return None
+    return dtype if type_is_idle(ctx, dtype) else None
 
 
 def _widest(floats: list[Value]) -> DType:

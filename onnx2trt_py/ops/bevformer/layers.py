@@ -78,7 +78,9 @@ def deformable_attention(
     count = shapes.maximum(shaped(anchors, "the reference points", batch, queries, 1, None).shape[3] // 2, 1)
     anchors = shaped(anchors, "the reference points", batch, queries, 1, 2 * count).astype(xp.float32)
     # The points of a level take turns among the reference points. Their offsets are in that level's pixels.
-    anchors = xp.take(anchors.reshape(batch, queries, 1, 1, count, 2), xp.arange(points, dtype=xp.int32) % count, axis=4)
+    anchors = xp.take(
+        anchors.reshape(batch, queries, 1, 1, count, 2), xp.arange(points, dtype=xp.int32) % count, axis=4
+    )
     sizes = sizes.astype(xp.int32)
     locations = anchors + offsets.reshape(*each, 2) / sizes[:, None, ::-1].astype(xp.float32)
     areas = sizes[:, 0] * sizes[:, 1]
@@ -91,4 +93,5 @@ def attention(ctx: Context, query: Value, key: Value, value: Value) -> Value:
     batch, _, width = shaped(query, "the queries", None, None, None).shape
     key = shaped(key, "the keys", batch, None, width)
     value = shaped(value, "the values", *key.shape)
-    return ctx.op.Attention(query[:, None], key[:, None], value[:, None])[:, 0]
+    y: Value = ctx.op.Attention(query[:, None], key[:, None], value[:, None], outputs=1)[0]
+    return y[:, 0]

@@ -58,8 +58,12 @@ def vit_attention(
     head_size: int,
     attention_scale: float | None = None,
     qkv_scales: Sequence[float] = (1.0, 1.0, 1.0),
+    qkv_fused: int | None = None,
+    mask_type: int | None = None,
 ) -> Value:
     """FP8 inputs are dequantized, and attend in float16."""
+    if (qkv_fused, mask_type) != (None, None):  # They must not pass for stray attributes.
+        raise InvalidModel("'qkv_fused' and 'mask_type' belong to another plugin of this name than Edge-LLM's")
     operands = [query, key, value]
     for x in operands:
         if shapes_conflict(x.shape[1:], (num_heads, head_size)):

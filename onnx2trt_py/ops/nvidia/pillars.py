@@ -129,7 +129,9 @@ def decode_boxes(
     require_positive(num_dir_bins=num_dir_bins)
     (low, high), classes = _corners(point_cloud_range), len(anchor_bottom_height)
     if not classes or len(anchors) != 8 * classes:
-        raise invalid(f"each of the {classes} class(es) needs two anchors of four numbers, and there are {len(anchors)}")
+        raise invalid(
+            f"each of the {classes} class(es) needs two anchors of four numbers, and there are {len(anchors)}"
+        )
     batch, height, width, _ = shaped(logits, "the class scores", None, None, None, None).shape
     each, count, dtype = (batch, height, width, 2 * classes), height * width * 2 * classes, logits.dtype
 

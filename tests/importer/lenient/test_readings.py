@@ -76,6 +76,56 @@ READINGS = {
         (13, "z = Sub(x, x) e = Add(z, eps) y = Log(e)", "", "float eps = {1e-12}"),
         "computed in float32",
     ),
+    "a flag in a list": ((13, "y = ReduceMax<keepdims=[0]>(x)"), (13, "y = ReduceMax<keepdims=0>(x)"), "'keepdims'"),
+    "a float in a list": ((13, "y = Elu<alpha=[0.5]>(x)"), (13, "y = Elu<alpha=0.5>(x)"), "'alpha'"),
+    "a float in a tensor": ((13, "y = Elu<alpha=float[1] {0.5}>(x)"), (13, "y = Elu<alpha=0.5>(x)"), "'alpha'"),
+    "an older opset's number in a list": ((13, "y, i = TopK<k=[2]>(x)"), (9, "y, i = TopK<k=2>(x)"), "only element"),
+    "a list in a vendor's operator": (
+        (13, "y = com.microsoft.QuickGelu<alpha=[0.5]>(x)"),
+        (13, "a = Mul(x, half) s = Sigmoid(a) y = Mul(x, s)", "", "float half = {0.5}"),
+        "'alpha'",
+    ),
+}
+POOL = "y = AveragePool<kernel_shape=[2,2], strides=[2,2], {}>(x)"
+WHOLE = "n = Cast<to=7>(x) b = {}(n, c) y = Cast<to=1>(b)"
+# Each: an invalid model, and its two readings.
+AGREEMENTS = {
+    **{flag: [(13, POOL.format(f"{flag}={n}")) for n in (2, 0, 1)] for flag in ("ceil_mode", "count_include_pad")},
+    "allowzero": [(14, f"y = Reshape<allowzero={n}>(x, s)", "", "int64[2] s = {4, -1}") for n in (-1, 0, 1)],
+    "a misspelled default": [
+        (13, f"y = ReduceMax<axes=[1]{more}>(x)") for more in (", keep_dims=1", ", keepdims=1", "")
+    ],
+    "a misspelled repeat": [(13, f"y = Softmax<axis=1{more}>(x)") for more in (", dim=1", "", "")],
+    "torch's default": [(13, f"y = LeakyRelu{given}(x)") for given in ("<negative_slope=0.01>", "<alpha=0.01>", "")],
+    "axes in another order": [
+        (18, "y = ReduceMax<axes=[-1,1]>(x, a)", "", "int64[2] a = {1, 3}"),
+        (13, "y = ReduceMax<axes=[-1,1]>(x)"),
+        (13, "y = ReduceMax<axes=[1,3]>(x)"),
+    ],
+    "a shape in two spellings": [
+        (13, "y = Reshape<shape=[0,-1]>(x, s)", "", "int64[2] s = {-1, 48}"),
+        *[(13, "y = Reshape(x, s)", "", f"int64[2] s = {{{shape}}}") for shape in ("0, -1", "-1, 48")],
+    ],
+    "two ends of one axis": [
+        (13, "y = Slice<ends=[99]>(x, one, two)", "", f"{ONE}, {TWO}"),
+        *[(9, f"y = Slice<starts=[1], ends=[{end}]>(x)") for end in (99, 2)],
+    ],
+    "a uniform operand": [
+        (9, "y = Add<broadcast=1, axis=2>(x, c)", "", "float[4] c = {3, 3, 3, 3}"),
+        *[(9, "y = Add(x, c)", "", f"float[{shape}] c = {{3, 3, 3, 3}}") for shape in ("4,1", "4")],
+    ],
+    "nearest by whole factors or a half": [
+        (opset, f"y = Resize({inputs})", "", "float[4] s = {1, 1, 0.5, 3}")
+        for opset, inputs in ((13, "x, s"), (10, "x, s"), (13, "x, , s"))
+    ],
+    **{
+        f"a whole float in {operator}": [
+            (13, WHOLE.format(operator), "", "float c = {-1}"),
+            (13, WHOLE.format(operator), "", "int64 c = {-1}"),
+            (13, f"t = Cast<to=7>(x) n = Cast<to=1>(t) b = {operator}(n, c) y = Cast<to=1>(b)", "", "float c = {-1}"),
+        ]
+        for operator in ("Greater", "Mul")
+    },
 }
 # These are valid in their own day, and so get no warning.
 OLD = {
@@ -103,7 +153,8 @@ X = {"x": np.random.default_rng(0).uniform(-2, 2, (2, 3, 4, 4)).astype(np.float3
 
 
 def from_row(opset, body, inputs="", weights=""):
-    return model(opset, body, inputs or "float[2,3,4,4] x", weights)
+    domain = "com.microsoft" if "com.microsoft" in body else "trt"
+    return model(opset, body, inputs or "float[2,3,4,4] x", weights, domain=domain)
 
 
 def assert_same_results(invalid, valid):
@@ -119,6 +170,36 @@ def test_the_one_meaning_is_taken_with_one_warning(name):
     assert not warnings_of(from_row(*valid))
 
 
+@pytest.mark.parametrize("name", AGREEMENTS)
+def test_two_readings_that_agree_are_taken(name):
+    invalid, *readings = AGREEMENTS[name]
+    for reading in readings:
+        assert_same_results(invalid, reading)
+    assert warnings_of(from_row(*invalid))
+
+
+def test_a_rewrite_does_not_take_a_list_for_true():
+    body = """p = Pow(x, two) m = ReduceMean<axes=[-1], keepdims={}>(p) a = Add(m, eps) r = Sqrt(a) q = Div(x, r)
+        y = Mul(q, two)"""
+    rows = [(13, body.format(flag), "float[4,4] x", "float two = {2}, float eps = {0.01}") for flag in ("[0]", "0")]
+    feeds = {"x": X["x"][0, 0]}
+    expected = check(from_row(*rows[1]), feeds, dynamic=False, build=False)
+    check(from_row(*rows[0]), feeds, expected, dynamic=False, build=False)
+
+
+GROUPS = "y = trt.GroupNormalizationPlugin<{}>(x, c, c)"
+
+
+@pytest.mark.parametrize(
+    ("given", "word"), [("num_groups=3, affine=1", "'affine'"), ("num_groups=[3]", "only element")]
+)
+def test_a_stand_in_reads_its_attributes_as_the_plugin_does(given, word):
+    invalid = (13, GROUPS.format(given), "", C)
+    assert_same_results(invalid, (21, "y = GroupNormalization<num_groups=3>(x, c, c)", "", C))
+    assert sum(word in line for line in warnings_of(from_row(*invalid))) == 1
+    check(from_row(*invalid), X, dynamic=False, build=False)  # Its reference reads them so too.
+
+
 @pytest.mark.parametrize("name", OLD)
 def test_old_opsets_and_experimental_operators(name):
     assert_same_results(*OLD[name])
@@ -131,7 +212,17 @@ def test_old_opsets_and_experimental_operators(name):
         ((9, 'y = MaxPool<kernel_shape=[2,2], order="NHWC">(x)'), ("order='NHWC'", "might change")),
         ((13, "y = Unsqueeze<axes=[1]>(x, two)", "", TWO), ("attribute's [1]", "input's [2]")),
         ((9, "y = Add<broadcast=1, axis=2>(x, s)", "", SCALES), ("axis 2", "the last")),
-        ((13, "y = Resize(x, s)", "", SCALES), ("asymmetric", "half_pixel")),
+        ((13, "y = Resize(x, s)", "", "float[4] s = {1, 1, 1.5, 2}"), ("asymmetric", "half_pixel")),
+        ((13, "y = Mul(n, two)", "int64[4] n", "float two = {2}"), ("rounded", "become floats")),
+        ((13, WHOLE.format("Div"), "", "float c = {2}"), ("rounded", "become floats")),
+        ((13, WHOLE.format("Less"), "", "float c = {0.5}"), ("rounded", "become floats")),
+        ((13, POOL.format("ceil_mode=2"), "float[2,3,H,4] x"), ("0, or 1",)),
+        ((13, POOL.format("ceil_mode=2, pads=[1,0,0,0]")), ("0, or 1",)),
+        ((13, POOL.format("count_include_pad=2, pads=[1,1,1,1]")), ("0, or 1",)),
+        ((13, "y = Slice<ends=[99]>(x, one, two)", "float[N,3] x", f"{ONE}, {TWO}"), ("[99]", "[2]")),
+        ((13, GROUPS.format("num_group=3"), "", C), ("'num_groups'", "nothing")),
+        ((13, "y = ReduceMax<keepdims=[0,1]>(x)"), ("must be int",)),
+        ((13, 'y = Resize<mode="linear">(x, s)', "", SCALES), ("asymmetric", "half_pixel")),
         ((13, "y = Div(n, half)", "int64[4] n", "float half = {0.5}"), ("rounded", "become floats")),
     ],
 )
@@ -179,7 +270,13 @@ def test_a_habit_is_reported_once():
     assert "'node_of_first'" in warning
 
 
+def typed_elu(ctx, x, *, alpha: float):
+    return x
+
+
 def test_users_converters_stay_strict():
+    elu = onnx2trt_py.converter("Elu", register=False)(typed_elu)
+    assert "must be float" in first_error(model(13, "y = Elu<alpha=[0.5]>(x)"), converters=[elu]).desc()
     relu = onnx2trt_py.converter("Relu", register=False)(lambda ctx, x: x)
     assert "'inplace'" in first_error(model(13, "y = Relu<inplace=1>(x)"), converters=[relu]).desc()
 

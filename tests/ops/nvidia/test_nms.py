@@ -104,3 +104,24 @@ def test_no_boxes(dynamic):
 def test_the_example_detector_is_verified(cli):
     path = Path(__file__).parents[3] / "examples/detector.onnxtxt"
     assert "match onnxruntime and the converters' references" in cli(f"verify {path} --shapes batch=2")
+
+
+@pytest.mark.parametrize(("coding", "anchored", "agnostic"), [(1, False, 0), (0, True, 1)])
+def test_rotated_nms(coding, anchored, agnostic):
+    places = np.concatenate([uniform(2, 150, 2) * 300, 10 + uniform(2, 150, 2, seed=1) * 70], -1)
+    if not coding:
+        places[..., 2:] += places[..., :2]
+    boxes = np.concatenate([places, normal(2, 150, 1)], -1)
+    inputs = boxes, uniform(2, 150, 3), *[normal(1, 150, 5)] * anchored
+    settings = {"box_coding": coding, "class_agnostic": agnostic, "score_threshold": 0.2, "max_output_boxes": 300}
+    counts, *_ = check_plugin("EfficientRotatedNMS_TRT", *inputs, outputs=4, dynamic={0: [0], 1: [0]}, **settings)
+    assert (counts > 20).all() and (counts < 300).all()
+
+
+@pytest.mark.parametrize(("threshold", "count"), [(0.365, 1), (0.367, 2)])
+def test_rotated_nms_measures_overlap_as_its_kernel_does(threshold, count):
+    """The covariances add up to xx = yy = 200 and xy = 150. The kernel gets 0.366 of that, and the paper 0.569."""
+    boxes = np.float32([[[50, 50, 2100**0.5, 300**0.5, np.pi / 4], [62, 62, 2100**0.5, 300**0.5, np.pi / 4]]])
+    settings = {"box_coding": 1, "iou_threshold": threshold, "max_output_boxes": 2, "dynamic": False}
+    counts, *_ = check_plugin("EfficientRotatedNMS_TRT", boxes, np.float32([[[0.9], [0.8]]]), outputs=4, **settings)
+    assert counts.item() == count

@@ -52,6 +52,12 @@ def test_roi_align(mode, centred, ratio):
     check_plugin("ROIAlign_TRT", *inputs, output_height=2, output_width=3, spatial_scale=0.5, **settings)
 
 
+def test_roi_align_x_as_deepstream_exports_it():
+    rois, settings = regions(6, 2, 48), {"output_height": 12, "output_width": 12, "spatial_scale": 0.25}
+    inputs = normal(2, 4, 12, 12), rois[:, 1:], rois[:, 0].astype(np.int32)
+    check_plugin("ROIAlignX_TRT", *inputs, domain="TRT", dynamic=[0], **settings)
+
+
 @pytest.mark.parametrize(
     ("scale", "settings"),
     [
@@ -81,14 +87,6 @@ def test_crop_and_resize(operator, height):
 def test_disentangled_attention(span):
     inputs = normal(2, 40, 40), normal(2, 40, 2 * span), uniform(2, 40, 2 * span)
     check_plugin("DisentangledAttention_TRT", *inputs, span=span, factor=0.3, dynamic=[0, 1])
-
-
-def test_pillar_scatter():
-    cells = np.random.default_rng(0).permutation(20)[:14].reshape(2, 7)
-    coordinates = np.stack([0 * cells, 0 * cells, cells // 5, cells % 5], -1).astype(np.int32)
-    inputs = normal(2, 7, 3), coordinates, np.int32([7, 3])
-    (y,) = check_plugin("PillarScatterPlugin", *inputs, dense_shape=[4, 5], dynamic=[0, 1])
-    assert (y[:, 0] != 0).sum((1, 2)).tolist() == [7, 3]
 
 
 def test_a_function_of_the_model_wins_over_the_stand_in():

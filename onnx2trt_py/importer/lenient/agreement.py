@@ -110,7 +110,7 @@ def _taken(length: Any, start: int, end: int) -> Any:
 
 
 def type_is_idle(ctx: Context, integers: np.dtype[Any]) -> bool:
-    """Whether a node on whole numbers means the same in these integers as in another type, for all that reads its result."""
+    """Whether the nodes that follow cannot tell if this one computes in these integers or in the other type."""
     if ctx.node.op_type in _COMPARISONS:
         return True
     cannot_wrap = integers == dtypes.INT64 and ctx.node.op_type in ("Add", "Sub", "Mul")

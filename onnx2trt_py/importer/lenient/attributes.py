@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from onnx2trt_py.errors import ErrorCode, ModelError
-from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.context import NEWEST_OPSET, Context
 from onnx2trt_py.importer.lenient.agreement import flag_is_idle
 from onnx2trt_py.importer.lenient.verdicts import ambiguous, take
 from onnx2trt_py.importer.registry import Converter
@@ -63,19 +63,16 @@ def _is_single(setting: Any) -> bool:
 def _wants_one(found: Converter, name: str) -> bool:
     if declared := found.schema.attribute_types.get(name):
         return declared in (("int", False), ("float", False), ("str", False))
-    return not found.domain and _types_in_onnx(found.op_type).get(name, set()) in ({"INT"}, {"FLOAT"}, {"STRING"})
+    return not found.domain and name in _single_in_onnx(found.op_type)
 
 
 @functools.cache
-def _types_in_onnx(op_type: str) -> dict[str, set[str]]:
-    """Of each attribute, over all opsets."""
-    types: dict[str, set[str]] = {}
-    for opset in range(1, onnx.defs.onnx_opset_version() + 1):
-        for name, one in (
-            onnx.defs.get_schema(op_type, opset).attributes.items() if onnx.defs.has(op_type, opset) else ()
-        ):
-            types.setdefault(name, set()).add(one.type.name)
-    return types
+def _single_in_onnx(op_type: str) -> set[str]:
+    """The attributes that some opset defines as one number or one string."""
+    opsets = [opset for opset in range(1, NEWEST_OPSET + 1) if onnx.defs.has(op_type, opset)]
+    defined = [one for opset in opsets for one in onnx.defs.get_schema(op_type, opset).attributes.values()]
+    kinds = onnx.defs.OpSchema.AttrType
+    return {one.name for one in defined if one.type in (kinds.INT, kinds.FLOAT, kinds.STRING)}
 
 
 def _fit_fields(found: Converter, attributes: dict[str, Any]) -> list[str]:

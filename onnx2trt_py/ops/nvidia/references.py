@@ -44,8 +44,8 @@ def efficient_nms_with_indices(
 
     def detect(corners: Array, ratings: Array) -> list[int]:
         def suppresses(best: int, rest: Array) -> Array:
-            pair = [corners[numbers[i], labels[i]] for i in (best, rest)]
-            overlap = _gaussian_iou(*pair) if sides == 5 else plain.box_iou(*map(plain.upright, pair))
+            a, b = (corners[numbers[i], labels[i]] for i in (best, rest))
+            overlap = _gaussian_iou(a, b) if sides == 5 else plain.box_iou(plain.upright(a), plain.upright(b))
             rivals = (labels[rest] == labels[best]) | bool(class_agnostic)
             return np.asarray(rivals & (overlap >= iou_threshold))
 
@@ -275,7 +275,8 @@ def decode_boxes(
     logits, deltas, directions = (
         x.astype(np.float64).reshape(batch, height, width, kinds, -1) for x in (logits, deltas, directions)
     )
-    xs, ys = np.linspace(*point_cloud_range[::3], width), np.linspace(*point_cloud_range[1::3], height)
+    left, top, _, right, bottom, _ = point_cloud_range
+    xs, ys = np.linspace(left, right, width), np.linspace(top, bottom, height)
     scores = 1 / (1 + np.exp(-logits.max(-1)))
     boxes, totals = np.zeros((batch, height * width * kinds, 9)), np.zeros(batch, np.int32)
     for place in map(tuple, np.argwhere(scores.astype(np.float32) >= np.float32(score_thresh))):

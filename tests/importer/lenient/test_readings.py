@@ -179,12 +179,10 @@ def test_two_readings_that_agree_are_taken(name):
 
 
 def test_a_rewrite_does_not_take_a_list_for_true():
-    body = """p = Pow(x, two) m = ReduceMean<axes=[-1], keepdims={}>(p) a = Add(m, eps) r = Sqrt(a) q = Div(x, r)
-        y = Mul(q, two)"""
-    rows = [(13, body.format(flag), "float[4,4] x", "float two = {2}, float eps = {0.01}") for flag in ("[0]", "0")]
-    feeds = {"x": X["x"][0, 0]}
-    expected = check(from_row(*rows[1]), feeds, dynamic=False, build=False)
-    check(from_row(*rows[0]), feeds, expected, dynamic=False, build=False)
+    body = "p = Mul(x, x) m = ReduceMean<axes=[-1], keepdims=[0]>(p) r = Sqrt(m) y = Div(x, r)"
+    x = X["x"][0, 0].astype(np.float16)
+    expected = {"y": x / np.sqrt((x * x).mean(-1))}
+    check(model(13, body, "float16[4,4] x", output="float16[] y"), {"x": x}, expected, dynamic=False, build=False)
 
 
 GROUPS = "y = trt.GroupNormalizationPlugin<{}>(x, c, c)"

@@ -42,8 +42,14 @@ def _run_on_gpu(model, feeds, options):
 
 def simulated(network, feeds):
     kernels = {kind: functools.partial(_dividing_roughly, KERNELS[kind]) for kind in ("ELEMENTWISE", "UNARY", "REDUCE")}
+    kernels["POOLING"] = functools.partial(_averaging_roughly, KERNELS["POOLING"])
     with mock.patch.dict(KERNELS, kernels):
         return run_on_cpu(network, feeds, tf32=True)
+
+
+def _averaging_roughly(kernel, step, x):
+    is_exact = step.layer.type.name == "MAX" or max(step.layer.window_size_nd) == 1
+    return kernel(step, x) if is_exact else kernel(step, x) * np.float32(1 - 2**-24)
 
 
 def _dividing_roughly(kernel, step, x, *other):

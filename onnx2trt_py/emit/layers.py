@@ -75,6 +75,7 @@ class Layers:
         self.quantizers: set[int] = set()  # Those of the layers that spell out a quantizer.
         self.boxes: list[Tensor] = []  # What a non-maximum suppression that is spelled out compares.
         self.spelled_out: dict[Tensor, Callable[[], Storage]] = {}  # For an attention layer's result, another way.
+        self.exact_forms: dict[Tensor, Callable[[], Any]] = {}  # For a mean that is scaled, the same from its sum.
         self._callers_recorder = network.error_recorder
         self._recorder = network.error_recorder = recorder_class(trt)()
 

@@ -305,11 +305,11 @@ def test_a_linear_model_takes_no_tf32():
 
 def test_verify_shows_what_tf32_spoils(monkeypatch):
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
-    text = "g (float[1024,64] x) => (y, p) { p = MatMul(x, w)  y = Equal(p, wanted) }"
-    model = model_from(text, w=(table := ids(5000)), wanted=table[0])
+    text = "g (float[1024,64] x) => (y, p) { p = MatMul(x, w)  y = Less(p, limit) }"
+    model = model_from(text, w=(table := ids(5000) + 0.5), limit=table[0])  # Nothing shows that `x` selects.
     result = verify(model, {"x": ONE_HOT}, device="cpu", tolerance=1e-5)
     flags, numbers = result.outputs
-    assert not result and "TF32 is the cause" in flags.problem and result.divergence.operator == "Equal"
+    assert not result and "TF32 is the cause" in flags.problem and result.divergence.operator == "Less"
     assert numbers.error > 1e-5 and not numbers.problem
     assert verify(model, {"x": ONE_HOT}, device="cpu", tf32=False)
 

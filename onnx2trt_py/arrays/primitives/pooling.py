@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from onnx2trt_py.arrays.primitives.elementwise import maximum
 from onnx2trt_py.arrays.primitives.generation import arange, full
+from onnx2trt_py.arrays.primitives.precise import precise_divide
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.sliding import configure, padded, slide
 from onnx2trt_py.errors import invalid
@@ -35,7 +38,36 @@ def average_pool(x: Value, given: Window, *, ceil_mode: bool = False, counts_pad
     if not any(amount != 0 for amount in window.before + window.after):
         return _mean_with_zeros(x, window)
     ones = full(x.emitter, (1, 1, *x.shape[2:]), 1, x.dtype)
-    return _mean_with_zeros(x, window) / _mean_with_zeros(ones, window)
+    mean = _mean_with_zeros(x, window) / _mean_with_zeros(ones, window)
+    return _with_exact_form(mean, lambda: precise_mean(x, window, counts_padding=False))
+
+
+def sum_pool(x: Value, window: Window) -> Value:
+    """For floats."""
+    mean = _mean_with_zeros(x, window)
+    if volume(window.kernel) == 1:
+        return mean
+    return _with_exact_form(mean * volume(window.kernel), lambda: _sums(x, window))
+
+
+def precise_mean(x: Value, window: Window, *, counts_padding: bool) -> Value:
+    """The nearest float32 to each window's sum over its count, which the layer's own division does not give."""
+    if counts_padding or all(amount == 0 for amount in window.before + window.after):
+        return precise_divide(_sums(x, window), x.emitter.literal(math.prod(window.kernel), FLOAT32))
+    return precise_divide(_sums(x, window), _sums(full(x.emitter, (1, 1, *x.shape[2:]), 1, FLOAT32), window))
+
+
+def _with_exact_form(y: Value, compute: Callable[[], Value]) -> Value:
+    """For the result of a multiplication or division. `compute` takes its place if it turns out to be rounded."""
+    if y.dtype == FLOAT32 and y.known is None:
+        y.emitter.layers.exact_forms[y.tensor()] = compute
+    return y
+
+
+def _sums(x: Value, window: Window) -> Value:
+    if any(amount != 0 for amount in window.before + window.after):
+        x, window = padded(x, window)
+    return slide([x.astype(FLOAT32)], lambda a, b: [a[0] + b[0]], window)[0]
 
 
 def _mean_with_zeros(x: Value, window: Window) -> Value:
@@ -44,8 +76,7 @@ def _mean_with_zeros(x: Value, window: Window) -> Value:
         x, window = padded(x, window)
     if _fits_layer(x, window):
         return _pool("AVERAGE", x, window, counts_padding=True)
-    (total,) = slide([x.astype(FLOAT32)], lambda a, b: [a[0] + b[0]], window)
-    return (total / volume(window.kernel)).astype(x.dtype)
+    return (_sums(x, window) / volume(window.kernel)).astype(x.dtype)
 
 
 def max_pool(x: Value, window: Window) -> Value:

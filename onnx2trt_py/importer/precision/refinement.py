@@ -6,9 +6,12 @@ and is given other inputs.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from onnx2trt_py.arrays.primitives import precise, reduce
+from onnx2trt_py.arrays.primitives import pooling, precise, reduce
+from onnx2trt_py.arrays.primitives.sliding import padded
 from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.quirks import Quirk
@@ -20,6 +23,9 @@ from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.errors import ErrorCode, unsupported
 from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import volume
+from onnx2trt_py.symbolic.windows import Window
+
+_SAME_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 
 def refine(emitter: Emitter[Value]) -> None:
@@ -40,8 +46,10 @@ def refine(emitter: Emitter[Value]) -> None:
             if step.kind in PRODUCTS:
                 split = {"MATRIX_MULTIPLY": _split_matmul, "EINSUM": _split_einsum}.get(step.kind, _split_convolution)
                 split(emitter, step, exact=step.position in exact)
+            elif compute := layers.exact_forms.get(step.outputs[0]):
+                _set_inputs(step, exact_form := compute(), emitter.literal(1, FLOAT32, exact_form.rank))
             else:
-                (_correct_mean if step.kind == "REDUCE" else _correct_division)(emitter, step)
+                {"REDUCE": _correct_mean, "POOLING": _correct_pooling}.get(step.kind, _correct_division)(emitter, step)
         emitter.naming.note_node_of(step.layer)
     emitter.naming.apply()
     layers.check()
@@ -104,6 +112,28 @@ def _correct_mean(emitter: Emitter[Value], step: Step) -> None:
     axes = [axis for axis in range(x.rank) if mask >> axis & 1]
     count = emitter.value(volume(x.shape[axis] for axis in axes)).astype(FLOAT32)
     _set_inputs(step, precise.precise_divide(reduce("SUM", x, axes, keepdims=True), count))
+
+
+def _correct_pooling(emitter: Emitter[Value], step: Step) -> None:
+    """The layer itself is left with windows of one element."""
+    layer, x = emitter.layers.typed(step), emitter.wrap(step.inputs[0])
+    kernel, mode = tuple(layer.window_size_nd), layer.padding_mode.name
+    leading, sizes = x.shape[: -len(kernel)], x.shape[-len(kernel) :]
+    batched = x if len(leading) == 2 else x.reshape((volume(leading), 1, *sizes))
+    padding = _SAME_PADDINGS.get(mode) or list(zip(layer.pre_padding, layer.post_padding, strict=True))
+    window = Window.of(batched.shape, kernel, tuple(layer.stride_nd), padding)
+    counts_padding = not layer.average_count_excludes_padding
+    if mode == "EXPLICIT_ROUND_UP":  # Only a user's own layer has it. What it adds never counts.
+        if counts_padding:
+            batched, window = padded(batched, window)
+        axes = window.along_axes(batched.shape)
+        after = tuple(last + (extent - size - first - last) % stride for size, extent, stride, first, last in axes)
+        window, counts_padding = replace(window, after=after), False
+    mean = pooling.precise_mean(batched, window, counts_padding=counts_padding)
+    _set_inputs(step, mean.reshape((*leading, *mean.shape[2:])))
+    layer.padding_mode = emitter.trt.PaddingMode.EXPLICIT_ROUND_DOWN
+    layer.window_size_nd = layer.stride_nd = (1,) * len(kernel)
+    layer.pre_padding = layer.post_padding = (0,) * len(kernel)
 
 
 def _set_inputs(step: Step, *values: Value) -> None:

@@ -88,13 +88,13 @@ def upsample_bicubic2d(
 
 @aten("adaptive_avg_pool2d", references.adaptive_avg_pool2d)
 def adaptive_avg_pool2d(ctx: Context, x: Value, output_size: Value) -> Value:
-    def shares(old: Dim, new: Dim) -> Value:
+    def members(old: Dim, new: Dim) -> Value:
         pixels, cells = xp.arange(old, dtype=xp.int32), xp.arange(new, dtype=xp.int32)[:, None]
-        inside = (((pixels + 1) * new > cells * old) & (pixels * new < (cells + 1) * old)).astype(xp.float32)
-        return inside / inside.sum(1, keepdims=True)
+        return (((pixels + 1) * new > cells * old) & (pixels * new < (cells + 1) * old)).astype(xp.float32)
 
-    rows, columns = map(shares, x.shape[-2:], shaped(xp.asarray(output_size), "the output size", 2).dims())
-    return p.weighted_sums(columns, p.weighted_sums(rows, x.astype(xp.float32)).mT).mT.astype(x.dtype)
+    rows, columns = map(members, x.shape[-2:], shaped(xp.asarray(output_size), "the output size", 2).dims())
+    sums = p.weighted_sums(columns, p.weighted_sums(rows, x.astype(xp.float32)).mT).mT
+    return (sums / (rows.sum(1)[:, None] * columns.sum(1))).astype(x.dtype)
 
 
 class _ForGradient(Composite):

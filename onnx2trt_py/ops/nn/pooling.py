@@ -49,7 +49,7 @@ def lp_pool(
     strides: Sequence[int] | None = None,
 ) -> Value:
     window = _window(x, kernel_shape, window_keywords(strides, pads, dilations, auto_pad), ceil_mode)
-    return _root(pooling.average_pool(_power(x, p), window) * volume(window.kernel), p).astype(x.dtype)
+    return _root(pooling.sum_pool(_power(x, p), window), p).astype(x.dtype)
 
 
 def _window(x: Value, kernel_shape: Sequence[int], keywords: dict[str, Any], ceil_mode: int) -> Window:

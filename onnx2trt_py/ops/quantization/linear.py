@@ -48,7 +48,8 @@ def quantize_dynamically(x: Value, axes: Sequence[int] | None = None) -> tuple[V
     low = xp.minimum(lows.min(axis=axes, keepdims=axes is not None), 0)
     high = xp.maximum(highs.max(axis=axes, keepdims=axes is not None), 0)
     scale = p.precise_divide(high - low, x.emitter.literal(255, x.dtype))
-    scale = xp.where(high == low, 1, scale)  # As in onnxruntime: the specification gives NaN.
+    with x.emitter.layers.quantizing():
+        scale = xp.where(high == low, 1, scale)  # As in onnxruntime: the specification gives NaN.
     zero_point = saturating(steps_of(-low, scale, xp.uint8), None, xp.uint8)
     if axes is None and x.dtype == xp.float32 and not is_within(x.size, _WORTH_A_BARRIER):
         # Or every element would work both out again.

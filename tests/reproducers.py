@@ -299,6 +299,24 @@ REPRODUCERS = {
             of_r = Shape(r)  m = Gather(of_r, two)  g = Cast<to = 1>(m)  z = Sub(g, half) }""",
         {"x": np.float32(np.arange(1200).reshape(2, 2, 300) % 7)},
     ),
+    Quirk.STACKED_CAST: Reproducer(
+        """g (float16[B,N,4,16] x, float16[B,N,64] e, float[B,4,16,16] h) => (y)
+            <int64[3] flat = {0, 0, 64}, int64[1] two = {2}> {
+            last, rows = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
+                body = b (s, r) => (t, row) { wide = Cast<to = 1>(r)  q = Unsqueeze(wide, two)  t = Add(s, q)
+                    total = ReduceSum<keepdims = 0>(t, two)  row = Cast<to = 10>(total) }>(h, x)
+            a = Reshape(rows, flat)  m = RMSNormalization(a, g0)  p = MatMul(m, w0)  c = Add(e, p)
+            n = RMSNormalization(c, g1)  u = MatMul(n, w1)  v = Mul(u, e)  d = MatMul(v, w2)  f = Add(c, d)
+            y = RMSNormalization(f, g2) }""",
+        {
+            name: np.float16(np.sin(np.arange(384)).reshape(2, 3, *rest))
+            for name, rest in {"x": (4, 16), "e": (64,)}.items()
+        }
+        | {"h": np.zeros((2, 4, 16, 16), np.float32)},
+        {f"g{index}": np.float16(np.cos(np.arange(64) + index)) for index in range(3)}
+        | {f"w{index}": np.float16(np.cos(np.arange(4096) ** 2 + index).reshape(64, 64) / 8) for index in range(3)},
+        tolerance=2e-2,
+    ),
     Quirk.ELU_IN_LOOP: Reproducer(
         """g (float[3,1,2] x) => (y) {
             y = GRU<hidden_size = 5, activations = ["Elu", "Elu"], activation_alpha = [0.5, 0.5]>(x, w, r) }""",

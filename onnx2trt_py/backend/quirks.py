@@ -85,6 +85,7 @@ class Quirk(enum.Enum):
     CHAINED_CONTROL_FLOW = FAILURE, "A loop that directly reads a loop's or a conditional's output is not built"
     MERGED_LOOPS = FAILURE, "Two loops whose trips the profile fixes become one, whose scatter kernel does not load"
     MERGED_SIZE_CASTS = FAILURE, "Beside a loop, casts of two sizes that prove equal become one, after its first use"
+    STACKED_CAST = FAILURE, "A reshape is moved behind the cast that a loop stacks, which leaves the graph invalid"
     ELU_IN_LOOP = FAILURE, "The ELU activation is not always built inside a loop"
     ATTENTION_IN_LOOP = FAILURE, "An attention layer is not built inside a loop"
     ATTENTION_BEFORE_LOOP = FAILURE, "An attention layer that may run before a loop fails or crashes the builder"

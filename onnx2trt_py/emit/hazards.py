@@ -138,6 +138,12 @@ def merges_casts_of_sizes(layers: Layers) -> bool:
     return "add_loop" in layers.used and Quirk.MERGED_SIZE_CASTS.affects(layers.trt)
 
 
+def stacks_cast(layers: Layers, row: Tensor) -> bool:
+    """For the row that a loop stacks. Any cast counts, since TensorRT makes reshapes of its own before one."""
+    source = layers.index.origin(row, ("IDENTITY",))
+    return source is not None and source.kind == "CAST" and Quirk.STACKED_CAST.affects(layers.trt)
+
+
 def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:
     if not Quirk.INT8_CONVOLUTION.affects(layers.trt):
         return False

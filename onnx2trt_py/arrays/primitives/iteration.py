@@ -152,6 +152,8 @@ class CheckedLoop(Loop):
 
     def stack(self, row: Value, count: Dim) -> Value:
         emitter = self._emitter
+        if is_float(row.dtype) and hazards.stacks_cast(emitter.layers, row.tensor()):
+            row = optimization_barrier(row)
         layer = self._loop.add_loop_output(self.with_outer_sizes(row).tensor(), emitter.trt.LoopOutput.CONCATENATE, 0)
         layer.set_input(1, emitter.tensor(count))
         dims = [dim if predates(emitter, dim, self.first_layer) else None for dim in row.shape]

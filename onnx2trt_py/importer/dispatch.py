@@ -79,4 +79,6 @@ def no_route(ctx: Context, op_type: str, domain: str, opset: int, attributes: di
     error.remedy = f"Write one with @onnx2trt_py.converter({arguments}); `onnx2trt-py inspect` prints a skeleton."
     if domain and onnx.defs.has(op_type):
         error.remedy += f" If it means exactly ONNX's {op_type}, clear the node's domain."
+    if domain == "com.microsoft" and op_type in ("PagedAttention", "VarlenCausalConvWithState"):
+        error.remedy = "Export with onnxruntime-genai's option use_paged_attention=false."
     return error

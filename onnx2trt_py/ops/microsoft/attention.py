@@ -1,4 +1,4 @@
-"""onnxruntime's fused attentions for encoders, and its rotary embedding."""
+"""onnxruntime's fused attentions for encoders, and its rotary embeddings."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ import itertools
 from collections.abc import Sequence
 
 import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.attention import key_positions, per_sequence
+from onnx2trt_py.arrays.primitives.checks import checked
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context, context_of
@@ -195,11 +198,57 @@ def rotary_embedding(
     scale: float = 1.0,
 ) -> Value:
     """The last dimension of the caches must be fixed."""
-    width = 2 * int(cos_cache.shape[-1])
-    if rotary_embedding_dim not in (0, width):
-        raise invalid(f"the cache {cos_cache!r} cannot rotate {rotary_embedding_dim} elements")
-    heads = split_heads(x, num_heads or int(x.shape[2] // width)) if x.rank == 3 else x
+    heads = _heads_to_rotate(x, cos_cache, num_heads, rotary_embedding_dim)
     if position_ids.rank < 2:  # The first token's position.
         position_ids = xp.arange(heads.shape[2], dtype=xp.int32)[None] + position_ids.astype(xp.int32).reshape(())
     y = rotate(heads, cos_cache, sin_cache, position_ids, interleaved=bool(interleaved))
     return merge_heads(y) if x.rank == 3 else y
+
+
+@converter("MRotaryEmbedding", domain="com.microsoft")
+@checked
+def multimodal_rotary_embedding(
+    ctx: Context,
+    x: Value,
+    position_ids: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    """The last dimension of the caches must be fixed."""
+    heads = _heads_to_rotate(x, cos_cache, num_heads, rotary_embedding_dim)
+    if position_ids.rank != 3 or shapes.conflict(position_ids.shape[0], 3):
+        raise invalid(f"position_ids must be [3, batch, tokens], and is {position_ids!r}")
+    streams = _streams(mrope_section, mrope_layout, int(cos_cache.shape[-1]))
+    rows = xp.where(position_ids < 0, cos_cache.shape[0], position_ids)  # A position does not count from the end.
+
+    def angles(cache: Value) -> Value:
+        time, height, width = xp.unstack(cache[rows.reshape((3, *rows.shape[1:]))])
+        return xp.where(streams == 1, height, xp.where(streams == 2, width, time)) * scale
+
+    y = rotate(heads, angles(cos_cache), angles(sin_cache), None, interleaved=bool(interleaved))
+    return merge_heads(y) if x.rank == 3 else y
+
+
+def _streams(sections: Sequence[int], layout: int, pairs: int) -> NDArray[np.int64]:
+    """For each pair, the position that turns it: 0 for time, 1 for height and 2 for width."""
+    if len(sections) != 3 or min(sections) < 0 or sum(sections) != pairs or layout not in (0, 1):
+        raise invalid(f"mrope_section must be three counts that add up to {pairs}, and mrope_layout 0 or 1")
+    if layout == 0:
+        return np.repeat(np.arange(3), sections)
+    rounds, streams = np.divmod(np.arange(pairs), 3)  # They take turns, and time fills in for one that has run out.
+    return np.where(rounds < np.take(sections, streams), streams, 0)
+
+
+def _heads_to_rotate(x: Value, cache: Value, heads: int, rotated: int) -> Value:
+    width = 2 * int(cache.shape[-1])
+    if rotated not in (0, width):
+        raise invalid(f"the cache {cache!r} cannot rotate {rotated} elements")
+    return split_heads(x, heads or int(x.shape[2] // width)) if x.rank == 3 else x

@@ -82,17 +82,22 @@ def quantized_mixture_of_experts(
     **settings: Any,
 ) -> Value:
     """As MoE. Integer weights of 2, 4 or 8 bits, in the plain layout and not that of onnxruntime's CUDA kernels."""
-    if quant_type != "int" or weights_prepacked == 1:
-        raise unsupported(
-            "only integer weights that are not prepacked are supported; export the model for the CPU or TensorRT-RTX",
-            ErrorCode.UNSUPPORTED_NODE_ATTR,
-        )
+    if quant_type != "int":
+        message = "only integer weights are supported; export with onnxruntime-genai's option moe_quant_type=int4"
+        raise unsupported(message, ErrorCode.UNSUPPORTED_NODE_ATTR)
 
     def projection(
         data: Value | None, scales: Value | None, zeros: Value | None, bias: Value | None, bits: int
     ) -> _Projection:
         if data is None or scales is None:
             raise invalid("QMoE needs weights and scales for each projection")
+        # Exports for CUDA are prepacked without saying so, and have a row for each input instead of each output.
+        if weights_prepacked == 1 or data.shape[:2] != scales.shape[:2]:
+            raise unsupported(
+                "the weights are prepacked for onnxruntime's CUDA kernels, or do not fit their scales; "
+                "export with onnxruntime-genai's option qmoe_weights_prepacked=0",
+                ErrorCode.UNSUPPORTED_NODE_ATTR,
+            )
         return _Projection(_dequantized(data, scales.astype(x.dtype), zeros, bits or expert_weight_bits), bias)
 
     first = projection(fc1, fc1_scales, fc1_zero_points, fc1_bias, fc1_expert_weight_bits)
@@ -182,3 +187,8 @@ def _activated(
 
 def _swish(x: Value, alpha: float) -> Value:
     return x * xp.sigmoid(x * alpha)
+
+
+@converter("GatedAdd", domain="com.microsoft")
+def gated_add(ctx: Context, x: Value, y: Value, gate: Value, gate_weight: Value | None = None) -> Value:
+    return x + y * (gate if gate_weight is None else xp.sigmoid(gate @ gate_weight))

@@ -71,10 +71,15 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
 ) -> tuple[Value, Value, Value]:
-    """No quantized cache, `sliding_window_cache` or `qk_output`. Past and present need separate buffers."""
-    if sliding_window_cache or qk_output or {k_quant_type, v_quant_type} != {"NONE"}:
-        message = "a quantized cache, sliding_window_cache and qk_output are not supported; export without them"
+    """No quantized cache or `qk_output`, and no bias on a windowed cache. Past and present need separate buffers."""
+    if {k_quant_type, v_quant_type} != {"NONE"}:
+        advice = "export with onnxruntime-genai's option kv_cache_quant_scheme=none"
+        raise unsupported(f"a quantized cache is not supported; {advice}", ErrorCode.UNSUPPORTED_NODE_ATTR)
+    if qk_output or (sliding_window_cache and attention_bias is not None):
+        message = "qk_output, and attention_bias with sliding_window_cache, are not supported; export without them"
         raise unsupported(message, ErrorCode.UNSUPPORTED_NODE_ATTR)
+    if sliding_window_cache and (local_window_size < 1 or not causal or past_key is None):
+        raise invalid("sliding_window_cache needs a past, and causal attention with a positive local_window_size")
     if seqlens_k is None or total_sequence_length is None:
         raise invalid("GroupQueryAttention needs seqlens_k and total_sequence_length")
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
@@ -104,28 +109,38 @@ def group_query_attention(
         query, key = (rotate(x, cos_cache, sin_cache, rows, interleaved=bool(rotary_interleaved)) for x in (query, key))
 
     if past_key is not None and past_value is not None:
-        capacity = shapes.maximum(past_key.shape[2], total_sequence_length.dim())
         if query_seqlens is None and key.shape[2] != tokens:  # A layer that shares another's cache brings no keys.
             start = xp.maximum(last + 1 - key.shape[2], 0)
-        key, value = _written(past_key, key, start, capacity), _written(past_value, value, start, capacity)
-    elif past_key is not None or past_value is not None:
+        capacity = length = shapes.maximum(
+            past_key.shape[2], local_window_size if sliding_window_cache else total_sequence_length.dim()
+        )
+        if sliding_window_cache:  # From here on, positions count from the past's first row.
+            before, after = (_evicted(total, capacity, local_window_size) for total in (start, last + 1))
+            start, last, positions, length = start - before, last - before, positions - before, capacity + key.shape[2]
+        key, value = present = _written(past_key, key, start, length), _written(past_value, value, start, length)
+        if sliding_window_cache:
+            present = _kept(key, after - before, last, capacity), _kept(value, after - before, last, capacity)
+        is_beyond = (last >= length) | (start > past_key.shape[2])
+    elif past_key is None and past_value is None:
+        present, is_beyond = (key, value), last >= key.shape[2]
+    else:
         raise invalid("past_key and past_value must be given together")
 
-    present, is_decoding = (key, value), _is_step_on_long_cache(query, key)
+    is_decoding = _is_step_on_long_cache(query, key)
     if is_decoding:  # The masks hide the keys that this adds.
         length = shapes.ceil_divide(key.shape[2], _RUN) * _RUN
-        key, value = (p.pad_to(x, (*x.shape[:2], length, x.shape[3])) for x in present)
+        key, value = (p.pad_to(x, (*x.shape[:2], length, x.shape[3])) for x in (key, value))
 
     # Padding looks from the last real token's place, and so never finds its window empty.
-    before = local_window_size - 1 if local_window_size > 0 else -1
-    masks = window_masks(xp.minimum(positions, last), key, before, 0) if causal else [key_positions(key) <= last]
+    reach = local_window_size - 1 if local_window_size > 0 else -1
+    masks = window_masks(xp.minimum(positions, last), key, reach, 0) if causal else [key_positions(key) <= last]
     if attention_bias is not None:
         masks.append(p.pad(attention_bias, [0] * 4, [0, 0, 0, key.shape[2] - attention_bias.shape[3]]))
     if head_sink is None and smooth_softmax == 1:
         head_sink = xp.asarray(0, dtype=query.dtype)
     attention = Attention(query, key, value, scale or None, masks, softcap=softcap, sink=head_sink)
     y = _in_runs(attention) if is_decoding else attention.output()
-    y = checks.spoil_if((last < 0) | (last >= present[0].shape[2]), y, "seqlens_k lies outside the cache")
+    y = checks.spoil_if((last < 0) | is_beyond, y, "seqlens_k lies outside the cache")
     return merge_heads(y), *present
 
 
@@ -189,3 +204,18 @@ def _written(past: Value, new: Value, start: Value, capacity: Dim) -> Value:
     firsts = xp.arange(batch * heads, dtype=xp.int32).reshape((batch, heads, 1)) * (tokens + 1)
     fresh = rows[firsts + xp.clip(places, 0, tokens)]
     return xp.where(places[..., None] < 0, p.pad_to(past, (batch, heads, capacity, size)), fresh)
+
+
+def _evicted(total: Value, capacity: Dim, window: int) -> Value:
+    """How many of `total` tokens a windowed cache has dropped. When it overflows, it keeps only the window."""
+    step = capacity - window + 1
+    return xp.maximum(total - window, 0) // step * step
+
+
+def _kept(cache: Value, first: Value, last: Value, capacity: Dim) -> Value:
+    """Each sequence's rows from `first` to `last`, then zeros."""
+    batch, heads, length, size = cache.shape
+    places = xp.arange(capacity, dtype=xp.int32)[None, None] + first[..., 0]
+    firsts = xp.arange(batch * heads, dtype=xp.int32).reshape((batch, heads, 1)) * length
+    rows = cache.reshape((batch * heads * length, size))[firsts + xp.clip(places, 0, length - 1)]
+    return xp.where(places[..., None] <= last, rows, 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.checks import checked
-from onnx2trt_py.arrays.primitives.normalization import axes_from, mean_square, moments
+from onnx2trt_py.arrays.primitives.normalization import axes_from, mean_square, moments, widened
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -57,6 +57,17 @@ def simplified_layer_normalization(
     y = xp.rms_norm(x, scale, axis=axis, eps=epsilon)
     stash = dtype_from_onnx(stash_type)
     return y, _inverse_rms(x, axis, epsilon).astype(stash) if ctx.node.wants(1) else None
+
+
+@converter("GatedRMSNorm", domain="com.microsoft")
+def gated_rms_norm(
+    ctx: Context, x: Value, scale: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5
+) -> Value:
+    if activation not in ("silu", "swish", "sigmoid"):
+        raise invalid(f"unknown activation {activation!r}")
+    heads = widened(x).reshape((*x.shape[:-1], x.shape[-1] // scale.size, scale.size))
+    y, gate = xp.rms_norm(heads, widened(scale), eps=epsilon).reshape(x.shape), widened(gate)
+    return (y * (xp.sigmoid(gate) if activation == "sigmoid" else gate * xp.sigmoid(gate))).astype(x.dtype)
 
 
 @converter("EmbedLayerNormalization", domain="com.microsoft")

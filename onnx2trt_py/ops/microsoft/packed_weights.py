@@ -64,7 +64,8 @@ def matmul_n_bits(
     """2, 4 or 8 bits, and no `weight_prepacked`. The input is never narrowed, whatever `accuracy_level` allows."""
     if weight_prepacked:
         raise unsupported(
-            "the weights are prepacked for onnxruntime's CUDA kernels; export without that",
+            "the weights are prepacked for onnxruntime's CUDA kernels; "
+            "export with onnxruntime-genai's option matmulnbits_weights_prepacked=0",
             ErrorCode.UNSUPPORTED_NODE_ATTR,
         )
     if min(K, N, block_size) < 1 or not a.rank or (isinstance(a.shape[-1], int) and a.shape[-1] != K):

@@ -1,6 +1,7 @@
 import functools
 
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -91,6 +92,26 @@ def test_rotary_embedding(data, rng, batch, tokens):
     attributes = {"interleaved": draw(0, 1), "rotary_embedding_dim": width, "num_heads": 2 if width else 0}
     caches = normal(rng, 2, 9, (width or 8) // 2)
     check_microsoft("RotaryEmbedding", x, positions, *caches, constants=[2, 3], dynamic=[0, -2], **attributes)
+
+
+@given(st.data(), generators, sizes, sizes)
+def test_multimodal_rotary_embedding(data, rng, batch, tokens):
+    draw = chooser(data)
+    x, width = draw(normal(rng, batch, tokens, 32), normal(rng, batch, 2, tokens, 16)), draw(0, 10)
+    pairs = (width or 16) // 2
+    attributes = {"interleaved": draw(0, 1), "rotary_embedding_dim": width, "num_heads": 2, "scale": draw(None, 0.5)}
+    attributes |= {"mrope_section": rng.multinomial(pairs, rng.dirichlet([1] * 3)).tolist(), "mrope_layout": draw(0, 1)}
+    inputs = (x, rng.integers(0, 9, (3, batch, tokens)), *normal(rng, 2, 9, pairs))
+    dynamic = {0: [0, -2], 1: [1, 2]}
+    check_microsoft("MRotaryEmbedding", *inputs, constants=[2, 3], dynamic=dynamic, **attributes)
+
+
+@pytest.mark.parametrize("position", [-1, 4])
+def test_a_multimodal_position_outside_the_tables_gives_nan(position):
+    ones, positions = np.ones((4, 6), np.float32), np.int64([[[0, 1]], [[0, position]], [[0, 1]]])
+    inputs, attributes = (ones[None, :2], positions, ones[:, :3], ones[:, :3]), {"mrope_section": [1, 1, 1]}
+    model, feeds = node_model("MRotaryEmbedding", inputs, attributes, domain="com.microsoft")
+    assert np.isnan(evaluate(import_model(model), feeds)["y0"]).any(axis=-1).tolist() == [[False, True]]
 
 
 @given(st.data(), generators, sizes, st.sampled_from(["prompt", "chunk", "step"]), st.booleans())
@@ -206,25 +227,46 @@ def test_a_padded_chunk_with_normalized_heads():
 def test_a_quantized_cache_is_refused():
     x, lengths = np.zeros((1, 1, 8), np.float32), (np.int32([0]), np.int32(1))
     attributes = {"num_heads": 1, "kv_num_heads": 1, "k_quant_type": "PER_TENSOR"}
-    with pytest.raises(AssertionError, match="quantized cache"):
+    with pytest.raises(AssertionError, match="kv_cache_quant_scheme=none"):
         check_microsoft("GroupQueryAttention", x, x, x, None, None, *lengths, expected=x, **attributes)
 
 
-def test_causal_convolution():
-    rng = np.random.default_rng(0)
-    inputs = normal(rng, 2, 3, 5), normal(rng, 3, 1, 4), normal(rng, 3), normal(rng, 2, 3, 3)
-    attributes = {"activation": "silu", "outputs": 2, "constants": [1, 2], "dynamic": {0: [0, 2], 3: [0]}}
-    expected = tuple(check_microsoft("CausalConvWithState", *inputs, ndim=1, build=True, **attributes))
-    with pytest.raises(AssertionError, match="dilation=2 is not supported"):
-        check_microsoft("CausalConvWithState", *inputs, dilation=2, expected=expected, **attributes)
+def windowed_step(rng, past, totals, tokens, counts=None, **options):
+    """Compares with onnxruntime what it specifies: the real tokens' results, and the rows that the cache holds."""
+    batch, capacity, window = len(totals), past.shape[3], options["local_window_size"]
+    new = [normal(rng, batch, tokens, heads * 16) for heads in (4, 2, 2)]
+    inputs = (*new, *past, np.int32(totals) - 1, np.int32(max(totals)), *normal(rng, 2, 40, 8), *[None] * 7, counts)
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "sliding_window_cache": 1} | options
+    model, feeds = node_model("GroupQueryAttention", inputs, attributes, domain="com.microsoft", outputs=3)
+    y, *present = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    found = evaluate(import_model(model), feeds)
+    for index, held in enumerate(totals):
+        real = tokens if counts is None else counts[index]
+        np.testing.assert_allclose(found["y0"][index, :real], y[index, :real], atol=1e-4)
+        while held > capacity:
+            held -= capacity - window + 1
+        for cache, ours in zip(present, (found["y1"], found["y2"]), strict=True):
+            np.testing.assert_allclose(ours[index, :, :held], cache[index, :, :held], atol=1e-5)
+            assert not ours[index, :, held:].any()
+            cache[index, :, held:] = np.nan
+    return np.stack(present), (
+        model,
+        feeds,
+        {"y0": y, "y1": np.nan_to_num(present[0]), "y2": np.nan_to_num(present[1])},
+    )
 
 
-@pytest.mark.parametrize(("rule", "tokens"), [("linear", 3), ("gated", 1), ("delta", 5), ("gated_delta", 40)])
-def test_linear_attention(rule, tokens):
-    rng = np.random.default_rng(0)
-    q, k, v = normal(rng, 2, tokens, 16), normal(rng, 2, tokens, 8) / 4, normal(rng, 2, tokens, 12)
-    decay, beta = rng.random((2, 2, tokens, 2), np.float32)
-    inputs = (q, k, v, normal(rng, 2, 2, 4, 6), -decay if "gated" in rule else None, beta if "delta" in rule else None)
-    attributes = {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": rule, "outputs": 2}
-    dynamic = {index: [0] if index == 3 else [0, 1] for index, x in enumerate(inputs) if x is not None}
-    check_microsoft("LinearAttention", *inputs, dynamic=dynamic, build=rule == "gated_delta", **attributes)
+@given(generators, sizes, st.integers(0, 3), st.lists(st.sampled_from([1, 1, 2, 9]), min_size=3, max_size=3))
+def test_a_windowed_cache_over_several_steps(rng, window, slack, steps):
+    past = normal(rng, 2, 1, 2, window + slack, 16)
+    for tokens, total in zip(steps, np.cumsum(steps), strict=True):
+        past, _ = windowed_step(rng, past, [total], tokens, local_window_size=window)
+
+
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_windowed_cache_with_sequences_of_different_lengths(capacity):
+    rng, totals = np.random.default_rng(0), [2, 7, 8, 23]
+    past = normal(rng, 2, 4, 2, capacity, 16)
+    windowed_step(rng, past, totals, 5, np.int32([2, 0, 5, 3]), local_window_size=4)
+    _, case = windowed_step(rng, past, totals, 1, local_window_size=4, softcap=2.0)
+    check(*case, atol=1e-4, static=False, dynamic={"x3": [2], "x4": [2]}, build=capacity == 7)

@@ -83,3 +83,20 @@ def test_quantized_experts_keep_unnormalized_routing_weights():
     floats = [((data - np.float32(128)) * scales[..., None], bias) for data, scales, bias in (first, second)]
     (expected,) = check_microsoft("MoE", x, router, *floats[0], *floats[1], k=2, build=False)
     check_microsoft("QMoE", x, router, *first, *second, k=2, expert_weight_bits=8, expected=expected, build=False)
+
+
+def test_experts_that_are_prepacked_without_saying_so_are_refused():
+    rng = np.random.default_rng(0)
+    x, router = normal(rng, 5, HIDDEN), normal(rng, 5, EXPERTS)
+    first, second = (quantized(rng, *sizes, 4, 16, np.float32)[0] for sizes in ((2 * INNER, HIDDEN), (HIDDEN, INNER)))
+    prepacked = first[0].reshape(EXPERTS, HIDDEN, INNER)
+    with pytest.raises(AssertionError, match="qmoe_weights_prepacked=0"):
+        check_microsoft("QMoE", x, router, prepacked, *first[1:], *second, expected=x, **SWIGLU)
+
+
+def test_gated_add():
+    rng = np.random.default_rng(0)
+    (x, y), gate, weight = normal(rng, 2, 9, HIDDEN), normal(rng, 9, 5), normal(rng, 5, 1)
+    run = functools.partial(check_microsoft, "GatedAdd", x, y, dynamic=[0], build=False)
+    run(gate[:, :1])
+    run(gate, weight, constants=[3], expected=x + y / (1 + np.exp(-gate @ weight)))  # onnxruntime's CPU lacks this.

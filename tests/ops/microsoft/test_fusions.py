@@ -116,3 +116,11 @@ def test_nhwc_conv():
     (y,) = check_node("Conv", x, weights, constants=[1], build=False)
     x, weights, y = (np.moveaxis(a, 1, -1) for a in (x, weights, y))
     check_microsoft("NhwcConv", x, weights, constants=[1], expected=y, build=True)
+
+
+@pytest.mark.parametrize(("dtype", "activation"), [(np.float32, None), (np.float32, "sigmoid"), (np.float16, "swish")])
+def test_gated_rms_norm(dtype, activation):
+    rng = np.random.default_rng(0)
+    x, gate = normal(rng, 2, 2, 7, 48).astype(dtype)
+    inputs = (x * 300, normal(rng, 16).astype(dtype), gate)  # The squares overflow in float16.
+    check_microsoft("GatedRMSNorm", *inputs, activation=activation, constants=[1], dynamic=[0, 1], epsilon=1e-3)

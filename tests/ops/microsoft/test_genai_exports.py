@@ -61,6 +61,24 @@ def test_a_length_outside_the_cache_gives_nan(last):
     assert np.isnan(evaluate(imported(layer((LONG, 1))), feeds(2, 1) | {"last": np.int32([last])})["y"]).all()
 
 
+WINDOWED = LAYER.replace("do_rotary", "local_window_size = 4, sliding_window_cache = 1, do_rotary").replace(
+    "1,L,", "1,C,"
+)
+
+
+def test_a_windowed_cache_may_start_empty():
+    full = layer((LONG, 1), text=LAYER.replace("do_rotary", "local_window_size = 4, do_rotary")).SerializeToString()
+    y, key, value = onnxruntime.InferenceSession(full).run(None, arrays := feeds(0, 7))
+    expected = {"y": y, "key": key[:, :, -4:], "value": value[:, :, -4:]}
+    check(layer((LONG, 1), text=WINDOWED), arrays, expected, atol=1e-4, static=False)
+
+
+@pytest.mark.parametrize("text", [LAYER, WINDOWED], ids=["full", "windowed"])
+def test_a_past_that_lacks_tokens_gives_nan(text):
+    arrays = feeds(2, 1) | {"last": np.int32([3]), "mask": np.ones((1, 4), np.int32)}
+    assert np.isnan(evaluate(imported(layer((LONG, 1), text=text)), arrays)["y"]).all()
+
+
 def test_a_past_of_another_size_is_refused():
     assert "head size" in first_error(layer((LONG, 1), text=LAYER.replace("kv_cache_dim", "8"))).desc()
     network = imported(layer((LONG, 1), text=LAYER.replace("[B,1,P", "[B,heads,P")))

@@ -9,7 +9,7 @@ import onnx
 from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.backend.loading import load_backend, new_network
 from onnx2trt_py.backend.log import captured_errors, logger_of
-from onnx2trt_py.bindings.profiles import Range
+from onnx2trt_py.bindings.profiles import Range, bounds_of
 from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
@@ -19,7 +19,6 @@ from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.settings.record import Settings
-from onnx2trt_py.settings.shapes import Bounds, Shapes
 from onnx2trt_py.testing.compare import first_mismatch
 from onnx2trt_py.testing.execution import run_on_cpu
 from onnx2trt_py.testing.oracle import run_oracle
@@ -85,8 +84,7 @@ def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, kernels
 
 
 def _import(case, bounded):
-    largest = Shapes({name: each.max for name, each in case.profile().items()})
-    return import_model(case.model, Settings(profiles=[Bounds(max=largest)] if bounded else []))
+    return import_model(case.model, Settings(profiles=[bounds_of(case.profile())] if bounded else []))
 
 
 def _runner(engine, kernels):

@@ -106,7 +106,7 @@ def read_feeds(
     """Each item is `NAME:FILE`, or a file that names its own arrays. `raw_shapes` say how to read raw bytes."""
     feeds: Arrays = {}
     for item in items:
-        pattern, path = _split(item, ports, noun)
+        pattern, path = split_item(item, ports, noun)
         if pattern is None:
             feeds |= _read_named(path, ports, noun)
             continue
@@ -117,7 +117,7 @@ def read_feeds(
     return {name: _restore_type(array, types.get(name)) for name, array in feeds.items()}
 
 
-def _split(item: str, ports: Sequence[Port], noun: str) -> tuple[str | None, Path]:
+def split_item(item: str, ports: Sequence[Port], noun: str) -> tuple[str | None, Path]:
     """Names and Windows paths both hold colons, so each is tried."""
     for position in reversed([index for index, character in enumerate(item) if character == ":"]):
         pattern = unquote(item[:position])

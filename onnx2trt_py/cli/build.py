@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import onnx
 from typer import Option
 
-from onnx2trt_py import __version__
 from onnx2trt_py.backend.api import module_of, numpy_type, typed_layers
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.cli import options, precision
-from onnx2trt_py.cli.output import fields_of, print_json, print_table, progress_bars, reporting, say, shape_text
+from onnx2trt_py.cli.output import (
+    fields_of,
+    print_json,
+    print_signature,
+    print_table,
+    progress_bars,
+    reporting,
+    say,
+    shape_text,
+    signature_fields,
+)
 from onnx2trt_py.compiler.compile import Compiled, compile
 from onnx2trt_py.compiler.importing import import_model, require_safe_to_write
+from onnx2trt_py.compiler.origin import digest_of, versions_of
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import Onnx2TrtError, UsageError
 from onnx2trt_py.settings.record import Settings
@@ -79,19 +87,17 @@ def _require_quantized(model: Path, settings: Settings, names: list[str]) -> Non
 
 def build_fields(compiled: Compiled, engine: Path) -> dict[str, Any]:
     record, trt = record_of(compiled.network), module_of(compiled.network)
-    profiles = filter(None, compiled.signature.profiles)
     fields = {
         "ok": True,
         "backend": describe_backend(trt),
-        "versions": {"onnx2trt_py": __version__, trt.__name__: trt.__version__, "onnx": onnx.__version__},
-        "model_sha256": _digest(compiled.model_files),
+        "versions": versions_of(trt),
+        "model_sha256": digest_of(compiled.model_files),
         "engine": engine,
         "size": compiled.plan.size,
         "layers": compiled.network.num_layers,
         "import_seconds": compiled.import_seconds,
         "build_seconds": compiled.build_seconds,
-        "bindings": compiled.signature.bindings,
-        "profiles": [{name: each._asdict() for name, each in profile.items()} for profile in profiles],
+        **signature_fields(compiled.signature),
     }
     fields |= precision.precision_fields(record.precision)
     if record.pruned is not None:
@@ -101,31 +107,12 @@ def build_fields(compiled: Compiled, engine: Path) -> dict[str, Any]:
     return fields
 
 
-def _digest(files: list[Path]) -> str:
-    """Of the files one after another. One that is absent holds only weights that no output needs."""
-    digest = hashlib.sha256()
-    for path in filter(Path.is_file, files):
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()
-
-
 def print_build(compiled: Compiled, engine: Path) -> None:
     network, signature, record = compiled.network, compiled.signature, record_of(compiled.network)
     say(f"Wrote {engine} ({compiled.plan.size / 2**20:.1f} MiB) with {describe_backend(module_of(network))}.")
     times = f"{compiled.import_seconds:.2f} s, built in {compiled.build_seconds:.1f} s"
     say(f"Imported {network.num_layers} layers in {times}.")
-    rows = []
-    for kind, ports in (("input", signature.bindings.inputs), ("output", signature.bindings.outputs)):
-        for port in ports:
-            notes = [" / ".join(map(shape_text, each[port.name])) for each in signature.profiles if port.name in each]
-            if port.onnx_dtype != port.dtype:
-                notes.append(f"{port.onnx_dtype.name} in the model")
-            if port.onnx_name != port.name:
-                notes.append(f"named {port.onnx_name} in the model")
-            rows.append((kind, port.name, port.dtype.name, shape_text(port.shape), "; ".join(notes)))
-    print_table(rows)
+    print_signature(signature)
     precision.print_precision(record.precision)
     if record.pruned is not None:
         say(f"Pruned {len(record.pruned)} weight(s) to 2:4.")

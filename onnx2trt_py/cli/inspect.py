@@ -1,4 +1,4 @@
-"""`inspect`: what a model holds, and what keeps it from importing."""
+"""`inspect`: what a model holds and what keeps it from importing, or what an engine takes and came from."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from onnx2trt_py.cli import options, precision
-from onnx2trt_py.cli.output import fields_of, print_json, print_table, reporting, say
+from onnx2trt_py.cli.output import fields_of, print_json, print_signature, print_table, reporting, say, signature_fields
 from onnx2trt_py.compiler.importing import import_model, require_safe_to_write
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.files import write_whole
 from onnx2trt_py.inspection.drawing import draw, require_format
+from onnx2trt_py.inspection.engines import EngineReport, inspect_engine, is_engine_file
 from onnx2trt_py.inspection.extraction import extract_node
 from onnx2trt_py.inspection.report import Inspection, PortReport, Problem, inspect_model
 
@@ -22,7 +23,7 @@ _NODES_SHOWN = 3
 
 @options.taking(*options.EDITS, *options.HALF, *options.GUARDS, *options.IMPORT)
 def inspect(
-    model: options.Model,
+    model: Annotated[Path, typer.Argument(metavar="MODEL|ENGINE", help="An ONNX file, or an engine file.")],
     layers: Annotated[bool, typer.Option("--layers", help="Show the TensorRT layers that each node became.")] = False,
     graph: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the layers: .onnx for Netron, .dot or .svg.")
@@ -35,8 +36,13 @@ def inspect(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Show a model's inputs, outputs and operators, and every problem with importing it."""
+    """Show a model's operators and every problem with importing it; or an engine's bindings and origin."""
     with reporting(as_json, verbose):
+        if is_engine_file(model):
+            if layers or graph or extract or output:
+                raise UsageError(f"--layers, --graph and --extract need an ONNX model, and {model} is an engine")
+            _print_engine(inspect_engine(model, options.settings_of(flags)), as_json)
+            return
         if (extract is None) != (output is None):
             raise UsageError("--extract NODE and -o FILE go together")
         suffix = None if graph is None else require_format(graph)
@@ -78,6 +84,24 @@ def _print(report: Inspection, layers: bool) -> None:
     if any(problem.skeleton for problem in report.problems):
         say("Fill these in as numpy code, in a file that imports onnx2trt_py, and give it to --converters.")
         say("With reference=True in the decorator, `verify` runs the same function on numpy arrays as its oracle.")
+
+
+def _print_engine(report: EngineReport, as_json: bool) -> None:
+    signature = report.signature
+    if as_json:
+        fields = {key: content for key, content in fields_of(report).items() if key != "signature"}
+        print_json({"ok": True} | fields | (signature_fields(signature) if signature else {}))
+        return
+    say("Origin")
+    unknown = "not recorded"
+    versions = ", ".join(f"{package} {version}" for package, version in report.versions.items())
+    rows = [("size", f"{report.size / 2**20:.1f} MiB"), ("built with", versions or unknown)]
+    print_table([*rows, ("model's SHA-256", report.model_sha256 or unknown), *report.settings.items()])
+    if signature is None:
+        say(f"Its bindings and profiles are unknown: {report.why_no_signature}")
+    else:
+        say("Bindings, with each profile's minimum / optimum / maximum")
+        print_signature(signature)
 
 
 def _port_row(port: PortReport) -> tuple[str, str, str]:

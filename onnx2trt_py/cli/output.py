@@ -18,6 +18,7 @@ import typer
 
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.compiler.builder.progress import Progress
+from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.errors import Onnx2TrtError, UsageError, printable
 
 
@@ -55,6 +56,24 @@ def fields_of(report: Any) -> dict[str, Any]:
 
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join("?" if size < 0 else str(size) for size in shape) or "scalar"
+
+
+def signature_fields(signature: Signature) -> dict[str, Any]:
+    profiles = [{name: each._asdict() for name, each in one.items()} for one in signature.profiles if one]
+    return {"bindings": signature.bindings, "profiles": profiles}
+
+
+def print_signature(signature: Signature) -> None:
+    rows = []
+    for kind, ports in (("input", signature.bindings.inputs), ("output", signature.bindings.outputs)):
+        for port in ports:
+            notes = [" / ".join(map(shape_text, each[port.name])) for each in signature.profiles if port.name in each]
+            if port.onnx_dtype != port.dtype:
+                notes.append(f"{port.onnx_dtype.name} in the model")
+            if port.onnx_name != port.name:
+                notes.append(f"named {port.onnx_name} in the model")
+            rows.append((kind, port.name, port.dtype.name, shape_text(port.shape), "; ".join(notes)))
+    print_table(rows)
 
 
 class _LogPrinter(logging.Handler):

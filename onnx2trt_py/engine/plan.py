@@ -22,6 +22,7 @@ from onnx2trt_py.settings.record import Settings
 _RTX_MAGIC = b"vtrt"
 _RTX_SIZE = slice(16, 24)
 _RTX_VERSION = slice(24, 28)
+HEADER_SIZE = _RTX_VERSION.stop
 _DIAGNOSES = {
     "VERSION_MISMATCH": "it was built by another version of TensorRT",
     "UNSUPPORTED_CC": "it was built for other GPUs",
@@ -30,6 +31,22 @@ _DIAGNOSES = {
     "INSUFFICIENT_GPU_MEMORY": "the GPU has too little free memory",
     "MALFORMED_ENGINE": "it is damaged, or not an engine of this TensorRT package",
 }
+
+
+def is_plan(header: bytes) -> bool:
+    return header[1:4] == b"trt"  # Every release's plans start with one letter and these.
+
+
+def rtx_version(header: bytes | memoryview) -> str | None:
+    """Of the TensorRT-RTX that built the plan, if that did."""
+    is_told = bytes(header[:4]) == _RTX_MAGIC and len(header) >= HEADER_SIZE
+    return ".".join(map(str, header[_RTX_VERSION])) if is_told else None
+
+
+def missing_bytes(header: bytes | memoryview, length: int) -> str | None:
+    if bytes(header[:4]) == _RTX_MAGIC and length < (size := int.from_bytes(header[_RTX_SIZE], "little")):
+        return f"it is cut short, with {length} of its {size} bytes"
+    return None
 
 
 class Weight(NamedTuple):
@@ -63,7 +80,7 @@ class Plan:
             plan = Path(path).read_bytes()
         except OSError as error:
             raise Onnx2TrtError(f"cannot read {path}: {error.strerror}") from error
-        if plan[1:4] != b"trt":  # Every release's plans start with one letter and these.
+        if not is_plan(plan):
             raise Onnx2TrtError(f"{path} is not a TensorRT engine; `build` makes one from an ONNX model")
         return cls(trt, plan, settings)
 
@@ -174,12 +191,9 @@ class Plan:
             return None
         if bytes(plan[:4]) != _RTX_MAGIC:
             return f"it was not built by TensorRT-RTX, and this is {ours}; try --backend tensorrt"
-        version = ".".join(map(str, plan[_RTX_VERSION]))
-        if version != self.trt.__version__ and len(plan) >= _RTX_VERSION.stop:
+        if (version := rtx_version(plan)) not in (None, self.trt.__version__):
             return f"it was built by tensorrt_rtx {version}, and this is {ours}; build it again"
-        if len(plan) < (size := int.from_bytes(plan[_RTX_SIZE], "little")):
-            return f"it is cut short, with {len(plan)} of its {size} bytes"
-        return None
+        return missing_bytes(plan, len(plan))
 
     def _diagnose(self, runtime: Any, plan: bytes | memoryview, reason: str) -> str:
         if "host code" in reason.lower() or "HostCodeAllowed" in reason:

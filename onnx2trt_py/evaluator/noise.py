@@ -58,6 +58,10 @@ class Noise:
         result = kernel(step, *inputs)
         if isinstance(result, tuple) or (result := np.asarray(result)).dtype not in _AMPLITUDES:
             return result
+        if step.kind == "ACTIVATION" and step.layer.type.name == "SIGMOID" and result.dtype == np.float32:
+            # Computed through tanh, as onnxruntime does, a small one is only as precise as a number near 1.
+            result = np.maximum(result + generator.uniform(-1, 1, result.shape) * self._sign * 2.0**-23, 0)
+            result = np.asarray(result, np.float32)
         return self._finite(self._disturbed(result, generator))
 
     def _disturbed(self, x: Array, generator: np.random.Generator, at_least: float = 0) -> Array:

@@ -1,93 +1,60 @@
-"""How close a model's results must be to the oracle's, and the node at which they first are not."""
+"""The node at which a model's results first depart from the oracle's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import ml_dtypes
 import numpy as np
 
-from onnx2trt_py.backend.api import Network, numpy_type
 from onnx2trt_py.bindings.ports import Arrays, is_float
-from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
-from onnx2trt_py.emit.record import record_of
-from onnx2trt_py.evaluator.compare import form_mismatch, relative_error
+from onnx2trt_py.emit.record import PrecisionReport
+from onnx2trt_py.evaluator.compare import Judgement, Verdict
 from onnx2trt_py.importer.precision.choice import TYPES
-from onnx2trt_py.model.graph import Body, Node
+from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.testing.compare import mismatch
+from onnx2trt_py.testing.reports import Comparison, Divergence
+from onnx2trt_py.testing.tolerances import HALF_TOLERANCES, Tolerances, judge_coarsely, judge_strictly
 
-_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-_EXACT, _QUANTIZED = 1e-3, 5e-2  # One last bit before a quantizer may be a whole step after it.
-_ARITHMETIC = (
-    "ACTIVATION", "ATTENTION_OUTPUT", "CONVOLUTION", "CUMULATIVE", "DECONVOLUTION", "EINSUM", "ELEMENTWISE",
-    "MATRIX_MULTIPLY", "NORMALIZATION", "POOLING", "REDUCE", "RESIZE", "SCALE", "SOFTMAX", "UNARY",
-)  # fmt: skip
 _INFINITE_ON_PURPOSE = ("Constant", "ConstantOfShape", "Log")
 
 
-@dataclass(frozen=True)
-class Comparison:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    error: float | None
-    """The norm of the difference over the oracle's norm. None where that is no finite number."""
-    problem: str | None
+class Search:
+    """Through all the tensors of a run: ours, and the oracle's."""
 
+    def __init__(
+        self, model: Model, tolerances: Tolerances, report: PrecisionReport | None, actual: Arrays, expected: Arrays
+    ) -> None:
+        self._model, self._tolerances, self._report = model, tolerances, report
+        self._actual, self._expected = actual, expected
 
-@dataclass(frozen=True)
-class Divergence:
-    node: str
-    operator: str
-    output: Comparison
+    def first_wrong(self) -> Divergence | None:
+        """The first node that is wrong although its inputs are right, or the overflow behind it.
 
-
-class Judge:
-    """With no `tolerance`, it takes that of the lowest precision inside the model."""
-
-    def __init__(self, model: Model, network: Network, tolerance: float | None) -> None:
-        self._model = model
-        self._report = record_of(network).precision
-        self._tolerance = tolerance
-        self._is_quantized = any(map(_quantizes, _computed_nodes(model)))
-        self._blames_tf32 = False
-        layers = [one for one in map(network.get_layer, range(network.num_layers)) if one.type.name in _ARITHMETIC]
-        kinds = {(layer.type.name, numpy_type(layer.get_output(0).dtype).name) for layer in layers}
-        types = {dtype for _, dtype in kinds}
-        self.has_float32_products = any((kind, "float32") in kinds for kind in PRODUCTS | FUSED_PRODUCTS)
-        self._default = _QUANTIZED if self._is_quantized else max(map(_tolerance_of, types), default=_EXACT)
-
-    def blame_tf32(self) -> None:
-        """Once the results are known to be right without it. It has as many bits as float16, and gets its tolerance."""
-        self._blames_tf32 = True
-
-    def compare(self, name: str, actual: Array, expected: Array) -> Comparison:
-        problem = form_mismatch(actual, expected)
-        error = float("inf") if problem else relative_error(actual, expected)
-        limit = max(self._default, _tolerance_of(expected.dtype.name)) if self._tolerance is None else self._tolerance
-        limit = max(limit, _TOLERANCES["float16"]) if self._blames_tf32 else limit
-        if problem is None and (not is_float(expected.dtype) or error > limit):
-            problem = mismatch(actual, expected, rtol=limit, atol=0)
-        if problem and self._blames_tf32:
-            problem += "; TF32 is the cause, and with --no-tf32 (tf32=False) the outputs are right"
-        return Comparison(name, actual.dtype.name, actual.shape, error if np.isfinite(error) else None, problem)
-
-    def first_divergence(self, actual: Arrays, expected: Arrays) -> Divergence | None:
-        """Among all tensors: the first node that is wrong although its inputs are right, or the overflow behind it."""
-        for node in self._model.graph.nodes:
-            for name in filter(expected.__contains__, node.outputs):
-                comparison = self.compare(name, *self._comparable(actual[name], expected[name]))
-                if comparison.problem:
-                    return self._overflow_behind(node, actual) or Divergence(node.name, node.op_type, comparison)
+        What rounding does to the tensors inside is not measured, so a plain fault goes before a slight one.
+        """
+        for judge in (judge_coarsely, judge_strictly):
+            for node, comparison in self._differences(judge):
+                return self._overflow_behind(node, self._actual) or Divergence(node.name, node.op_type, comparison)
         return None
+
+    def first_overflow(self) -> Divergence | None:
+        overflows = (self._overflow_behind(node, self._actual) for node, _ in self._differences(judge_coarsely))
+        return next(filter(None, overflows), None)
+
+    def _differences(self, judge: Callable[..., dict[str, Judgement]]) -> Iterator[tuple[Node, Comparison]]:
+        for node in self._model.graph.nodes:
+            for name in filter(self._expected.__contains__, node.outputs):
+                actual, expected = ({name: x} for x in self._comparable(self._actual[name], self._expected[name]))
+                found = judge(expected, actual, self._tolerances.of(expected))
+                if found[name].verdict is Verdict.MISMATCH:
+                    yield node, Comparison.of(name, actual[name], found[name])
 
     def _comparable(self, actual: Array, expected: Array) -> tuple[Array, Array]:
         if expected.dtype == np.uint8 and is_float(actual.dtype) and actual.itemsize == 1:
             expected = expected.view(actual.dtype)  # onnxruntime gives the bytes of 8-bit floats.
-        if self._is_quantized and actual.dtype == expected.dtype != np.bool_ and actual.itemsize == 1:
+        if self._tolerances.is_quantized and actual.dtype == expected.dtype != np.bool_ and actual.itemsize == 1:
             return actual.astype(np.float32), expected.astype(np.float32)  # A few may be a step apart.
         return actual, expected
 
@@ -112,28 +79,10 @@ class Judge:
         for name in filter(tensors.__contains__, node.outputs):
             array = tensors[name]
             dtype = TYPES[report.precision] if report else array.dtype
-            if dtype.name in _TOLERANCES and (count := int(np.isinf(array).sum())):
+            if dtype.name in HALF_TOLERANCES and (count := int(np.isinf(array).sum())):
                 largest = float(ml_dtypes.finfo(dtype).max)
                 problem = f"it overflowed {dtype.name}: {count} of {array.size} elements are beyond {largest:g}"
                 problem += "; pass --samples or --keep-fp32" if report else ""
-                output = Comparison(name, array.dtype.name, array.shape, None, problem)
+                output = Comparison.of(name, array, Judgement(Verdict.MISMATCH, None, problem))
                 return Divergence(node.name, node.op_type, output)
         return None
-
-
-def _tolerance_of(type_name: str) -> float:
-    return _TOLERANCES.get(type_name, _EXACT)
-
-
-def _computed_nodes(model: Model) -> Iterator[Node]:
-    """All but those that work on an initializer: both sides read the same numbers from quantized weights."""
-    bodies: list[Body] = [model.graph, *model.functions.values()]
-    while bodies:
-        for node in bodies.pop().nodes:
-            bodies += node.subgraphs()
-            if node.inputs and node.inputs[0] not in model.initializers_by_name:
-                yield node
-
-
-def _quantizes(node: Node) -> bool:
-    return "Quantize" in node.op_type or node.op_type.startswith("QLinear")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.ports import Arrays, Bindings
-from onnx2trt_py.bindings.profiles import Profile, profile_around
+from onnx2trt_py.bindings.profiles import Profile, Range, profile_around
 from onnx2trt_py.compiler.builder.building import BuildFailed, build_plan
 from onnx2trt_py.compiler.importing import ImportFailed
 from onnx2trt_py.engine.plan import Plan
@@ -32,20 +32,23 @@ def run_on_cpu(network: Network, feeds: Mapping[str, ArrayLike], plugins: Any = 
 @without_tf32()  # It keeps 10 bits of each factor, which would hide real faults.
 def build_for(network: Network, feeds: Mapping[str, ArrayLike]) -> memoryview:
     """An engine that takes these inputs, built in this process."""
-    return around(network, feeds, lambda profile: build_plan(network, [profile]))
+    return around(network, [feeds], lambda profile: build_plan(network, [profile]))
 
 
 def around(
-    network: Network, feeds: Mapping[str, ArrayLike], build: Callable[[Profile], _T], *, grows: bool = True
+    network: Network, samples: Sequence[Mapping[str, ArrayLike]], build: Callable[[Profile], _T], *, grows: bool = True
 ) -> _T:
-    """Builds with a profile that takes these inputs.
+    """Builds with a profile that takes each of these inputs.
 
     Dynamic sizes get a range, or TensorRT would treat them as static. The range is one size where the inputs are
     large, or where the network allows no larger ones.
     """
-    arrays = Bindings.of_network(network).to_network(feeds)
-    grows = grows and sum(array.size for array in arrays.values()) <= _SMALL_INPUTS
-    wide, exact = (profile_around(network, arrays, growth=growth) for growth in (_GROWTH if grows else 1, 1))
+    fed = list(map(Bindings.of_network(network).to_network, samples))
+    grows = grows and all(sum(array.size for array in arrays.values()) <= _SMALL_INPUTS for arrays in fed)
+    wide, exact = (
+        _spanning([profile_around(network, arrays, growth=growth) for arrays in fed])
+        for growth in (_GROWTH if grows else 1, 1)
+    )
     log.addFilter(_is_not_about_the_range)
     try:
         return build(wide)
@@ -58,6 +61,15 @@ def around(
     finally:
         log.removeFilter(_is_not_about_the_range)
     return build(exact)
+
+
+def _spanning(profiles: Sequence[Profile]) -> Profile:
+    spanned = {}
+    for name, first in profiles[0].items():
+        lows, _, highs = zip(*(profile[name] for profile in profiles), strict=True)
+        low, high = (tuple(map(pick, zip(*ends, strict=True))) for pick, ends in ((min, lows), (max, highs)))
+        spanned[name] = Range(low, first.opt, high)
+    return spanned
 
 
 def _is_not_about_the_range(record: logging.LogRecord) -> bool:

@@ -59,6 +59,13 @@ def run_oracle(
     return _run_whole(model, feeds, files, references)
 
 
+def self_referring(model: onnx.ModelProto, path: Path | None, settings: Settings) -> list[str]:
+    """The operators for which the oracle runs the converter itself."""
+    files = ModelFiles(path, copy=False, allowed=settings.allow_folders)
+    references = References(model, {}, path, settings, TensorReader(files, None))
+    return sorted({node.op_type for node in all_nodes(model) if references.is_converter_itself(node)})
+
+
 def _run_in_stages(
     model: onnx.ModelProto, feeds: Mapping[str, Any], files: ModelFiles, references: References
 ) -> tuple[str, dict[str, Any]]:
@@ -77,8 +84,9 @@ def _run_in_stages(
         nodes = list(group)
         done += len(nodes)
         if has_reference:
-            oracles.add("the converters' references")
             for node in nodes:
+                is_own = references.is_converter_itself(node.proto)
+                oracles.add("the converters' own code" if is_own else "the converters' references")
                 values.update(zip(node.outputs, references.run(node, [*map(value_of, node.inputs)]), strict=True))
         elif outputs := [name for node in nodes for name in node.outputs if name and last_use.get(name, -1) >= done]:
             needs = dict.fromkeys(name for node in nodes for name in node.needs() if name)

@@ -72,6 +72,10 @@ class References:
             return None
         return converter if converter.reference else None
 
+    def is_converter_itself(self, node: onnx.NodeProto) -> bool:
+        converter = self.find(node)
+        return converter is not None and converter.reference is True
+
     def run(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
         """One value for each output, with None for those that are not wanted."""
         converter = self.find(node.proto)

@@ -2,70 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
-from numpy.typing import ArrayLike
 
 from onnx2trt_py.backend import cuda
-from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import warnings_counted
-from onnx2trt_py.bindings.feeds import complete_feeds, read_feeds, sample_shapes, without_removed
-from onnx2trt_py.bindings.ports import Arrays, Bindings, Port, by_value
-from onnx2trt_py.bindings.profiles import Profile
+from onnx2trt_py.bindings.feeds import complete_feeds, sample_shapes, without_removed
+from onnx2trt_py.bindings.ports import Arrays, Bindings, Port
 from onnx2trt_py.compiler.builder.progress import Progress
-from onnx2trt_py.compiler.compile import Compiled, compile
 from onnx2trt_py.compiler.error_budget import within_max_error
 from onnx2trt_py.compiler.importing import Source, import_model, with_chosen_nodes
-from onnx2trt_py.emit.record import PrecisionReport, record_of
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.engine.runtime.runner import Runner
-from onnx2trt_py.engine.signature import Signature
-from onnx2trt_py.engine.tf32 import is_tf32_overridden
 from onnx2trt_py.errors import Onnx2TrtError, quoted
-from onnx2trt_py.importer.lenient.inputs import ranks_depend_on_sizes
-from onnx2trt_py.model.reader import load_model
-from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.evaluator.compare import Judgement, Verdict, overall
+from onnx2trt_py.settings.record import PathLike, Settings
 from onnx2trt_py.settings.shapes import Bounds, Shapes
-from onnx2trt_py.testing.divergence import Comparison, Divergence, Judge
-from onnx2trt_py.testing.execution import around, run_on_cpu
-from onnx2trt_py.testing.models import as_model, is_text, with_edits, with_outputs
+from onnx2trt_py.testing.engine_file import EngineFile
+from onnx2trt_py.testing.models import as_model, is_text
 from onnx2trt_py.testing.onnxruntime_process import isolated
-from onnx2trt_py.testing.oracle import InputsRejected, OracleError, run_oracle
-from onnx2trt_py.testing.random_nodes import drawn_tensors, random_nodes, with_draws
-
-
-@dataclass(frozen=True)
-class Verification:
-    """True if every output matches."""
-
-    backend: str
-    device: str
-    why_not_gpu: str | None
-    oracle: str
-    input_shapes: dict[str, tuple[int, ...]]
-    outputs: list[Comparison]
-    divergence: Divergence | None
-    """On a mismatch, the first node that is wrong although its inputs are right."""
-    random_nodes: dict[str, bool] = field(default_factory=dict)
-    """By name: whether the oracle was given the engine's numbers. If not, what depends on the node cannot match."""
-    precision: PrecisionReport | None = None
-
-    def __bool__(self) -> bool:
-        return not any(output.problem for output in self.outputs)
+from onnx2trt_py.testing.oracle import InputsRejected, OracleError, self_referring
+from onnx2trt_py.testing.original import Original
+from onnx2trt_py.testing.random_nodes import random_nodes
+from onnx2trt_py.testing.reports import Comparison, Divergence, Verification
+from onnx2trt_py.testing.samples import Given, Run, listed, read_expected, read_runs
+from onnx2trt_py.testing.subject import Subject, has_mismatch
+from onnx2trt_py.testing.trial import Outcome, Trial, cast, unedited
 
 
 def verify(
     model: Any,
-    feeds: Mapping[str, ArrayLike] | None = None,
+    feeds: Given = None,
     *,
-    expected: Mapping[str, ArrayLike] | None = None,
+    expected: Given = None,
+    reference: Any = None,
+    engine: PathLike | None = None,
     shapes: str = "",
     tolerance: float | None = None,
     seed: int = 0,
@@ -73,14 +49,24 @@ def verify(
 ) -> Verification:
     """Imports, builds, runs (on the GPU if it can, else on the CPU evaluator) and compares with the oracle.
 
-    `shapes` sizes the inputs that `feeds` leaves out: `"image:1x3x224x224,batch=8"`. `tolerance` bounds each float
-    output's relative error: by default 1e-3, or 1e-2 with float16 inside, and 5e-2 with bfloat16 or quantized
-    activations. Integers must be equal. The other keywords are those of `build`.
-    `expected` holds outputs that the original framework gave for `feeds`, and takes the oracle's place.
-    A model that does not import or build raises `Onnx2TrtError`.
+    `feeds` is one run's inputs, a file or folder of them, or a list of those. `shapes` sizes the inputs that it leaves
+    out: `"image:1x3x224x224,batch=8"`. `expected` holds the outputs that the original framework gave for `feeds`, and
+    takes the oracle's place. `reference` is the float model that this one was made from. `engine` is a file to run
+    instead of building one. `tolerance` bounds a float's error, relative to the scale of its column: by default 1e-3,
+    or 1e-2 with float16 inside, and 5e-2 with bfloat16 or quantized activations. The other keywords are those of
+    `build`. A model that does not import or build raises `Onnx2TrtError`.
     """
-    chosen, sizes = Settings.of(settings), Shapes.of(shapes)
-    return verify_with(model, chosen, sizes, feeds=feeds, expected=expected, tolerance=tolerance, seed=seed)
+    return verify_with(
+        model,
+        Settings.of(settings),
+        Shapes.of(shapes),
+        feeds=feeds,
+        expected=expected,
+        reference=reference,
+        engine=engine,
+        tolerance=tolerance,
+        seed=seed,
+    )
 
 
 @isolated()
@@ -90,122 +76,119 @@ def verify_with(
     settings: Settings,
     shapes: Shapes,
     *,
-    feeds: Mapping[str, ArrayLike] | None = None,
-    feed_files: Sequence[str] = (),
-    expected: Mapping[str, ArrayLike] | None = None,
-    expected_files: Sequence[str] = (),
+    feeds: Given = None,
+    expected: Given = None,
+    reference: Any = None,
+    engine: PathLike | None = None,
     tolerance: float | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Verification:
     # The parser reads a file first, since it says best what is wrong with one.
     source = Source(as_model(model)[0] if is_text(model) else model)
-    loaded = source.load(settings)
-    fed = Shapes({name: np.shape(array) for name, array in (feeds or {}).items()})
-    settings = replace(settings, profiles=(Bounds(shapes, fed),))
-    settings = with_chosen_nodes(loaded, within_max_error(loaded, settings, progress))
-    network = import_model(loaded, settings)
-    (proto, path), bindings = as_model(source.model), Bindings.of_network(network)
-
-    given = dict(feeds or {})
-    if feed_files:
-        given |= read_feeds(feed_files, bindings.inputs, sample_shapes(network, shapes, given))
-    arrays = complete_feeds(network, without_removed(network, given), shapes, seed)
-    bindings.to_network(arrays)  # Our messages on bad inputs are plainer than the oracle's.
-
-    # The oracle gets the model as the edits leave it, with inputs in the types that it declares.
-    proto = with_edits(proto, settings)
-    plain = replace(settings, outputs=(), constants={}, io_types={}, input_formats=(), output_formats=())
-    declared = {port.name: np.dtype(port.dtype) for port in loaded.graph.inputs}
-    bound = {port.onnx_name: port.onnx_dtype for port in bindings.inputs}
-    originals = {name: _cast(by_value(array, bound[name], name), declared[name]) for name, array in arrays.items()}
-    drawn = []
-    if expected is None and not expected_files:
-        guessed = [] if shapes.inputs or shapes.dimensions else [port for port in bindings.inputs if -1 in port.shape]
-        oracle, wanted = _ask_oracle(proto, originals, path, plain, [p for p in guessed if p.onnx_name not in given])
-        if drawn := drawn_tensors(proto):
-            settings = replace(settings, outputs=(*wanted, *drawn))
-    elif missing := [name for name in arrays if name not in given]:
-        raise Onnx2TrtError(f"expected outputs need the inputs that gave them: {quoted(missing)} would be random")
+    loaded, items = source.load(settings), listed(feeds)
+    stored = None if engine is None else EngineFile(engine, loaded, settings)
+    if stored is None:
+        first = next((item for item in items if isinstance(item, Mapping)), {})
+        fed = Shapes({name: np.shape(array) for name, array in first.items()})
+        settings = replace(settings, profiles=(Bounds(shapes, fed),))
+        settings = with_chosen_nodes(loaded, within_max_error(loaded, settings, progress))
     else:
-        oracle, wanted = "the expected values", _expected(expected or {}, expected_files, bindings.outputs)
+        settings = stored.settings
+    network = import_model(loaded, settings)
+    bindings = Bindings.of_network(network)
+    if stored is not None:
+        stored.require_bindings(bindings)
+
+    sizes = [shapes] if stored is None or _are_given(shapes) else stored.optimal_shapes()
+    runs, made_up = _runs(network, items, sizes, seed)
+    saved = read_expected(outputs, bindings.outputs, len(runs)) if (outputs := listed(expected)) else []
+    if saved and made_up:
+        names = quoted(port.onnx_name for port in made_up)
+        raise Onnx2TrtError(f"expected outputs need the inputs that gave them: {names} would be random")
+    guessed = [] if stored or _are_given(shapes) else [port for port in made_up if -1 in port.shape]
 
     with cuda.selected(settings.gpu):
         gpu = find_gpu(module_of(network))
     why_not_gpu = "the CPU was asked for" if settings.device == "cpu" else gpu.problem
+    samples = [run.arrays for run in runs]
+    trial = Trial(
+        source, loaded, network, settings, samples, tolerance=tolerance, on_gpu=not why_not_gpu, progress=progress
+    )
+    original = None if reference is None else Original(reference, settings)
+    # Before the build, which takes long to refuse the same inputs.
+    oracle, wanted = ("the expected values", saved[0]) if saved else _ask(trial, samples[0], guessed)
+    subject = trial.built(shares_draws=not saved) if stored is None else trial.stored(stored.runner)
+    random = random_nodes(trial.proto, trial.drawn)
 
-    def compiled(source: Source, settings: Settings) -> Compiled:
-        def build(profile: Profile) -> Compiled:
-            bounds = Signature.of_network(network, [profile]).bounds()
-            return compile(source.model, replace(settings, profiles=bounds), source.path, progress)
+    comparisons: dict[str, list[Comparison]] = {}
+    divergence, is_searched = None, False
+    for index, (label, arrays) in enumerate(runs):
+        actual = subject.run(arrays)
+        if saved:
+            wanted = saved[index]
+        elif index or trial.drawn:
+            oracle, wanted = _ask(trial, arrays, guessed, actual if trial.drawn else None)
+        if settings.io_types or settings.output_formats or stored:
+            wanted = {name: cast(array, actual[name].dtype) for name, array in wanted.items()}
+        outcome = trial.judge(subject, arrays, wanted, actual)
+        found = outcome.judgements if all(random.values()) else _allowing_for_chance(outcome.judgements)
+        if original is not None:
+            found = original.reconsider(trial.declared(arrays), actual, wanted, found, subject.tolerances.is_quantized)
+        if not is_searched and (has_mismatch(found) or _may_hide_overflow(subject, found)):
+            divergence, found = _searched(trial, arrays, replace(outcome, judgements=found))
+            is_searched = has_mismatch(found)
+        for name, one in found.items():
+            comparison = Comparison.of(name, actual[name], one, label if len(runs) > 1 else None)
+            comparisons.setdefault(name, []).append(comparison)
 
-        return around(network, arrays, build, grows=not ranks_depend_on_sizes(loaded))
-
-    def run_exposed(exposed: onnx.ModelProto) -> Arrays:
-        if why_not_gpu:
-            layers = import_model(exposed, replace(plain, profiles=built.settings.profiles), path)
-            return run_on_cpu(layers, originals, tf32=_takes_tf32(plain))
-        return Runner(compiled(Source(exposed, path), plain).plan).run(originals)
-
-    def run(one: Compiled) -> Arrays:
-        if why_not_gpu:
-            return run_on_cpu(one.network, arrays, tf32=_takes_tf32(one.settings))
-        return Runner(one.plan).run(arrays)
-
-    def compared(results: Arrays) -> list[Comparison]:
-        return [judge.compare(name, results[name], array) for name, array in wanted.items()]
-
-    built = compiled(source, settings)
-    results = run(built)
-    if drawn:
-        oracle, wanted = _ask_oracle(with_draws(proto, results), originals, path, plain)
-    if settings.io_types or settings.output_formats:
-        wanted = {name: _cast(array, results[name].dtype) for name, array in wanted.items()}
-    judge = Judge(load_model(proto, path, allow_folders=settings.allow_folders), built.network, tolerance)
-    outputs, divergence = compared(results), None
-    if _has_problem(outputs) and _takes_tf32(settings) and judge.has_float32_products:
-        # A second engine tells TF32's rounding from other faults.
-        if _has_problem(compared(run(compiled(source, replace(settings, tf32=False))))):
-            plain = replace(plain, tf32=False)
-        else:
-            judge.blame_tf32()
-            outputs = compared(results)
-    if _has_problem(outputs):
-        divergence = judge.first_divergence(*_every_tensor(proto, path, originals, plain, run_exposed))
+    worst = {name: max(each, key=_badness) for name, each in comparisons.items()}
+    for name, reason in (original.strays() if original else {}).items():
+        if worst[name].verdict is not Verdict.MISMATCH:
+            worst[name] = replace(worst[name], verdict=Verdict.MISMATCH, problem=reason, remark=None, sample=None)
+    verdict = overall(one.verdict for one in worst.values())
+    is_open = verdict is Verdict.NOTHING_SHOWN and all(random.values())
     return Verification(
+        verdict=verdict,
+        advice=_advice(subject, list(worst.values()), bool(made_up), original is not None) if is_open else None,
         backend=describe_backend(module_of(network)),
         device="CPU evaluator" if why_not_gpu else str(gpu.name),
         why_not_gpu=why_not_gpu,
         oracle=oracle,
-        input_shapes={name: array.shape for name, array in arrays.items()},
-        outputs=outputs,
+        samples=len(runs),
+        input_shapes={name: array.shape for name, array in samples[0].items()},
+        outputs=list(worst.values()),
         divergence=divergence,
-        random_nodes=random_nodes(proto, drawn),
-        precision=record_of(built.network).precision,
+        reference=original.agreements() if original else [],
+        compared_with_itself=[] if saved else self_referring(trial.proto, trial.path, unedited(settings)),
+        random_nodes=random,
+        precision=record_of(subject.network).precision,
     )
 
 
-def _takes_tf32(settings: Settings) -> bool:
-    return settings.tf32 and not is_tf32_overridden()
+def _are_given(shapes: Shapes) -> bool:
+    return bool(shapes.inputs or shapes.dimensions)
 
 
-def _has_problem(outputs: Sequence[Comparison]) -> bool:
-    return any(output.problem for output in outputs)
+def _runs(network: Network, items: Sequence[Any], sizes: Sequence[Shapes], seed: int) -> tuple[list[Run], list[Port]]:
+    """With random values where none are given, and the inputs that got those. With no items, a run for each size."""
+    bindings = Bindings.of_network(network)
+    has_files = not all(isinstance(item, Mapping) for item in items)
+    given = read_runs(items, bindings.inputs, sample_shapes(network, sizes[0], {}) if has_files else {})
+    pairs = [(run, sizes[0]) for run in given] or [(Run(f"profile {i}", {}), one) for i, one in enumerate(sizes)]
+    runs = [
+        Run(label, complete_feeds(network, without_removed(network, arrays), shapes, seed + index))
+        for index, ((label, arrays), shapes) in enumerate(pairs)
+    ]
+    for run in runs:
+        bindings.to_network(run.arrays)  # Our messages on bad inputs are plainer than the oracle's.
+    return runs, [port for port in bindings.inputs if any(port.onnx_name not in run.arrays for run, _ in pairs)]
 
 
-def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
-    """As a binding with another type is cast: integers saturate."""
-    if dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
-        array = np.clip(array.astype(np.longdouble), np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return array.astype(dtype, copy=False)
-
-
-def _ask_oracle(
-    model: onnx.ModelProto, feeds: Arrays, path: Path | None, settings: Settings, guessed: Sequence[Port] = ()
-) -> tuple[str, Arrays]:
+def _ask(trial: Trial, feeds: Arrays, guessed: Sequence[Port], draws: Arrays | None = None) -> tuple[str, Arrays]:
     """`guessed` are the inputs whose sizes nobody gave."""
     try:
-        return run_oracle(model, feeds, path, settings)
+        return trial.ask_oracle(feeds, draws)
     except InputsRejected as error:
         sizes = ",".join(f"{port.onnx_name}:{'x'.join(map(str, feeds[port.onnx_name].shape))}" for port in guessed)
         advice = f"The sizes {sizes} are a guess: give ones that the model takes with --shapes"
@@ -215,38 +198,48 @@ def _ask_oracle(
         raise OracleError(f"{error}\n{advice}") from None
 
 
-def _expected(given: Mapping[str, ArrayLike], files: Sequence[str], ports: Sequence[Port]) -> Arrays:
-    """In the outputs' types, since the original framework may have had wider ones."""
-    for file in files:
-        if not file.lower().endswith((".npy", ".npz", ".pb")):
-            raise Onnx2TrtError(f"expected outputs come in .npy, .npz or .pb files, not {file!r}")
-    arrays = {name: np.asarray(value) for name, value in given.items()}
-    arrays |= read_feeds(files, ports, {port.onnx_name: port.shape for port in ports}, noun="output")
-    types = {port.onnx_name: port.onnx_dtype for port in ports}
-    if not arrays or arrays.keys() - types.keys():
-        found = quoted(arrays) if arrays else "nothing"
-        raise Onnx2TrtError(f"the expected values are for {found}, but the outputs are {quoted(types)}")
-    return {name: by_value(arrays[name], dtype, name) for name, dtype in types.items() if name in arrays}
+def _allowing_for_chance(found: dict[str, Judgement]) -> dict[str, Judgement]:
+    reason = "it differs, but the two sides drew other random numbers"
+    return {
+        name: Judgement(Verdict.NOTHING_SHOWN, one.error, reason) if one.verdict is Verdict.MISMATCH else one
+        for name, one in found.items()
+    }
 
 
-def _every_tensor(
-    model: onnx.ModelProto,
-    path: Path | None,
-    feeds: Arrays,
-    settings: Settings,
-    execute: Callable[[onnx.ModelProto], Arrays],
-) -> tuple[Arrays, Arrays]:
-    """Runs both sides again with every tensor as an output: ours, then the oracle's. Nothing if that fails."""
-    nodes = model.graph.node
-    used = {name for node in nodes for name in node.input} | {output.name for output in model.graph.output}
-    names = [name for node in nodes for name in node.output if name and name in used]
-    try:
-        _, values = run_oracle(with_outputs(model, names), feeds, path, settings)
-        expected = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        exposed = with_outputs(model, list(expected))
-        results = execute(exposed)
-        if drawn_tensors(model):
-            _, expected = run_oracle(with_draws(exposed, results), feeds, path, settings)
-        return feeds | results, expected
-    except Onnx2TrtError:
-        return {}, {}
+def _is_swamped(one: Judgement | Comparison) -> bool:
+    """Nothing was shown although there were numbers to compare."""
+    return one.verdict is Verdict.NOTHING_SHOWN and one.error is not None
+
+
+def _may_hide_overflow(subject: Subject, found: dict[str, Judgement]) -> bool:
+    return subject.tolerances.has_halves and any(map(_is_swamped, found.values()))
+
+
+def _searched(trial: Trial, feeds: Arrays, outcome: Outcome) -> tuple[Divergence | None, dict[str, Judgement]]:
+    """An overflow moves the nudged runs as much as ill-conditioned inputs do, but it is a fault."""
+    found = outcome.judgements
+    if has_mismatch(found):
+        return trial.divergence(outcome.culprit, feeds), found
+    if overflow := trial.divergence(outcome.culprit, feeds, overflow_only=True):
+        reason = f"it depends on an overflow in node {overflow.node!r}"
+        found = found | {
+            n: Judgement(Verdict.MISMATCH, one.error, reason) for n, one in found.items() if _is_swamped(one)
+        }
+    return overflow, found
+
+
+def _badness(one: Comparison) -> tuple[int, float]:
+    """A sample in which nothing was detected does not undo a match in the others."""
+    rank = 3 if one.verdict is Verdict.MISMATCH else 2 if _is_swamped(one) else int(one.verdict is Verdict.MATCH)
+    return rank, np.inf if one.error is None else one.error
+
+
+def _advice(subject: Subject, outputs: Sequence[Comparison], is_made_up: bool, has_original: bool) -> str:
+    is_swamped = any(map(_is_swamped, outputs))
+    if is_swamped and subject.tolerances.is_quantized and not has_original:
+        return "Quantizers magnify rounding. With --reference FLOAT.onnx, the distance from the float model decides."
+    if is_made_up:
+        return "The inputs were random. Give real ones with --inputs."
+    if is_swamped and subject.settings.precision:
+        return "16 bits are too few for these inputs. Keep more nodes in float32, with --samples and --max-error."
+    return "Give other inputs with --inputs" + (", or accept more error with --tolerance." if is_swamped else ".")

@@ -21,7 +21,7 @@ from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.settings.record import Settings
 
-_NAME_LIMIT = 4095  # TensorRT's, in bytes.
+NAME_LIMIT = 4095  # TensorRT's, in bytes.
 
 
 class BuildFailed(Onnx2TrtError):
@@ -105,15 +105,15 @@ def require_unchanged_files(network: Network) -> None:
 @contextlib.contextmanager
 def _noted(network: Network, note: str, is_needed: bool) -> Iterator[None]:
     name, bindings = network.name, Bindings.of_network(network).note()
-    if len(bindings) > _NAME_LIMIT:
+    if len(bindings) > NAME_LIMIT:
         log.warning("too many bindings changed type for the engine to list them: it reports TensorRT's types")
         bindings = ""
-    if len(note + bindings) > _NAME_LIMIT:
+    if len(note + bindings) > NAME_LIMIT:
         if is_needed:
-            raise Onnx2TrtError(f"what a refit must know does not fit the {_NAME_LIMIT} bytes of an engine's name")
+            raise Onnx2TrtError(f"what a refit must know does not fit the {NAME_LIMIT} bytes of an engine's name")
         note = ""
     if suffix := note + bindings:
-        network.name = name.encode()[: _NAME_LIMIT - len(suffix)].decode(errors="ignore") + suffix
+        network.name = name.encode()[: NAME_LIMIT - len(suffix)].decode(errors="ignore") + suffix
     try:
         yield
     finally:

@@ -10,10 +10,11 @@ from dataclasses import replace
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.bindings.ports import is_float
+from onnx2trt_py.bindings.ports import Bindings, is_float
 from onnx2trt_py.bindings.profiles import Profile
-from onnx2trt_py.compiler.builder.building import BuildFailed, build_plan
+from onnx2trt_py.compiler.builder.building import NAME_LIMIT, BuildFailed, build_plan
 from onnx2trt_py.compiler.builder.progress import Progress
+from onnx2trt_py.compiler.origin import Origin
 from onnx2trt_py.compiler.refit_note import Note, release_of
 from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.record import record_of
@@ -27,13 +28,18 @@ def build_with_note(
     network: Network, profiles: Sequence[Profile], settings: Settings, model: Model, progress: Progress | None = None
 ) -> memoryview:
     trt, note = module_of(network), Note.of(settings, model)
+    origin, room = Origin.of(network, profiles, model), NAME_LIMIT - len(Bindings.of_network(network).note())
+
+    def build(text: str) -> memoryview:
+        return build_plan(network, profiles, settings, progress, origin.within(room - len(text)) + text)
+
     if not settings.is_refittable:
-        return build_plan(network, profiles, settings, progress, str(note))
+        return build(str(note))
     inventory = Inventory(network)
 
     def build_with(refittable: Collection[str]) -> memoryview:
         full = replace(note, fingerprint=list(inventory.fingerprint(refittable)), release=release_of(trt))
-        return build_plan(network, profiles, settings, progress, str(full))
+        return build(str(full))
 
     if not settings.refit:
         return build_with(())

@@ -5,6 +5,7 @@ A column is a slice across any one axis, since exporters put a detection's field
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ _SMALLEST_SCALE = 1e-3  # Of the whole output's. A column below it may be what i
 _MASKED = 1e30  # Such numbers stand for infinity, and say nothing about their neighbours' scale.
 _FAR = 1e100  # The distance from a number to a NaN or an infinity. Its square is finite.
 _ENOUGH_ELEMENTS = 8
+_RUINOUS = 10  # Times the tolerance.
 _ODDS = 1e6
 
 
@@ -28,10 +30,10 @@ def judge_elements(expected: Array, actual: Array, tolerance: float, nudged: Seq
         return Judgement(Verdict.MISMATCH, None, problem)
     if not expected.size:
         return Judgement(Verdict.NOTHING_SHOWN, None, "it is empty on both sides")
-    if is_float(expected.dtype) and np.isnan(expected).all() and np.isnan(actual).all():
-        return Judgement(Verdict.NOTHING_SHOWN, None, "it is all NaN on both sides")
     distance = _distance(actual, expected)
     if not distance.any():
+        if is_float(expected.dtype) and np.isnan(expected).all():
+            return Judgement(Verdict.NOTHING_SHOWN, None, "it is all NaN on both sides")
         return Judgement(Verdict.MATCH, 0.0, "")
     error = relative_error(actual, expected)
     verdict, reason = _weigh(expected, actual, distance, tolerance, [x for x in nudged if x.shape == expected.shape])
@@ -64,15 +66,31 @@ def _weigh(
             f"the worst, at {list(worst)}, is {actual[worst]!s} and should be {expected[worst]!s}"
         )
 
-    excused = int((distance > tolerance * np.maximum(scale, whole_scale)).sum())
-    count = f"{excused} of {errors.size} elements differ"
-    if is_exact:
-        verdict = Verdict.NOTHING_SHOWN if excused > MOST_EXCUSED * errors.size else Verdict.MATCH
-        return verdict, f"{count} at ties, which rounding decides"
-    if excused > MOST_EXCUSED * errors.size:
+    differing = distance > tolerance * np.maximum(scale, whole_scale)
+    ties = differing & _are_whole(expected) & _are_whole(actual)
+    count = f"{int(differing.sum())} of {errors.size} elements differ"
+    # A mask tells only as much as its rarer value does.
+    telling = min(expected.sum(), (~expected).sum()) if expected.dtype == np.bool_ else expected.size
+    if ties.sum() > MOST_EXCUSED * telling:
+        return Verdict.NOTHING_SHOWN, f"{count} at ties, which rounding decides"
+    is_far = relative_error(np.where(ties, expected, actual), expected) > tolerance
+    if is_far or _ruins_a_column(~ties & (errors > _RUINOUS * tolerance)):
         moved = max(relative_error(run, expected) for run in nudged)
-        return Verdict.NOTHING_SHOWN, f"these inputs are ill-conditioned: rounding alone moves it by {moved:.1e}"
-    return Verdict.MATCH, f"{count}, but only as rounding and ties make them" if excused else ""
+        amount = f"moves it by {moved:.1e}" if is_far else "swamps one of its columns"
+        return Verdict.NOTHING_SHOWN, f"these inputs are ill-conditioned: rounding alone {amount}"
+    if ties.any():
+        return Verdict.MATCH, f"{count} at ties, which rounding decides"
+    return Verdict.MATCH, f"{count}, but only as rounding makes them" if differing.any() else ""
+
+
+def _are_whole(array: Array) -> Array:
+    """A label or a count may be carried as a float."""
+    return np.asarray(array.astype(np.float64) % 1 == 0)
+
+
+def _ruins_a_column(ruined: Array) -> bool:
+    cuts = (axes for axes in _across_columns(ruined) if math.prod(ruined.shape[i] for i in axes) >= _ENOUGH_ELEMENTS)
+    return any((ruined.mean(axes) > 1 - MOST_EXCUSED).any() for axes in cuts)
 
 
 def _distance(one: Array, other: Array) -> Array:

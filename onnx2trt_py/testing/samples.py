@@ -58,6 +58,8 @@ def read_runs(
 def _files(item: str, ports: Sequence[Port], noun: str) -> Iterator[tuple[Path, str]]:
     """Each file of an item, and the item for it alone. ONNX's test data sets name theirs input_0.pb and output_0.pb."""
     pattern, folder = split_item(item, ports, noun)
+    if not folder.exists():
+        raise Onnx2TrtError(f"cannot read {folder}: there is no such file or folder")
     if not folder.is_dir():
         yield folder, item
         return

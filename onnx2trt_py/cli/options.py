@@ -93,7 +93,7 @@ HALF = [
     _flag("keep_fp32", list[str], "--keep-fp32 PATTERN", f"Node names with * and ?, or an operator type.{_MANY}"),
 ]
 SAMPLES = [
-    _flag("samples", list[Path], "--samples FILE", f"One run's inputs, as .npz. What overflows stays float32.{_MANY}"),
+    _flag("samples", list[Path], "--samples FILE", f"One run's inputs, as .npz, to check and to measure on.{_MANY}"),
 ]
 MAX_ERROR = [
     _flag("max_error", float, "--max-error E", "Keep nodes in float32 until the error on the samples is within E."),
@@ -106,11 +106,16 @@ CODE = [
     _flag("converters", list[str], "--converters FILE_OR_MODULE", f"Python code with your own converters.{_MANY}"),
     _flag("allow_folders", list[Path], "--allow-folder DIR", f"Let external data link into this folder.{_MANY}"),
 ]
+SELF_CHECK = [
+    _flag("self_check", bool, "--no-self-check", "Do not run the new engine and compare it with the CPU.", _off),
+    _flag("failing_graph", Path, "--failing-graph FILE", "If it is miscompiled, write the smallest graph that is too."),
+]
 READING = [
     _choice(
         "int64", "safe narrow keep", "--int64", "Make INT64 into INT32 where it is safe (default), always, or never."
     ),
     _flag("fuse", bool, "--no-fuse", "Convert each node on its own, without recognizing patterns.", _off),
+    _flag("barriers", list[str], "--barrier NAME", f"Fuse nothing across this tensor or within this node.{_MANY}"),
 ]
 PLUGINS = [
     _flag(
@@ -187,6 +192,7 @@ FLAGS = {
             *SAMPLES,
             *MAX_ERROR,
             *GUARDS,
+            *SELF_CHECK,
             *BUILDER,
             *FORMATS,
             *VERBOSITY,

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onnx2trt_py.backend.api import Layer, Network, Tensor, TensorRT
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.unique_names import UniqueNames, shortened
+
+_METADATA = re.compile(r"\[ONNX Layer: (.*)\]", re.DOTALL)
+
+
+def node_of(layer: Layer) -> str | None:
+    """The node's name, followed by the calls of the functions around it."""
+    match = _METADATA.fullmatch(layer.metadata)
+    return match[1] if match else None
 
 
 class Naming:
@@ -55,7 +64,7 @@ class Naming:
 
     def note_node_of(self, layer: Layer) -> None:
         """The layers added since the last note belong to the same node as this one, which has its name already."""
-        self.note_node(layer.metadata.removeprefix("[ONNX Layer: ").removesuffix("]") or layer.name)
+        self.note_node(node_of(layer) or layer.name)
 
     @contextmanager
     def helpers(self) -> Iterator[None]:

@@ -66,6 +66,12 @@ class Graph:
         entered = (s for s in ancestors if s.kind == "CONDITIONAL_INPUT")
         return {s for s in entered if self._identity(s.layer.conditional) not in left}
 
+    def random_outputs(self) -> set[str]:
+        """Those that depend on random numbers."""
+        fills = {step for step in self.needed if step.kind == "FILL" and step.layer.operation.name != "LINSPACE"}
+        ahead = reached(fills, lambda step: [user for name in step.outputs for user in self._users[name]])
+        return {name for name in self.outputs if self.producer.get(name) in ahead}
+
     def _identity(self, owner: object) -> int:
         # Names of loops and conditionals may repeat. The bindings return the same wrapper while one is alive.
         self._owners[id(owner)] = owner

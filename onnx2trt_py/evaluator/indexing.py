@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from onnx2trt_py.backend.api import module_of
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.evaluator.arrays import Array, along
 from onnx2trt_py.evaluator.step import EvaluationError, Step, computes, require
 
@@ -64,7 +66,7 @@ def scatter(step: Step, x: Array, indices: Array, updates: Array) -> Any:
         return x
     has_fixed_count = step.layer.mode.name == "ND" and -1 not in step.layer.get_input(1).shape[:]
     require(
-        has_fixed_count or updates.size <= x.size,
+        has_fixed_count or updates.size <= x.size or not Quirk.SCATTER_DROPS_UPDATES.affects(module_of(step.layer)),
         f"there are {updates.size} updates for {x.size} elements, and TensorRT would drop some",
     )
     targets = np.broadcast_to(np.ravel_multi_index(positions, indexed) if positions else 0, grid).reshape(-1)

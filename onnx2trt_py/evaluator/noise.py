@@ -21,6 +21,8 @@ HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _AMPLITUDES = {np.dtype(np.float32): 2.0**-18, HALVES[0]: 2.0**-10, HALVES[1]: 2.0**-7}
 _TF32_AMPLITUDE = 2.0**-10
 _EXACT_OPERATIONS = frozenset(["MAX", "MIN", "ABS", "NEG", "SIGN", "FLOOR", "CEIL", "ROUND", "RELU", "CLIP"])
+_COMPARING = frozenset(["ACTIVATION", "CAST", "ELEMENTWISE", "POOLING", "REDUCE", "TOPK", "UNARY"])
+_FOR_NAN = 1e4 / 3  # It wins or loses a comparison, by its sign.
 _ROUNDED_ONCE = frozenset(["ELEMENTWISE", "SCALE", "PARAMETRIC_RELU", "DEQUANTIZE", "FILL"])
 # The error of these is relative to their terms, which may cancel, so their inputs are disturbed too.
 _APPROXIMATE = frozenset([
@@ -46,6 +48,8 @@ class Noise:
             return kernel(step, *(x if x is None or x.dtype not in HALVES else x.astype(np.float32) for x in inputs))
         if step.kind == "SCATTER":
             return kernel(step, *(_last_update_first(step, *inputs) if self._sign > 0 else inputs))  # type: ignore[arg-type]
+        if step.kind in _COMPARING:
+            inputs = [x if x is None or x.dtype not in _AMPLITUDES else self._without_nan(x) for x in inputs]
         if step.kind != "TOPK" and not _rounds(step):
             return kernel(step, *inputs)
         generator = np.random.default_rng([self._pair, step.index])
@@ -77,9 +81,12 @@ class Noise:
         """A fused kernel may not overflow, and may lose a NaN. So what depends on either must differ between runs."""
         if np.isfinite(x).all():
             return x
-        largest = float(ml_dtypes.finfo(x.dtype).max)
-        finite = np.nan_to_num(x.astype(np.float32), nan=self._sign * self._pair, posinf=largest, neginf=-largest)
-        return np.asarray(finite).astype(x.dtype)
+        largest = np.asarray(ml_dtypes.finfo(x.dtype).max, x.dtype)
+        return np.asarray(np.clip(self._without_nan(x), -largest, largest), x.dtype)
+
+    def _without_nan(self, x: Array) -> Array:
+        is_nan = np.isnan(x)
+        return np.where(is_nan, np.asarray(self._sign * _FOR_NAN / self._pair, x.dtype), x) if is_nan.any() else x
 
     def _top_k(self, step: Step, generator: np.random.Generator, x: Array, count: Array | None = None) -> Any:
         """With ties in another order."""

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from onnx2trt_py.backend.api import Network, numpy_type, outputs_of
 from onnx2trt_py.bindings.ports import fits
 from onnx2trt_py.evaluator.arrays import Array, unspecified
+from onnx2trt_py.evaluator.budget import require_affordable, require_time
 from onnx2trt_py.evaluator.feeds import bind_feeds
 from onnx2trt_py.evaluator.graph import Graph, Loop, inferred_shape
 from onnx2trt_py.evaluator.noise import HALVES, Noise
@@ -34,6 +35,7 @@ def evaluate(
     observe: Callable[[str, Array], None] | None = None,
     tf32: bool = False,
     nudge: int | None = None,
+    deadline: float | None = None,
 ) -> dict[str, Array]:
     """Computes the network's outputs on the CPU, in the network's types.
 
@@ -41,12 +43,13 @@ def evaluate(
     `observe` is shown each tensor's name and value, as often as it is computed.
     With `tf32`, the factors of float32 products are rounded as on a GPU.
     `nudge` numbers a run whose rounding and ties are disturbed as they may be on a GPU. Take 0 to an even number.
+    With a `deadline`, by `time.monotonic`, it raises `OverBudget` after that time and before a huge tensor.
     Raises `EvaluationError` for a bad feed, and where TensorRT would fail or leave the result undefined.
     """
     with np.errstate(all="ignore"):  # Overflow and NaN are results, as on a GPU.
         arrays = bind_feeds(network, feeds)
         walk = _Walk(Graph(network), arrays, plugins or {})
-        walk.takes_tf32 = tf32
+        walk.takes_tf32, walk.deadline = tf32, deadline
         walk.noise = None if nudge is None else Noise(nudge, tf32=tf32)
         if observe is not None:
             walk.observe = observe
@@ -63,6 +66,7 @@ class _Walk:
         self.observe: Callable[[str, Array], None] = lambda name, array: None
         self.takes_tf32 = False
         self.noise: Noise | None = None
+        self.deadline: float | None = None
         self._values = feeds
         self._reads_left: dict[str, int] = {}
         self._trip: dict[Loop, int | None] = {}
@@ -137,6 +141,8 @@ class _Walk:
         if step.kind.startswith("PLUGIN"):
             return run_plugin(step, inputs, self._plugins)
         require(step.kind in KERNELS, "this type of layer cannot be computed on the CPU")
+        if self.deadline is not None:
+            require_affordable(step, inputs, self.deadline)
         if self.noise is not None:
             return self.noise.compute(step, inputs)
         return KERNELS[step.kind](step, *(with_tf32_factors(step, inputs) if self.takes_tf32 else inputs))
@@ -206,6 +212,8 @@ class _Walk:
 
         trip = 0
         while True:
+            if self.deadline is not None:  # A body may have no layer of its own.
+                require_time(self.deadline)
             self._begin_trip(loop, trip, state)
             if trip >= count or ("WHILE" in limits and not (yield from self._get(limits["WHILE"])).item()):
                 break

@@ -42,7 +42,7 @@ def settled(network: Network, log: Log, model: Model, settings: Settings, state:
         return settings
     samples, kept = settings.samples, asked_for(model, settings.keep_fp32) | dict(settings.kept)
     settings = replace(settings, keep_fp32=(), samples=(), max_error=None, kept=kept)
-    if not samples:
+    if not samples or settings.precision is None:
         return settings
     rehearsal = create_network(network.builder)
     with importing(rehearsal, log, model, replace(settings, trusts_maxima=False), state) as ctx:

@@ -20,6 +20,7 @@ from onnx2trt_py.emit.storage import output_type
 from onnx2trt_py.emit.unique_names import MAX_NAME_BYTES, is_too_long
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import runtime_checks, walk
+from onnx2trt_py.importer.barriers import add_barriers
 from onnx2trt_py.importer.binding_types import BindingTypes, saturating_cast
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context
 from onnx2trt_py.importer.lenient import inputs
@@ -111,6 +112,8 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
         ctx.precision.finish(ctx.log)
     if not is_rehearsal:
         refine(ctx)
+        if settings.barriers:
+            add_barriers(ctx, settings.barriers)
     if ctx.weak_typing:
         ctx.weak_typing.pin()
     if ctx.clamped:

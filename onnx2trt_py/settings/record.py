@@ -26,6 +26,7 @@ Sample: TypeAlias = Mapping[str, ArrayLike] | PathLike
 _UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 _SHAPE_KEYWORDS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _TYPE_NAMES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
+_HALF_PRECISION = 'precision="fp16" or "bf16", which are --fp16 and --bf16'
 _IO_TYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool")
 
 
@@ -182,11 +183,14 @@ class Settings:
     int64: str = _setting(PARSER, "safe", _one_of("safe", "narrow", "keep"))
     fuse: bool = _setting(PARSER, True, _switch)
     runtime_checks: bool = _setting(PARSER, False, _switch)
+    barriers: tuple[str, ...] = _setting(PARSER, (), _names)
     converters: tuple[Callable[..., Any] | PathLike, ...] = _setting(PARSER, (), _several, GIVEN)
     allow_folders: tuple[PathLike, ...] = _setting(PARSER, (), _paths, GIVEN)
     copy_weights: bool | None = _setting(PARSER, None, None, GIVEN)
 
     max_error: float | None = _setting(BUILD, None, _number(numbers.Real, "a number"), SETTLED)
+    self_check: bool = _setting(BUILD, True, _switch, GIVEN)
+    failing_graph: Path | None = _setting(BUILD, None, _path, GIVEN)
     sparsity: str = _setting(BUILD, "disable", _one_of("disable", "enable", "force"))
     calibration_table: Path | Mapping[str, float] | None = _setting(BUILD, None, _table, GIVEN)
     backend: str = _setting(BUILD, "auto", _one_of("auto", "tensorrt", "rtx"), GIVEN)
@@ -226,9 +230,9 @@ class Settings:
                 except (TypeError, ValueError) as error:
                     kind = TypeError if isinstance(error, TypeError) else UsageError
                     raise kind(f"{one.name} {error}") from None
-        if (self.keep_fp32 or self.samples) and self.precision is None:
-            raise UsageError('keep_fp32 and samples need precision="fp16" or "bf16", which are --fp16 and --bf16')
-        if self.max_error is not None and not (self.samples and self.max_error > 0):
+        if self.keep_fp32 and self.precision is None:
+            raise UsageError(f"keep_fp32 needs {_HALF_PRECISION}")
+        if self.max_error is not None and not (self.samples and self.precision and self.max_error > 0):
             raise UsageError("max_error takes a number above 0, and needs samples and a precision of 16 bits")
         if self.exclude_lean_runtime and not self.version_compatible:
             raise UsageError("only a version-compatible engine has a lean runtime to exclude")
@@ -242,7 +246,12 @@ class Settings:
                 raise TypeError(f"unexpected keyword argument {name!r}{near_names(name, known)}")
         shapes = {name: keywords[name] for name in _SHAPE_KEYWORDS if keywords.get(name) is not None}
         others = {name: value for name, value in keywords.items() if name not in _SHAPE_KEYWORDS}
-        return cls(**others, profiles=profiles_of(**shapes) if shapes else ())
+        settings = cls(**others, profiles=profiles_of(**shapes) if shapes else ())
+        if settings.samples and settings.precision is None and (scope is Scope.PARSER or not settings.self_check):
+            raise UsageError(f"without a self-check, samples need {_HALF_PRECISION}")
+        if settings.failing_graph and not settings.self_check:
+            raise UsageError("failing_graph needs the self-check")
+        return settings
 
     @classmethod
     def keywords(cls, scope: Scope) -> list[str]:

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 import re
 
-from onnx2trt_py.backend.api import Layer, Network
-
-_METADATA = re.compile(r"\[ONNX Layer: (.*)\]", re.DOTALL)
-
-
-def node_of(layer: Layer) -> str | None:
-    """The node's name, followed by the calls of the functions around it."""
-    match = _METADATA.fullmatch(layer.metadata)
-    return match[1] if match else None
+from onnx2trt_py.backend.api import Network
+from onnx2trt_py.emit.layer_names import node_of
 
 
 def nodes_named_in(network: Network, message: str) -> list[str]:

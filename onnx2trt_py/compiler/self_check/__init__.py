@@ -1,0 +1,1 @@
+"""A new engine is run and compared with the evaluator, and repaired if TensorRT has compiled it wrongly."""

@@ -25,7 +25,7 @@ def run_once(in_child, cuda_is_started, path, shapes):
         cuda.current_device()
     start = time.perf_counter()
     if in_child:
-        build(path, shapes=shapes)
+        build(path, shapes=shapes, self_check=False)
     else:
         settings = Settings.of({"shapes": shapes})
         model = Source(path).load(settings)

@@ -94,5 +94,5 @@ if __name__ == "__main__":
     path = options.engine or CACHE / f"{options.name}.engine"
     if not path.exists():
         model = MODELS[options.name].path(options.random_weights)
-        onnx2trt_py.build(model, shapes={INPUT: SHAPE}).save(path)
+        onnx2trt_py.build(model, shapes={INPUT: SHAPE}, self_check=False).save(path)
     compare(path, torch.float16 if options.name.endswith("fp16") else torch.float32)

@@ -53,7 +53,7 @@ def exported(name):
 
 def prepare(engine, package, flags, model, small, feed):
     """Builds with the package in this folder. The installed one runs every engine, so that only the plans differ."""
-    command = [sys.executable, "-m", "onnx2trt_py", "build", model.resolve(), "-o", engine, *flags]
+    command = [sys.executable, "-m", "onnx2trt_py", "build", model.resolve(), "-o", engine, "--no-self-check", *flags]
     for flag, arrays in (("--min-shapes", small), ("--opt-shapes", feed), ("--max-shapes", feed)):
         command += [flag, ",".join(f"{name}:{'x'.join(map(str, one.shape))}" for name, one in arrays.items())]
     path = os.pathsep.join(map(os.path.abspath, [package, *sys.path]))

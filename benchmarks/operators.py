@@ -74,7 +74,7 @@ def torch_side(case, expected):
 
 def our_plan(case, folder):
     """And its profiles."""
-    engine = onnx2trt_py.build(case.model, opt_shapes=case.largest, max_shapes=case.largest)
+    engine = onnx2trt_py.build(case.model, opt_shapes=case.largest, max_shapes=case.largest, self_check=False)
     engine.save(folder / "plan")
     return (folder / "plan").read_bytes(), engine.profiles
 

@@ -46,7 +46,7 @@ def judge(found, expected):
 
 def check(name, random_weights, folder):
     path, all_feeds = model_and_feeds(name, random_weights)
-    onnx2trt_py.build(path, **SHAPES[name]).save(f"{folder}/model.engine")
+    onnx2trt_py.build(path, **SHAPES[name], self_check=False).save(f"{folder}/model.engine")
     engine, oracle = onnx2trt_py.Engine.load(f"{folder}/model.engine"), onnxruntime.InferenceSession(path)
     for feeds in all_feeds:
         expected = dict(zip(engine.outputs, oracle.run(list(engine.outputs), feeds), strict=True))

@@ -105,7 +105,7 @@ def build(name, path):
     model, feeds = inputs_of(name, 1)
     batch = "batch" if largest > smallest else largest
     model = with_input_shapes(model, {port: [batch, *array.shape[1:]] for port, array in feeds.items()})
-    onnx2trt_py.build(model, max_shapes={batch: largest} if largest > smallest else None).save(path)
+    onnx2trt_py.build(model, max_shapes={batch: largest} if largest > smallest else None, self_check=False).save(path)
 
 
 @without_tf32()

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from onnx2trt_py import processes
 from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.cli import app
+from onnx2trt_py.compiler.self_check import check
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.testing.models import as_model
 
@@ -33,6 +34,13 @@ def pytest_runtest_setup(item):
     processes._harmless_threads.update(set(threading.enumerate()) - {threading.current_thread()})
     if item.get_closest_marker("gpu") and (problem := find_gpu(load_backend()).problem):
         pytest.skip(f"needs a GPU: {problem}")
+
+
+@pytest.fixture(autouse=True)
+def _no_self_check(request, monkeypatch):
+    """On a GPU it would add seconds to each build."""
+    if not request.node.get_closest_marker("self_check"):
+        monkeypatch.setattr(check, "obstacle", lambda _: "this test is about something else")
 
 
 @pytest.fixture(scope="session")

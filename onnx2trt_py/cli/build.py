@@ -48,6 +48,11 @@ def build(
     with reporting(as_json, verbose), progress_bars() as bars:
         settings = _settings(options.keywords_of(flags), trtexec_max, trtexec_profiles)
         require_safe_to_write([output, settings.timing_cache], model, settings)
+        if (graph := settings.failing_graph) and output.resolve() in (
+            graph.resolve(),
+            graph.with_suffix(".npz").resolve(),
+        ):
+            raise UsageError("--failing-graph and its .npz file need other names than the engine")
         if trtexec_types:
             _require_quantized(model, settings, trtexec_types)
         compiled = compile(model, settings, progress=bars)
@@ -98,6 +103,7 @@ def build_fields(compiled: Compiled, engine: Path) -> dict[str, Any]:
         "import_seconds": compiled.import_seconds,
         "build_seconds": compiled.build_seconds,
         **signature_fields(compiled.signature),
+        "self_check": compiled.self_check,
     }
     fields |= precision.precision_fields(record.precision)
     if record.pruned is not None:
@@ -113,6 +119,7 @@ def print_build(compiled: Compiled, engine: Path) -> None:
     times = f"{compiled.import_seconds:.2f} s, built in {compiled.build_seconds:.1f} s"
     say(f"Imported {network.num_layers} layers in {times}.")
     print_signature(signature)
+    say(compiled.self_check)
     precision.print_precision(record.precision)
     if record.pruned is not None:
         say(f"Pruned {len(record.pruned)} weight(s) to 2:4.")

@@ -14,7 +14,7 @@ from onnx2trt_py.compiler.edge_llm.build import build_encoder
 from onnx2trt_py.compiler.edge_llm.families import TokenLimits
 
 
-@options.taking(*options.VERBOSITY, *options.IMPORT)
+@options.taking(*options.VERBOSITY, *options.SELF_CHECK, *options.IMPORT)
 def build_visual(
     onnx_dir: Annotated[Path, Argument(metavar="ONNX_DIR", help="Holds model.onnx and config.json.")],
     engine_dir: Annotated[Path, Argument(metavar="ENGINE_DIR", help="Gets visual.engine and its configuration.")],

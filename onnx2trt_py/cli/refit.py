@@ -18,7 +18,13 @@ from onnx2trt_py.errors import UsageError
 
 
 @options.taking(
-    *options.EDITS, *options.FORMATS, *options.CALIBRATION, *options.LOADING, *options.DEVICE, *options.IMPORT
+    *options.EDITS,
+    *options.FORMATS,
+    *options.CALIBRATION,
+    *options.LOADING,
+    *options.DEVICE,
+    *options.SELF_CHECK,
+    *options.IMPORT,
 )
 def refit(
     engine: options.EngineFile,

@@ -1,20 +1,24 @@
-"""The node behind a failed build, found by building ever shorter beginnings of the model.
+"""Searches by halves: for the fewest items that suffice, and for the node behind a failed build.
 
-It serves where the builder crashes, names no layer, or names only the two ends of a large fused group.
+That node is found by building ever shorter beginnings of the model. This serves where the builder crashes, names no
+layer, or names only the two ends of a large fused group.
 """
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.ports import Bindings
 from onnx2trt_py.compiler.builder.building import BuildFailed
 from onnx2trt_py.compiler.builder.process import BuilderProcess
+from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.importing import Source, import_for_build, import_model
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.errors import Onnx2TrtError
@@ -23,9 +27,42 @@ from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import Settings
 
+T = TypeVar("T")
 _SECONDS = 60
 _DETOURS = (0, 1, -1, 2, -2, 3, -3)  # Not every cut leaves values that can be outputs.
 _SUSPECTS_SHOWN = 8
+
+
+def fewest(groups: list[list[T]], suffices: Callable[[set[T]], bool], progress: Progress | None, phase: str) -> list[T]:
+    """Starts with all items, and releases ever smaller runs of them. k culprits take about 2k log(n) trials."""
+    items = [item for group in groups for item in group]
+    kept, runs, done = set(items), list(filter(None, groups))[::-1], 0
+    if progress:
+        progress.start(phase, len(items))
+    while runs:
+        run = runs.pop()
+        if suffices(kept.difference(run)):
+            kept.difference_update(run)
+        elif len(run) > 1:
+            runs += [run[len(run) // 2 :], run[: len(run) // 2]]
+            continue
+        done += len(run)
+        if progress:
+            progress.advance(phase, done)
+    if progress:
+        progress.finish(phase)
+    return [item for item in items if item in kept]
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Around the builds of a search, whose complaints are not the user's."""
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def node_at_fault(failure: BuildFailed, source: Source, settings: Settings, signature: Signature) -> BuildFailed:
@@ -46,12 +83,8 @@ def node_at_fault(failure: BuildFailed, source: Source, settings: Settings, sign
             return None
         return False
 
-    level = log.level
-    log.setLevel(logging.CRITICAL)
-    try:
+    with quietly():
         suspects = graph.nodes[_search(len(graph.nodes), fails)]
-    finally:
-        log.setLevel(level)
     return (
         BuildFailed(failure.reason, [node.name for node in suspects])
         if 0 < len(suspects) <= _SUSPECTS_SHOWN

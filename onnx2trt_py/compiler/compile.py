@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,12 @@ from onnx2trt_py.compiler.builder.process import BuilderProcess
 from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.error_budget import within_max_error
 from onnx2trt_py.compiler.importing import Source, import_for_build, source_files, with_chosen_nodes
+from onnx2trt_py.compiler.self_check.check import Built, Checker, SelfCheck
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.files import require_destinations
 from onnx2trt_py.model.proto import data_files
+from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import PathLike, Settings
 
 
@@ -32,6 +35,7 @@ class Compiled:
     model_files: list[Path]
     import_seconds: float
     build_seconds: float
+    self_check: SelfCheck
 
 
 def compile(model: Any, settings: Settings, path: PathLike | None = None, progress: Progress | None = None) -> Compiled:
@@ -40,23 +44,30 @@ def compile(model: Any, settings: Settings, path: PathLike | None = None, progre
     loaded = source.load(settings)
     files = source_files(loaded, settings)
     require_destinations(files, [settings.timing_cache])
+    if graph := settings.failing_graph:
+        require_destinations(files, [graph, graph.with_suffix(".npz")], are_models=True)
 
-    with cuda.selected(settings.gpu if settings.samples or settings.keep_fp32 else None):
-        settings = within_max_error(loaded, settings, progress)
-        settings = with_chosen_nodes(loaded, settings)
+    with Checker(source, loaded, settings, progress) as checker:
+        with cuda.selected(settings.gpu if settings.samples or settings.keep_fp32 else None):
+            settings = within_max_error(loaded, settings, progress)
+            settings = with_chosen_nodes(loaded, settings)
+        build = functools.partial(_build, source, loaded, progress)
+        first = build(settings)
+        import_seconds = time.perf_counter() - start - first.seconds
+        with cuda.selected(settings.gpu):
+            (settings, network, signature, content, _), report = checker.checked(first, build)
+            plan = Plan(module_of(network), content, settings, sources=files)
+    if settings.lean_runtime or settings.tempdir or settings.tempfile_controls:
+        plan.load()  # These settings concern loading alone, so only that can try them.
+    return Compiled(plan, network, signature, settings, data_files(loaded), import_seconds, first.seconds, report)
 
-    with BuilderProcess(source, loaded, settings) as builder, cuda.selected(settings.gpu):
-        network, profiles = import_for_build(loaded, settings)
+
+def _build(source: Source, model: Model, progress: Progress | None, settings: Settings) -> Built:
+    with BuilderProcess(source, model, settings) as builder, cuda.selected(settings.gpu):
+        network, profiles = import_for_build(model, settings)
         signature, imported = Signature.of_network(network, profiles), time.perf_counter()
-
         try:
             content = builder.finish(network, profiles, progress)
         except BuildFailed as failure:
             raise node_at_fault(failure, source, settings, signature) from None
-
-        plan = Plan(module_of(network), content, settings, sources=files)
-    if settings.lean_runtime or settings.tempdir or settings.tempfile_controls:
-        plan.load()  # These settings concern loading alone, so only that can try them.
-    return Compiled(
-        plan, network, signature, settings, data_files(loaded), imported - start, time.perf_counter() - imported
-    )
+    return Built(settings, network, signature, content, time.perf_counter() - imported)

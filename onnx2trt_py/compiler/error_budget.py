@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from onnx2trt_py.backend.api import Network
 from onnx2trt_py.bindings.feeds import read_samples
 from onnx2trt_py.bindings.ports import Arrays, is_float
+from onnx2trt_py.compiler.bisect import fewest
 from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.importing import import_model, with_chosen_nodes
 from onnx2trt_py.emit.record import PrecisionReport, record_of
@@ -53,34 +54,14 @@ def within_max_error(model: Model, settings: Settings, progress: Progress | None
 
     # Products gain the most from 16 bits, so they are the first to use up the error.
     nodes = _report(network).narrowed
-    kept = _needed([[node for node in nodes if nodes[node] == first] for first in (True, False)], suffices, progress)
+    groups = [[node for node in nodes if nodes[node] == first] for first in (True, False)]
+    kept = fewest(groups, suffices, progress, _PHASE)
     if not _report(import_model(model, keeping(kept))).narrowed:
         raise Onnx2TrtError(
             f"no node can take {settings.precision} with an error within {limit:g}: "
             f"with all of them it is {error:.1e}. Allow more, or build in float32"
         )
     return keeping(kept)
-
-
-def _needed(groups: list[list[str]], suffices: Callable[[set[str]], bool], progress: Progress | None) -> list[str]:
-    """Starts with all in float32, and releases ever smaller runs of them. k culprits take about 2k log(n) trials."""
-    nodes = [node for group in groups for node in group]
-    kept, runs, done = set(nodes), list(filter(None, groups))[::-1], 0
-    if progress:
-        progress.start(_PHASE, len(nodes))
-    while runs:
-        run = runs.pop()
-        if suffices(kept.difference(run)):
-            kept.difference_update(run)
-        elif len(run) > 1:
-            runs += [run[len(run) // 2 :], run[: len(run) // 2]]
-            continue
-        done += len(run)
-        if progress:
-            progress.advance(_PHASE, done)
-    if progress:
-        progress.finish(_PHASE)
-    return [node for node in nodes if node in kept]
 
 
 def _report(network: Network) -> PrecisionReport:

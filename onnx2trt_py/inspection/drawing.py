@@ -11,8 +11,8 @@ import onnx
 from onnx import helper
 
 from onnx2trt_py.backend.api import Network, Tensor, inputs_of, numpy_type, outputs_of
-from onnx2trt_py.compiler.builder.blame import node_of
 from onnx2trt_py.emit.layer_index import steps_of
+from onnx2trt_py.emit.layer_names import node_of
 from onnx2trt_py.errors import Onnx2TrtError, UsageError, printable
 from onnx2trt_py.inspection.layers import layer_kind, shape_of, tensor_form
 from onnx2trt_py.model.tensors import dtype_to_onnx

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import Message
 from onnx import helper
 
 from onnx2trt_py.arrays.value import Value
@@ -15,7 +13,7 @@ from onnx2trt_py.errors import Onnx2TrtError, UsageError
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.inspection.report import attempted_import
 from onnx2trt_py.model.graph import Node
-from onnx2trt_py.model.reader import Model
+from onnx2trt_py.model.proto import standalone
 from onnx2trt_py.model.tensors import dtype_to_onnx, to_proto
 from onnx2trt_py.settings.record import Settings
 
@@ -30,13 +28,7 @@ def extract_node(path: Path, wanted: str, settings: Settings) -> onnx.ModelProto
         declared = {info.name: info for info in (*model.graph.proto.value_info, *model.graph.proto.output)}
         for name in filter(None, node.outputs):
             graph.output.append(_typed(ctx, name) or declared.get(name) or onnx.ValueInfoProto(name=name))
-        extract = helper.make_model(
-            graph, opset_imports=model.proto.opset_import, ir_version=max(model.proto.ir_version, 4)
-        )
-        extract.functions.extend(_called_functions(model, node))
-        for tensor in _tensors_in(extract.graph.node[0], *extract.functions):
-            tensor.CopyFrom(to_proto(model.tensors.read(tensor), tensor.name))
-        return extract
+        return standalone(model, graph, [node])
 
 
 def _find(nodes: list[Node], wanted: str) -> Node:
@@ -72,25 +64,3 @@ def _add_operand(ctx: Context, graph: onnx.GraphProto, name: str) -> None:
         graph.input.append(info)
     else:
         raise Onnx2TrtError(f"the node's input {name!r} is no tensor of a known type and rank; see `inspect` for why")
-
-
-def _called_functions(model: Model, node: Node) -> list[onnx.FunctionProto]:
-    called, pending = {}, [node]
-    while pending:
-        current = pending.pop()
-        pending += [inner for graph in current.subgraphs() for inner in graph.unsorted_nodes]
-        if (function := model.functions.get(current.function_key)) and current.function_key not in called:
-            called[current.function_key] = function.proto
-            pending += function.unsorted_nodes
-    return list(called.values())
-
-
-def _tensors_in(*messages: Message) -> Iterator[onnx.TensorProto]:
-    """Their bytes may still lie in the model's files."""
-    for message in messages:
-        if isinstance(message, onnx.TensorProto):
-            yield message
-            continue
-        for field, content in message.ListFields():
-            if field.message_type is not None:
-                yield from _tensors_in(*([content] if isinstance(content, Message) else content))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from onnx2trt_py.backend.api import Network, Tensor, inputs_of, numpy_type, outputs_of, typed_layers
 from onnx2trt_py.backend.log import captured_errors
-from onnx2trt_py.compiler.builder.blame import node_of
 from onnx2trt_py.compiler.importing import prepared_network
+from onnx2trt_py.emit.layer_names import node_of
 from onnx2trt_py.emit.record import PrecisionReport, record_of
 from onnx2trt_py.errors import ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer import dispatch, schemas

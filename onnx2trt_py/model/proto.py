@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf.message import Message
 
 from onnx2trt_py.model import formats
+from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
+from onnx2trt_py.model.tensors import to_proto
 
 
 def read_proto(model: Any) -> onnx.ModelProto:
@@ -42,3 +46,35 @@ def data_files(model: Model) -> list[Path]:
     own = model.files.model_path
     external = [(own.parent if own else Path()) / name for name in sorted(locations)]
     return [own, *external] if own else external
+
+
+def standalone(model: Model, graph: onnx.GraphProto, nodes: Sequence[Node]) -> onnx.ModelProto:
+    """A graph of these nodes of the model, with the functions that they call and the tensors that they hold."""
+    version = max(model.proto.ir_version, 4)
+    part = onnx.helper.make_model(graph, opset_imports=model.proto.opset_import, ir_version=version)
+    part.functions.extend(_called_functions(model, nodes))
+    for tensor in _tensors_in(*part.graph.node, *part.functions):
+        tensor.CopyFrom(to_proto(model.tensors.read(tensor), tensor.name))
+    return part
+
+
+def _called_functions(model: Model, nodes: Sequence[Node]) -> list[onnx.FunctionProto]:
+    called, pending = {}, list(nodes)
+    while pending:
+        current = pending.pop()
+        pending += [inner for graph in current.subgraphs() for inner in graph.unsorted_nodes]
+        if (function := model.functions.get(current.function_key)) and current.function_key not in called:
+            called[current.function_key] = function.proto
+            pending += function.unsorted_nodes
+    return list(called.values())
+
+
+def _tensors_in(*messages: Message) -> Iterator[onnx.TensorProto]:
+    """Their bytes may still lie in the model's files."""
+    for message in messages:
+        if isinstance(message, onnx.TensorProto):
+            yield message
+            continue
+        for field, content in message.ListFields():
+            if field.message_type is not None:
+                yield from _tensors_in(*([content] if isinstance(content, Message) else content))

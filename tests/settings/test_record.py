@@ -29,6 +29,7 @@ NOTED = {
     "tf32": False,
     "int64": "keep",
     "fuse": False,
+    "barriers": ["first"],
     "runtime_checks": True,
     "sparsity": "force",
     "workspace": "64M",

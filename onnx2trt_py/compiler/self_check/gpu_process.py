@@ -101,7 +101,7 @@ def _prepare(backend: str, _: Notify) -> None:
 
 
 def _run(
-    engine: Source | bytes, settings: Settings, feeds: list[Arrays], kernels: Path, seconds: float, notify: Notify
+    engine: Any, settings: Settings, feeds: Sequence[Arrays], kernels: Path, seconds: float, notify: Notify
 ) -> None:
     with open(os.devnull, "w") as nowhere, cuda.selected(settings.gpu):
         faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)  # It needs no lock that TensorRT may hold.
@@ -117,7 +117,7 @@ def _run(
         faulthandler.cancel_dump_traceback_later()
 
 
-def _run_all(plan: Plan, feeds: list[Arrays], kernels: Path, notify: Notify) -> None:
+def _run_all(plan: Plan, feeds: Sequence[Arrays], kernels: Path, notify: Notify) -> None:
     """Inputs of one shape take turns, so that a value left over from the last run is wrong."""
     groups = [list(group) for _, group in itertools.groupby(range(len(feeds)), lambda i: _shapes(feeds[i]))]
     seen: list[list[list[bytes]]] = [[] for _ in feeds]

@@ -1,0 +1,141 @@
+"""The inputs that an engine is checked on, what the evaluator gives for them, and whether a run agrees."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
+from onnx2trt_py.bindings.feeds import made_up_feeds, read_samples
+from onnx2trt_py.bindings.ports import Arrays
+from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
+from onnx2trt_py.engine.signature import RunFailed, Signature
+from onnx2trt_py.engine.tf32 import is_tf32_overridden
+from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.evaluator import evaluate
+from onnx2trt_py.evaluator.budget import MAX_ELEMENTS, OverBudget
+from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
+from onnx2trt_py.evaluator.graph import Graph
+from onnx2trt_py.settings.record import Sample, Settings
+
+EVALUATION_SECONDS = 6.0
+_NUDGING_SECONDS = 60.0
+_MOST_SAMPLES = 4
+_NUDGED_RUNS = (0, 3, 7, 17)  # More are made only while a difference stays unexplained.
+_FEWEST_TO_BLAME = 7
+# Of a column's scale. A fault of the compiler is coarse, and what lies within these needs no nudged run.
+_FLOAT32_TOLERANCE, _TF32_TOLERANCE = 1e-3, 1e-2
+_TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "QUANTIZE": 1e-1, "DYNAMIC_QUANTIZE": 1e-1}
+
+
+@dataclass
+class Case:
+    place: str
+    """Such as "sample 2", or "the profile's minimum"."""
+    feeds: Arrays
+    expected: Arrays
+    nudged: list[Arrays] = field(default_factory=list)
+    takes_nudges: bool = True
+
+
+class Reference:
+    """The evaluator's view of a network. Feeds and results have the model's names and types."""
+
+    def __init__(self, network: Network, signature: Signature, settings: Settings) -> None:
+        self._network, self._signature, graph = network, signature, Graph(network)
+        self._tf32 = not is_tf32_overridden() and (settings.tf32 or is_rtx(module_of(network)))
+        kinds = {step.kind for step in graph.needed}
+        types = {numpy_type(step.layer.get_output(0).dtype).name for step in graph.needed if step.outputs}
+        has_tf32 = self._tf32 and settings.tf32 and not kinds.isdisjoint(PRODUCTS | FUSED_PRODUCTS)
+        least = _TF32_TOLERANCE if has_tf32 else _FLOAT32_TOLERANCE
+        self._tolerance = max([least, *(_TOLERANCES.get(name, 0) for name in kinds | types)])
+        random = graph.random_outputs()
+        self.random_outputs = [port.onnx_name for port in signature.bindings.outputs if port.name in random]
+        self.cases: list[Case] = []
+        self.left_out: dict[str, str] = {}
+        """The reason for each place that has no case."""
+        self._nudging_seconds = _NUDGING_SECONDS
+
+    def add_cases(self, inputs: Sequence[tuple[str, Arrays | None]]) -> None:
+        """As many as the evaluator finishes in time. None stands for inputs that are too large to make."""
+        deadline = time.monotonic() + EVALUATION_SECONDS
+        for place, feeds in inputs:
+            try:
+                if feeds is None:
+                    raise OverBudget("its inputs are too large for the evaluator")
+                self.cases.append(Case(place, feeds, self._evaluate(feeds, deadline)))
+            except (Onnx2TrtError, MemoryError) as error:
+                prefix = "" if isinstance(error, OverBudget) else "the evaluator stops: "
+                self.left_out.setdefault(place, f"{prefix}{error}")
+        for case in self.cases:
+            self.left_out.pop(case.place, None)
+
+    def _evaluate(self, feeds: Arrays, deadline: float, nudge: int | None = None) -> Arrays:
+        bindings, tf32 = self._signature.bindings, self._tf32 and nudge is not None
+        found = evaluate(self._network, bindings.to_network(feeds), tf32=tf32, nudge=nudge, deadline=deadline)
+        return {name: x for name, x in bindings.from_network(found).items() if name not in self.random_outputs}
+
+    def judge(self, case: Case, results: Arrays) -> dict[str, Judgement]:
+        """A mismatch is one that the nudged runs cannot explain."""
+        for count in _NUDGED_RUNS:
+            self._nudge(case, count)
+            found = judge(case.expected, results, tolerance=self._tolerance, nudged=case.nudged)
+            if not (doubted := [name for name in found if found[name].verdict is Verdict.MISMATCH]):
+                return found
+        if len(case.nudged) >= _FEWEST_TO_BLAME and case.takes_nudges:
+            return found
+        why = "the evaluator ran out of time" if case.takes_nudges else "rounding can make these inputs invalid"
+        return found | {
+            name: Judgement(Verdict.NOTHING_SHOWN, None, f"{found[name].reason}. That may be rounding: {why}")
+            for name in doubted
+        }
+
+    def _nudge(self, case: Case, count: int) -> None:
+        start = time.monotonic()
+        try:
+            while case.takes_nudges and len(case.nudged) < count:
+                case.nudged.append(self._evaluate(case.feeds, start + self._nudging_seconds, len(case.nudged)))
+        except (OverBudget, MemoryError):
+            pass
+        except Onnx2TrtError:
+            case.takes_nudges = False
+        self._nudging_seconds -= time.monotonic() - start
+
+
+def inputs_for(network: Network, signature: Signature, samples: Sequence[Sample]) -> list[tuple[str, Arrays | None]]:
+    """The first samples, and made-up inputs at the ends of each profile. Those that matter most come first."""
+    return [*itertools.islice(_samples(network, signature, samples), _MOST_SAMPLES), *_made_up(signature)]
+
+
+def _samples(network: Network, signature: Signature, samples: Sequence[Sample]) -> Iterator[tuple[str, Arrays]]:
+    """Samples that were meant for measuring ranges may lie outside the profiles."""
+    for number, sample in enumerate(samples, 1):
+        (arrays,) = read_samples(network, [sample])
+        sizes = {
+            name: tuple(x.ravel().tolist()) if name in signature.shape_inputs else x.shape for name, x in arrays.items()
+        }
+        try:
+            signature.choose_profile(sizes)
+        except RunFailed:
+            continue
+        ports = signature.bindings.inputs
+        yield f"sample {number}", {port.onnx_name: arrays[port.name].astype(port.onnx_dtype) for port in ports}
+
+
+def _made_up(signature: Signature) -> Iterator[tuple[str, Arrays | None]]:
+    """Two sets at each optimum, which can take turns."""
+    ports, seen = signature.bindings.inputs, []
+    for end, title, seeds in ((1, "optimum", (0, 1)), (0, "minimum", (2,)), (2, "maximum", (4,))):
+        for number, profile in enumerate(signature.profiles):
+            if (sizes := {name: each[end] for name, each in profile.items()}) in seen:
+                continue
+            seen.append(sizes)
+            owner = f"profile {number}" if len(signature.profiles) > 1 else "the profile"
+            place = f"{owner}'s {title}" if profile else "the model's shapes"
+            data = [sizes.get(port.name, port.shape) for port in ports if port.name not in signature.shape_inputs]
+            for seed in seeds:
+                fits = sum(map(math.prod, data)) <= MAX_ELEMENTS // 2
+                yield place, made_up_feeds(ports, sizes, signature.shape_inputs, seed) if fits else None

@@ -8,13 +8,14 @@ import functools
 import itertools
 import logging
 import os
-import pickle
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from onnx2trt_py.backend import cuda
 from onnx2trt_py.backend.api import is_rtx
@@ -77,7 +78,7 @@ class GpuProcess(contextlib.ExitStack):
                     content = builder.finish(*import_for_build(model, settings), None)
             device = cuda.current_device() if settings.gpu is None else settings.gpu
             settings = replace(settings, device=device, converters=(), samples=(), plugin_libs=())
-            engine = source.portable() if content is None else pickle.PickleBuffer(memoryview(content).toreadonly())
+            engine = source.portable() if content is None else np.frombuffer(content, np.uint8)  # It is not copied.
             child = self._child = self._child or self._start()
             if not self._is_prepared:
                 child.result()
@@ -107,9 +108,9 @@ def _run(
         faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)  # It needs no lock that TensorRT may hold.
         if isinstance(engine, Source):
             model = engine.load(settings)
-            content: Any = build_with_note(*import_for_build(model, settings), settings, model)
+            content = build_with_note(*import_for_build(model, settings), settings, model)
         else:
-            content = engine
+            content = memoryview(engine)
         plan = Plan(load_backend(settings.backend), content, settings)
         plan.release_bytes()
         notify(None)

@@ -12,6 +12,7 @@ from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
 from onnx2trt_py.bindings.feeds import made_up_feeds, read_samples
 from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
+from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.engine.tf32 import is_tf32_overridden
 from onnx2trt_py.errors import Onnx2TrtError
@@ -26,6 +27,7 @@ _NUDGING_SECONDS = 60.0
 _MOST_SAMPLES = 4
 _NUDGED_RUNS = (0, 3, 7, 17)  # More are made only while a difference stays unexplained.
 _FEWEST_TO_BLAME = 7
+_STEERED_BY_DATA = ("CONDITION", "LOOP_OUTPUT", "NMS", "NON_ZERO")
 # Of a column's scale. A fault of the compiler is coarse, and what lies within these needs no nudged run.
 _FLOAT32_TOLERANCE, _TF32_TOLERANCE = 1e-3, 1e-2
 _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "QUANTIZE": 1e-1, "DYNAMIC_QUANTIZE": 1e-1}
@@ -54,6 +56,10 @@ class Reference:
         self._tolerance = max([least, *(_TOLERANCES.get(name, 0) for name in kinds | types)])
         random = graph.random_outputs()
         self.random_outputs = [port.onnx_name for port in signature.bindings.outputs if port.name in random]
+        index = LayerIndex(network)
+        sizes = (x for step in index.steps_since(0) for x in step.size_inputs)
+        self.is_straight = kinds.isdisjoint(_STEERED_BY_DATA) and all(map(index.is_from_shapes, sizes))
+        """Whether the inputs' shapes alone decide every size, and which layers run."""
         self.cases: list[Case] = []
         self.left_out: dict[str, str] = {}
         """The reason for each place that has no case."""

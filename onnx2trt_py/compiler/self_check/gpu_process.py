@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,12 @@ from onnx2trt_py.settings.record import Settings
 
 _ROUNDS = 6  # A race shows only in some runs.
 _SECONDS_FOR_ROUNDS = 0.5
+
+
+class Work(NamedTuple):
+    feeds: Sequence[Arrays]
+    takes_cuda_graphs: bool
+    """They leave no pause between kernels, so races show more often."""
 
 
 @dataclass
@@ -60,11 +66,9 @@ class GpuProcess(contextlib.ExitStack):
         self._is_prepared = False
         return child
 
-    def run(
-        self, source: Source, settings: Settings, feeds: Sequence[Arrays], seconds: float, content: Any = None
-    ) -> Runs:
+    def run(self, source: Source, settings: Settings, work: Work, seconds: float, content: Any = None) -> Runs:
         """Runs the engine in `content`, or else one that it builds. Gives up after so many seconds."""
-        runs, start = Runs([[] for _ in feeds]), time.monotonic()
+        runs, start = Runs([[] for _ in work.feeds]), time.monotonic()
 
         def listen(message: tuple[int, Arrays] | None) -> None:
             runs.was_loaded = True
@@ -83,7 +87,7 @@ class GpuProcess(contextlib.ExitStack):
             if not self._is_prepared:
                 child.result()
                 self._is_prepared = True
-            child.submit(functools.partial(_run, engine, settings, feeds, self._kernels, seconds))
+            child.submit(functools.partial(_run, engine, settings, work, self._kernels, seconds))
             child.result(listen)
         except Exception as error:  # Whatever the child raised.
             runs.failure = " ".join(str(error).split())
@@ -101,9 +105,7 @@ def _prepare(backend: str, _: Notify) -> None:
     load_backend(backend)
 
 
-def _run(
-    engine: Any, settings: Settings, feeds: Sequence[Arrays], kernels: Path, seconds: float, notify: Notify
-) -> None:
+def _run(engine: Any, settings: Settings, work: Work, kernels: Path, seconds: float, notify: Notify) -> None:
     with open(os.devnull, "w") as nowhere, cuda.selected(settings.gpu):
         faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)  # It needs no lock that TensorRT may hold.
         if isinstance(engine, Source):
@@ -114,12 +116,13 @@ def _run(
         plan = Plan(load_backend(settings.backend), content, settings)
         plan.release_bytes()
         notify(None)
-        _run_all(plan, feeds, kernels, notify)
+        _run_all(plan, work, kernels, notify)
         faulthandler.cancel_dump_traceback_later()
 
 
-def _run_all(plan: Plan, feeds: Sequence[Arrays], kernels: Path, notify: Notify) -> None:
+def _run_all(plan: Plan, work: Work, kernels: Path, notify: Notify) -> None:
     """Inputs of one shape take turns, so that a value left over from the last run is wrong."""
+    feeds = work.feeds
     groups = [list(group) for _, group in itertools.groupby(range(len(feeds)), lambda i: _shapes(feeds[i]))]
     seen: list[list[list[bytes]]] = [[] for _ in feeds]
 
@@ -138,9 +141,9 @@ def _run_all(plan: Plan, feeds: Sequence[Arrays], kernels: Path, notify: Notify)
     if not is_rtx(plan.trt):
         return run_with(RunOptions("NONE"), groups)
     # A call takes general kernels at first, and later ones that were compiled for its shape.
-    run_with(RunOptions("NONE", cuda_graphs=True, runtime_cache=kernels), groups)
-    if len(groups) > 1:
-        run_with(RunOptions("EAGER", cuda_graphs=True, runtime_cache=kernels), groups[:1])
+    run_with(RunOptions("NONE", runtime_cache=kernels), groups)
+    if len(groups) > 1 or work.takes_cuda_graphs:
+        run_with(RunOptions("EAGER", work.takes_cuda_graphs, kernels), groups[:1])
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx2trt_py.compiler.importing import Source
 from onnx2trt_py.compiler.self_check.cases import Case, Reference
-from onnx2trt_py.compiler.self_check.gpu_process import GpuProcess
+from onnx2trt_py.compiler.self_check.gpu_process import GpuProcess, Work
 from onnx2trt_py.evaluator.compare import Verdict
 from onnx2trt_py.settings.record import Settings
 
@@ -43,7 +43,8 @@ def try_engine(
 ) -> Trial:
     """Without `content`, the engine is built for the purpose."""
     start = time.monotonic()
-    runs = gpu.run(source, settings, [case.feeds for case in reference.cases], seconds, content)
+    work = Work([case.feeds for case in reference.cases], takes_cuda_graphs=reference.is_straight)
+    runs = gpu.run(source, settings, work, seconds, content)
     taken, matched, unshown = time.monotonic() - start, set(), {}
     for case, results in zip(reference.cases, runs.results, strict=True):
         for judgements in (reference.judge(case, one) for one in results):

@@ -52,11 +52,11 @@ def gpu(monkeypatch):
         def _start(self):
             return None
 
-        def run(self, source, settings, feeds, seconds, content=None):
+        def run(self, source, settings, work, seconds, content=None):
             network = import_model(source.model, settings)
             self.plant(network)
             ports = Bindings.of_network(network)
-            results = (evaluate(network, ports.to_network(one), nudge=101) for one in feeds)
+            results = (evaluate(network, ports.to_network(one), nudge=101) for one in work.feeds)
             return gpu_process.Runs([self.spoil(ports.from_network(one)) for one in results], None, True)
 
     monkeypatch.setattr(check.cuda, "has_driver", lambda: False)

@@ -36,11 +36,13 @@ class Noise:
 
     Run 0 is the most precise that an engine can be: no TF32, and no rounding to 16 bits between layers. Runs 1 and 2,
     3 and 4, and so on, are pairs with opposite errors, so a value at a threshold crosses it in one of the two.
+    From run 9 on the errors are four times as large, for kernels that are coarser than usual.
     """
 
     def __init__(self, nudge: int, *, tf32: bool) -> None:
         self.keeps_float32 = nudge == 0
         self._pair, self._sign, self._tf32 = (nudge + 1) // 2, 1 if nudge % 2 else -1, tf32
+        self._gain = 4 if nudge >= 9 else 1
 
     def compute(self, step: Step, inputs: list[Array | None]) -> Any:
         kernel = KERNELS[step.kind]
@@ -72,7 +74,7 @@ class Noise:
         if x.dtype not in _AMPLITUDES or _is_exact(x, 13 if at_least else 8):
             return x
         wide, amplitude = x.astype(np.float32, copy=False), max(_AMPLITUDES[x.dtype], at_least)
-        error = (generator.random(x.shape, np.float32) - 0.5) * (2 * self._sign * amplitude)
+        error = (generator.random(x.shape, np.float32) - 0.5) * (2 * self._sign * self._gain * amplitude)
         scale = np.maximum(np.abs(wide), np.float32(ml_dtypes.finfo(x.dtype).smallest_normal)) * (wide != 0)
         result = np.asarray(wide + error * scale).astype(x.dtype)
         return np.where(np.isfinite(result), result, x)

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
+from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.feeds import made_up_feeds, read_samples
 from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
 from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.engine.tf32 import is_tf32_overridden
-from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.evaluator.budget import MAX_ELEMENTS, OverBudget
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
@@ -25,7 +26,8 @@ from onnx2trt_py.settings.record import Sample, Settings
 EVALUATION_SECONDS = 6.0
 _NUDGING_SECONDS = 60.0
 _MOST_SAMPLES = 4
-_NUDGED_RUNS = (0, 3, 7, 17)  # More are made only while a difference stays unexplained.
+_NUDGES = (0, 1, 2, 9, 10, 3, 4, 11, 12, 13, 14, 15, 16)  # Fine and coarse pairs.
+_NUDGED_RUNS = (0, 3, 7, len(_NUDGES))  # More are made only while a difference stays unexplained.
 _FEWEST_TO_BLAME = 7
 _STEERED_BY_DATA = ("CONDITION", "LOOP_OUTPUT", "NMS", "NON_ZERO")
 # Of a column's scale. A fault of the compiler is coarse, and what lies within these needs no nudged run.
@@ -94,6 +96,12 @@ class Reference:
         if len(case.nudged) >= _FEWEST_TO_BLAME and case.takes_nudges:
             return found
         why = "the evaluator ran out of time" if case.takes_nudges else "rounding can make these inputs invalid"
+        log.warning(
+            "output %s differs from the CPU evaluator's at %s. That may be rounding: %s",
+            quoted(doubted),
+            case.place,
+            why,
+        )
         return found | {
             name: Judgement(Verdict.NOTHING_SHOWN, None, f"{found[name].reason}. That may be rounding: {why}")
             for name in doubted
@@ -103,7 +111,8 @@ class Reference:
         start = time.monotonic()
         try:
             while case.takes_nudges and len(case.nudged) < count:
-                case.nudged.append(self._evaluate(case.feeds, start + self._nudging_seconds, len(case.nudged)))
+                nudge = _NUDGES[len(case.nudged)]
+                case.nudged.append(self._evaluate(case.feeds, start + self._nudging_seconds, nudge))
         except (OverBudget, MemoryError):
             pass
         except Onnx2TrtError:

@@ -56,7 +56,7 @@ def gpu(monkeypatch):
             network = import_model(source.model, settings)
             self.plant(network)
             ports = Bindings.of_network(network)
-            results = (evaluate(network, ports.to_network(one), nudge=101) for one in work.feeds)
+            results = (evaluate(network, ports.to_network(one), nudge=7) for one in work.feeds)
             return gpu_process.Runs([self.spoil(ports.from_network(one)) for one in results], None, True)
 
     monkeypatch.setattr(check.cuda, "has_driver", lambda: False)

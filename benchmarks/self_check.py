@@ -103,7 +103,8 @@ def faults(name):
 
     def problem(built):
         turns = [{name: -x for name, x in feeds.items()}, feeds] if case.is_race else [feeds]
-        runs = shared_gpu().run(source, built.settings, gpu_process.Work(turns, case.is_race), 20, built.content)
+        shared_gpu().load(source, built.settings, 30, built.content)
+        runs = shared_gpu().run(gpu_process.Work(turns, case.is_race))
         return runs.failure or next(filter(None, map(case.mismatch, runs.results[-1])), None)
 
     with without_workarounds(Quirk[name], *(Quirk[other] for other in case.hidden_by)):

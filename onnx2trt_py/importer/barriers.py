@@ -38,19 +38,20 @@ class Site(NamedTuple):
 
 
 def sites(network: Network) -> Iterator[Site]:
-    """Where data flows. Weights and sizes are left to the builder."""
+    """Where data flows, and where the builder would fold a scale into quantized weights. Sizes are left alone."""
     steps = LayerIndex(network).steps_since(0)
     readers: dict[Tensor, list[Step]] = {}
     for step in steps:
         for tensor in step.data_inputs if step.kind != "SHAPE" else ():
             readers.setdefault(tensor, []).append(step)
     states = [step.outputs[0] for step in steps if step.kind in ("RECURRENCE", "ITERATOR")]
-    data = reached([*inputs_of(network), *states], lambda x: [y for step in readers.get(x, ()) for y in step.outputs])
-    data = {x for x in data if x.dtype.name in _COPIED_TYPES and not x.is_shape_tensor}
+    variable = reached([*inputs_of(network), *states], lambda x: [y for one in readers.get(x, ()) for y in one.outputs])
+    data = {x for x in variable if x.dtype.name in _COPIED_TYPES and not x.is_shape_tensor}
     for step in (step for step in steps if step.kind not in _UNTOUCHED):
         node = node_of(step.layer)
         for slot, tensor in enumerate(step.inputs):
-            if tensor in data:
+            is_scale = step.kind == "DEQUANTIZE" and slot == 1 and step.inputs[0] not in variable
+            if tensor in data or (is_scale and tensor.dtype.name in _COPIED_TYPES):
                 yield Site(step, slot, tensor, node and node.partition(" | ")[0])
 
 
@@ -82,5 +83,5 @@ def add_barriers(emitter: Emitter[Value], names: Sequence[str]) -> None:
 def _copy(x: Value, is_isolated: bool) -> Value:
     if x.dtype == BOOL:
         return _copy(x.astype(INT32), is_isolated).astype(BOOL)
-    is_large = isinstance(x.size, int) and x.size > _FEW_ELEMENTS
-    return optimization_barrier(x) if is_isolated and not is_large else scatter_barrier(x)
+    is_small = isinstance(x.size, int) and x.size <= _FEW_ELEMENTS
+    return optimization_barrier(x) if is_isolated and is_small else scatter_barrier(x)

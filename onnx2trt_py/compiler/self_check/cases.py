@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
@@ -16,7 +16,7 @@ from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
 from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.engine.tf32 import is_tf32_overridden
-from onnx2trt_py.errors import Onnx2TrtError, quoted
+from onnx2trt_py.errors import quoted
 from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.evaluator.budget import MAX_ELEMENTS, OverBudget
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
@@ -67,7 +67,9 @@ class Reference:
         """The reason for each place that has no case."""
         self._nudging_seconds = _NUDGING_SECONDS
 
-    def add_cases(self, inputs: Sequence[tuple[str, Arrays | None]]) -> None:
+    def add_cases(
+        self, inputs: Sequence[tuple[str, Arrays | None]], after_first: Callable[[], None] = lambda: None
+    ) -> None:
         """As many as the evaluator finishes in time. None stands for inputs that are too large to make."""
         deadline = time.monotonic() + EVALUATION_SECONDS
         for place, feeds in inputs:
@@ -75,9 +77,12 @@ class Reference:
                 if feeds is None:
                     raise OverBudget("its inputs are too large for the evaluator")
                 self.cases.append(Case(place, feeds, self._evaluate(feeds, deadline)))
-            except (Onnx2TrtError, MemoryError) as error:
+            except Exception as error:  # Not even a defect of the evaluator may fail a build.
                 prefix = "" if isinstance(error, OverBudget) else "the evaluator stops: "
                 self.left_out.setdefault(place, f"{prefix}{error}")
+            else:
+                if len(self.cases) == 1:
+                    after_first()
         for case in self.cases:
             self.left_out.pop(case.place, None)
 
@@ -115,7 +120,7 @@ class Reference:
                 case.nudged.append(self._evaluate(case.feeds, start + self._nudging_seconds, nudge))
         except (OverBudget, MemoryError):
             pass
-        except Onnx2TrtError:
+        except Exception:
             case.takes_nudges = False
         self._nudging_seconds -= time.monotonic() - start
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shlex
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from onnx2trt_py.backend.log import log
 from onnx2trt_py.compiler.bisect import quietly
 from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.importing import Source
-from onnx2trt_py.compiler.self_check.cases import Reference, inputs_for
+from onnx2trt_py.compiler.self_check.cases import EVALUATION_SECONDS, Reference, inputs_for
 from onnx2trt_py.compiler.self_check.gpu_process import GpuProcess
 from onnx2trt_py.compiler.self_check.repair import Candidates, find_barriers
 from onnx2trt_py.compiler.self_check.shrinking import write_failing_graph
@@ -27,6 +28,9 @@ from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import Settings
 
 _RUN_SECONDS = 300.0  # TensorRT-RTX compiles its kernels in that time.
+_SEARCH_SECONDS = 600.0
+_SEARCH_SECONDS_AFTER_FAILURE = 120.0
+_OUT_OF_MEMORY = re.compile(r"out.?of.?memory|no memory|MemoryAllocation|memory ran out", re.IGNORECASE)
 _PATIENCE = 3  # A trial may take so many times as long as the first engine did, and a minute more.
 _PHASE = "Checking the engine"
 _GAPS_SHOWN = 3
@@ -120,13 +124,14 @@ class Checker(contextlib.ExitStack):
         reference = Reference(built.network, built.signature, built.settings)
         if self._progress:
             self._progress.start(_PHASE, 2)
-        reference.add_cases(inputs_for(built.network, built.signature, self._samples))
+        # The GPU compiles its kernels while the evaluator works, unless that gets nowhere.
+        reference.add_cases(inputs_for(built.network, built.signature, self._samples), lambda: self._load(built))
         if self._progress:
             self._progress.advance(_PHASE, 1)
-        first = self._try(reference, built) if any(case.expected for case in reference.cases) else None
+        first = try_engine(self._gpu, reference) if reference.cases else None
         if self._progress:
             self._progress.finish(_PHASE)
-        if first is None or first.is_sound or not first.was_loaded:
+        if first is None or not (first.mismatch or _fails_by_itself(first)):
             return built, _report(reference, first)
 
         fault = first.mismatch or f"the engine does not run: {first.failure}"
@@ -155,8 +160,8 @@ class Checker(contextlib.ExitStack):
             f"{advice}. --no-self-check (self_check=False) gives the engine as it is."
         )
 
-    def _try(self, reference: Reference, built: Built) -> Trial:
-        return try_engine(self._gpu, reference, self._source, built.settings, _RUN_SECONDS, built.content)
+    def _load(self, built: Built) -> None:
+        self._gpu.load(self._source, built.settings, _RUN_SECONDS, built.content)
 
     def _repaired(
         self,
@@ -166,20 +171,27 @@ class Checker(contextlib.ExitStack):
         candidates: Candidates,
         build: Callable[[Settings], Built],
     ) -> tuple[Built, Trial] | None:
-        seconds = 60 + _PATIENCE * (built.seconds + (first.seconds if first.mismatch else 0))
+        seconds = 60 + _PATIENCE * (built.seconds + EVALUATION_SECONDS + (first.seconds if first.mismatch else 0))
 
         def adding(names: list[str]) -> Settings:
             return replace(built.settings, barriers=tuple(dict.fromkeys([*built.settings.barriers, *names])))
 
         def repairs(names: list[str]) -> bool:
-            return try_engine(self._gpu, reference, self._source, adding(names), seconds).repairs(first)
+            self._gpu.load(self._source, adding(names), seconds)
+            return try_engine(self._gpu, reference).repairs(first)
 
-        for names in find_barriers(candidates, repairs, self._progress):
+        limit = _SEARCH_SECONDS if first.mismatch else _SEARCH_SECONDS_AFTER_FAILURE
+        for names in find_barriers(candidates, repairs, limit, self._progress):
             with contextlib.suppress(Onnx2TrtError):
-                mended = build(adding(names))
-                if (last := self._try(reference, mended)).repairs(first):
+                self._load(mended := build(adding(names)))
+                if (last := try_engine(self._gpu, reference)).repairs(first):
                     return mended, last
         return None
+
+
+def _fails_by_itself(trial: Trial) -> bool:
+    """An engine that does not load may be meant for another GPU."""
+    return trial.was_loaded and trial.failure is not None and not _OUT_OF_MEMORY.search(trial.failure)
 
 
 def _report(reference: Reference, trial: Trial | None) -> SelfCheck:

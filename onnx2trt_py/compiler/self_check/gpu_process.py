@@ -9,6 +9,7 @@ import itertools
 import logging
 import os
 import tempfile
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,11 +29,12 @@ from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.importer.converter_sources import registries
-from onnx2trt_py.processes import Child, Crash, Notify
+from onnx2trt_py.processes import Child, Crash, Notify, Task
 from onnx2trt_py.settings.record import Settings
 
 _ROUNDS = 6  # A race shows only in some runs.
 _SECONDS_FOR_ROUNDS = 0.5
+_LONGEST_REASON = 500
 
 
 class Work(NamedTuple):
@@ -57,47 +59,63 @@ class GpuProcess(contextlib.ExitStack):
         """Make it early: Python then starts while this process does other work."""
         super().__init__()
         self._backend = settings.backend
-        self._kernels = Path(self.enter_context(tempfile.TemporaryDirectory(dir=settings.tempdir))) / "kernels"
-        self._child: Child | None = self._start()
+        self._kernels = Path(self.enter_context(tempfile.TemporaryDirectory())) / "kernels"
+        self._child: Child | None = None
+        self._unanswered = 0
+        self._error: Exception | None = None
+        self._seconds = self._since = 0.0
+        self._start()
 
     def _start(self) -> Child:
-        child = self.enter_context(Child())
-        child.submit(functools.partial(_prepare, self._backend))
-        self._is_prepared = False
-        return child
+        self._child, self._unanswered = self.enter_context(Child()), 1
+        self._child.submit(functools.partial(_prepare, self._backend))
+        return self._child
 
-    def run(self, source: Source, settings: Settings, work: Work, seconds: float, content: Any = None) -> Runs:
-        """Runs the engine in `content`, or else one that it builds. Gives up after so many seconds."""
-        runs, start = Runs([[] for _ in work.feeds]), time.monotonic()
+    def _submit(self, task: Task) -> None:
+        (self._child or self._start()).submit(functools.partial(_within, self._seconds, task))
+        self._unanswered, self._since = self._unanswered + 1, time.monotonic()
 
-        def listen(message: tuple[int, Arrays] | None) -> None:
-            runs.was_loaded = True
-            if message is not None:
-                runs.results[message[0]].append(message[1])
+    def _wait(self, listen: Notify = lambda _: None) -> None:
+        while self._child is not None and self._unanswered:
+            self._child.result(listen)
+            self._unanswered -= 1
 
+    def load(self, source: Source, settings: Settings, seconds: float, content: Any = None) -> None:
+        """Starts to load the engine in `content`, or to build one. That may take so many seconds, and so may `run`."""
+        self._error, self._seconds = None, seconds
         try:
             if content is None and registries(settings.converters, lambda _: None):  # They may not reach the child.
                 model = source.load(settings)
                 with BuilderProcess(source, model, settings) as builder:
                     content = builder.finish(*import_for_build(model, settings), None)
             device = cuda.current_device() if settings.gpu is None else settings.gpu
-            settings = replace(settings, device=device, converters=(), samples=(), plugin_libs=())
+            settings = replace(settings, device=device, converters=(), samples=(), plugin_libs=(), timing_cache=None)
             engine = source.portable() if content is None else np.frombuffer(content, np.uint8)  # It is not copied.
-            child = self._child = self._child or self._start()
-            if not self._is_prepared:
-                child.result()
-                self._is_prepared = True
-            child.submit(functools.partial(_run, engine, settings, work, self._kernels, seconds))
-            child.result(listen)
+            self._submit(functools.partial(_load, engine, settings, self._kernels))
+        except Exception as error:
+            self._error = error
+
+    def run(self, work: Work) -> Runs:
+        """After each `load`."""
+        runs = Runs([[] for _ in work.feeds])
+        try:
+            if self._error is not None:
+                raise self._error
+            self._wait(lambda _: setattr(runs, "was_loaded", True))
+            self._submit(functools.partial(_run, work, self._kernels))
+            self._wait(lambda message: runs.results[message[0]].append(message[1]))
         except Exception as error:  # Whatever the child raised.
-            runs.failure = " ".join(str(error).split())
+            runs.failure = textwrap.shorten(str(error), _LONGEST_REASON, placeholder=" ...")
             if isinstance(error, Crash):
-                is_late = time.monotonic() - start >= seconds
-                runs.failure = f"it did not finish in {seconds:.0f} s" if is_late else f"its process ended {error}"
+                is_late = time.monotonic() - self._since >= self._seconds
+                runs.failure = f"it took more than {self._seconds:.0f} s" if is_late else f"its process ended {error}"
             if self._child is not None:
                 self._child.close()
                 self._child = None
         return runs
+
+
+_loaded: list[tuple[Plan, Execution]] = []  # In the child, from `_load` to `_run`.
 
 
 def _prepare(backend: str, _: Notify) -> None:
@@ -105,46 +123,46 @@ def _prepare(backend: str, _: Notify) -> None:
     load_backend(backend)
 
 
-def _run(engine: Any, settings: Settings, work: Work, kernels: Path, seconds: float, notify: Notify) -> None:
-    with open(os.devnull, "w") as nowhere, cuda.selected(settings.gpu):
+def _within(seconds: float, task: Task, notify: Notify) -> None:
+    with open(os.devnull, "w") as nowhere:
         faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)  # It needs no lock that TensorRT may hold.
-        if isinstance(engine, Source):
-            model = engine.load(settings)
-            content = build_with_note(*import_for_build(model, settings), settings, model)
-        else:
-            content = memoryview(engine)
-        plan = Plan(load_backend(settings.backend), content, settings)
-        plan.release_bytes()
-        notify(None)
-        _run_all(plan, work, kernels, notify)
+        task(notify)
         faulthandler.cancel_dump_traceback_later()
 
 
-def _run_all(plan: Plan, work: Work, kernels: Path, notify: Notify) -> None:
+def _load(engine: Any, settings: Settings, kernels: Path, notify: Notify) -> None:
+    _loaded.clear()
+    with cuda.selected(settings.gpu):
+        if isinstance(engine, Source):
+            model = engine.load(settings)
+            engine = build_with_note(*import_for_build(model, settings), settings, model)
+        plan = Plan(load_backend(settings.backend), memoryview(engine), settings)
+        plan.release_bytes()
+        notify("loaded")
+        _loaded.append((plan, Execution(plan, RunOptions("NONE", runtime_cache=kernels if is_rtx(plan.trt) else None))))
+
+
+def _run(work: Work, kernels: Path, notify: Notify) -> None:
     """Inputs of one shape take turns, so that a value left over from the last run is wrong."""
-    feeds = work.feeds
+    (plan, execution), feeds = _loaded.pop(), work.feeds
     groups = [list(group) for _, group in itertools.groupby(range(len(feeds)), lambda i: _shapes(feeds[i]))]
-    seen: list[list[list[bytes]]] = [[] for _ in feeds]
+    seen: set[tuple[object, ...]] = set()
 
-    def run_with(options: RunOptions, groups: list[list[int]]) -> None:
-        execution = Execution(plan, options)
-        for group in groups:
-            _repeat(lambda index: run_once(execution, index), group)
-        execution.save_cache()
-
-    def run_once(execution: Execution, index: int) -> None:
+    def run_once(index: int) -> None:
         results = run_on_arrays(execution, execution.signature.bindings.to_network(feeds[index]))
-        if (content := [array.tobytes() for array in results.values()]) not in seen[index]:
-            seen[index].append(content)
+        if (key := (index, *((x.shape, hash(x.tobytes())) for x in results.values()))) not in seen:
+            seen.add(key)
             notify((index, results))
 
-    if not is_rtx(plan.trt):
-        return run_with(RunOptions("NONE"), groups)
-    # A call takes general kernels at first, and later ones that were compiled for its shape.
-    run_with(RunOptions("NONE", runtime_cache=kernels), groups)
-    if len(groups) > 1 or work.takes_cuda_graphs:
-        run_with(RunOptions("EAGER", work.takes_cuda_graphs, kernels), groups[:1])
-    return None
+    for group in groups:
+        _repeat(run_once, group)
+    execution.save_cache()
+    # With TensorRT-RTX, calls take general kernels at first, and later ones that were compiled for their shapes.
+    if is_rtx(plan.trt) and (len(groups) > 1 or work.takes_cuda_graphs):
+        del execution  # Two contexts may not fit the GPU.
+        execution = Execution(plan, RunOptions("EAGER", work.takes_cuda_graphs, kernels))
+        _repeat(run_once, groups[0])
+        execution.save_cache()
 
 
 def _repeat(run: Callable[[int], None], group: list[int]) -> None:

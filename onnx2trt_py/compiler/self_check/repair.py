@@ -12,7 +12,6 @@ from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.importer.barriers import sites
 from onnx2trt_py.model.reader import Model
 
-SEARCH_SECONDS = 600.0
 _PHASE = "Looking for the barriers that repair the engine"
 
 
@@ -45,10 +44,10 @@ class Candidates:
 
 
 def find_barriers(
-    candidates: Candidates, repairs: Callable[[list[str]], bool], progress: Progress | None
+    candidates: Candidates, repairs: Callable[[list[str]], bool], seconds: float, progress: Progress | None
 ) -> list[list[str]]:
     """The fewest that it finds in time. Two larger sets follow, for a race that passed with those by luck."""
-    deadline, verdicts = time.monotonic() + SEARCH_SECONDS, {frozenset[str](): False}
+    deadline, verdicts = time.monotonic() + seconds, {frozenset[str](): False}
 
     def suffices(names: Collection[str]) -> bool:
         if (key := frozenset(names)) not in verdicts:

@@ -32,7 +32,7 @@ from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import dtype_to_onnx, to_proto
 from onnx2trt_py.settings.record import Settings
 
-_SECONDS = 300.0
+_SECONDS, _TRIAL_SECONDS = 300.0, 120.0
 _PHASE = "Looking for the smallest graph that fails"
 
 
@@ -85,7 +85,10 @@ def _failing_part(
     settings = replace(settings, profiles=(bounds_of(profile),))
     reference = Reference(network, Signature.of_network(network, [profile]), settings)
     reference.add_cases([(case.place, one) for case, one in zip(cases, feeds, strict=True)])
-    trial = try_engine(gpu, reference, Source(proto), settings, _SECONDS)
+    if not reference.cases:
+        return None
+    gpu.load(Source(proto), settings, _TRIAL_SECONDS)
+    trial = try_engine(gpu, reference)
     if trial.mismatch is None or trial.wrong_case is None:
         return None
     proto.doc_string = (

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
-from onnx2trt_py.compiler.importing import Source
 from onnx2trt_py.compiler.self_check.cases import Case, Reference
 from onnx2trt_py.compiler.self_check.gpu_process import GpuProcess, Work
 from onnx2trt_py.evaluator.compare import Verdict
-from onnx2trt_py.settings.record import Settings
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,11 @@ class Trial:
         return self.is_sound and (case is None or (earlier.wrong_output, case.place) in self.matched)
 
 
-def try_engine(
-    gpu: GpuProcess, reference: Reference, source: Source, settings: Settings, seconds: float, content: Any = None
-) -> Trial:
-    """Without `content`, the engine is built for the purpose."""
+def try_engine(gpu: GpuProcess, reference: Reference) -> Trial:
+    """The one that `gpu` was last told to load."""
     start = time.monotonic()
     work = Work([case.feeds for case in reference.cases], takes_cuda_graphs=reference.is_straight)
-    runs = gpu.run(source, settings, work, seconds, content)
+    runs = gpu.run(work)
     taken, matched, unshown = time.monotonic() - start, set(), {}
     for case, results in zip(reference.cases, runs.results, strict=True):
         for judgements in (reference.judge(case, one) for one in results):

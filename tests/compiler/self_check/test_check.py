@@ -52,14 +52,15 @@ def gpu(monkeypatch):
         def _start(self):
             return None
 
-        def run(self, source, settings, work, seconds, content=None):
-            network = import_model(source.model, settings)
-            self.plant(network)
+        def load(self, source, settings, seconds, content=None):
+            self.network = import_model(source.model, settings)
+
+        def run(self, work):
+            self.plant(network := self.network)
             ports = Bindings.of_network(network)
             results = (evaluate(network, ports.to_network(one), nudge=7) for one in work.feeds)
             return gpu_process.Runs([self.spoil(ports.from_network(one)) for one in results], None, True)
 
-    monkeypatch.setattr(check.cuda, "has_driver", lambda: False)
     monkeypatch.setattr(check, "obstacle", lambda settings: None if settings.self_check else "off")
     monkeypatch.setattr(check, "GpuProcess", StandIn)
     return StandIn
@@ -175,8 +176,8 @@ def test_barriers_change_no_value(names, precision):
 
 def test_an_engine_that_does_not_load_is_not_checked(monkeypatch):
     monkeypatch.setattr(check, "obstacle", lambda _: None)
-    run = gpu_process.GpuProcess.run
-    monkeypatch.setattr(gpu_process.GpuProcess, "run", lambda *given: run(*given[:-1], bytes(given[-1])[:99]))
+    load = gpu_process.GpuProcess.load
+    monkeypatch.setattr(gpu_process.GpuProcess, "load", lambda *given: load(*given[:-1], bytes(given[-1])[:99]))
     found = report(BLOCKS, shapes={"N": 2})
     assert found.checked == "not at all"
     assert found.gaps[0].startswith("cannot load the engine")

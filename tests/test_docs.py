@@ -22,7 +22,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("api", "engines", "pytorch", "runtime-checks", "self-check", "testing", "troubleshooting")),
+    *(
+        f"docs/{name}.md"
+        for name in ("api", "engines", "pytorch", "runtime-checks", "self-check", "testing", "troubleshooting")
+    ),
 ]
 
 

@@ -155,7 +155,9 @@ class Trial:
     def _compiled(self, source: Source, settings: Settings, samples: Sequence[Arrays]) -> Compiled:
         def build(profile: Profile) -> Compiled:
             bounds = Signature.of_network(self._network, [profile]).bounds()
-            return compile(source.model, replace(settings, profiles=bounds, self_check=False), source.path, self._progress)
+            return compile(
+                source.model, replace(settings, profiles=bounds, self_check=False), source.path, self._progress
+            )
 
         return around(self._network, samples, build, grows=not ranks_depend_on_sizes(self._loaded))
 

@@ -109,7 +109,7 @@ def faults(name):
 
     with without_workarounds(Quirk[name], *(Quirk[other] for other in case.hidden_by)):
         network = import_model(source.model)
-        first = around(network, feeds, lambda profile: build(source, Settings(profiles=[bounds_of(profile)])))
+        first = around(network, [feeds], lambda profile: build(source, Settings(profiles=[bounds_of(profile)])))
         if not (before := problem(first)):
             return {"outcome": "not shown"}
         for samples in ((), (feeds,)):

@@ -8,18 +8,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.feeds import made_up_feeds, read_samples
-from onnx2trt_py.bindings.ports import Arrays
+from onnx2trt_py.bindings.ports import Arrays, is_float
 from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
 from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.engine.tf32 import is_tf32_overridden
 from onnx2trt_py.errors import quoted
 from onnx2trt_py.evaluator import evaluate
+from onnx2trt_py.evaluator.arrays import Array
 from onnx2trt_py.evaluator.budget import MAX_ELEMENTS, OverBudget
-from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
+from onnx2trt_py.evaluator.compare import Judgement, Verdict, form_mismatch, judge, relative_error
 from onnx2trt_py.evaluator.graph import Graph
 from onnx2trt_py.settings.record import Sample, Settings
 
@@ -30,8 +33,10 @@ _NUDGES = (0, 1, 2, 9, 10, 3, 4, 11, 12, 13, 14, 15, 16)  # Fine and coarse pair
 _NUDGED_RUNS = (0, 3, 7, len(_NUDGES))  # More are made only while a difference stays unexplained.
 _FEWEST_TO_BLAME = 7
 _STEERED_BY_DATA = ("CONDITION", "LOOP_OUTPUT", "NMS", "NON_ZERO")
-# Of a column's scale. A fault of the compiler is coarse, and what lies within these needs no nudged run.
+# Relative errors. A fault of the compiler is coarse, and what lies within these needs no nudged run.
 _FLOAT32_TOLERANCE, _TF32_TOLERANCE = 1e-3, 1e-2
+_PEAKS = 5  # A single element or column may be off by so many tolerances.
+_SMALL_COLUMNS = 0.05  # The share of columns that may be too near zero for that.
 _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "QUANTIZE": 1e-1, "DYNAMIC_QUANTIZE": 1e-1}
 
 
@@ -93,9 +98,13 @@ class Reference:
 
     def judge(self, case: Case, results: Arrays) -> dict[str, Judgement]:
         """A mismatch is one that the nudged runs cannot explain."""
+        names = (name for name, x in case.expected.items() if _is_close(results[name], x, self._tolerance))
+        close = dict.fromkeys(names, Judgement(Verdict.MATCH, None, ""))
+        if len(close) == len(case.expected):
+            return close
         for count in _NUDGED_RUNS:
             self._nudge(case, count)
-            found = judge(case.expected, results, tolerance=self._tolerance, nudged=case.nudged)
+            found = judge(case.expected, results, tolerance=self._tolerance, nudged=case.nudged) | close
             if not (doubted := [name for name in found if found[name].verdict is Verdict.MISMATCH]):
                 return found
         if len(case.nudged) >= _FEWEST_TO_BLAME and case.takes_nudges:
@@ -123,6 +132,21 @@ class Reference:
         except Exception:
             case.takes_nudges = False
         self._nudging_seconds -= time.monotonic() - start
+
+
+def _is_close(actual: Array, expected: Array, tolerance: float) -> bool:
+    """The usual case, which is spared the nudged runs. Among a thousand columns, some are always nearly zero."""
+    if form_mismatch(actual, expected) or not is_float(expected.dtype):
+        return False
+    if not (expected.size and np.isfinite(expected).all() and relative_error(actual, expected) <= tolerance):
+        return False
+    wanted = expected.astype(np.float64)
+    errors, sizes = np.abs(actual.astype(np.float64) - wanted) / (_PEAKS * tolerance), np.abs(wanted)
+    for axis in range(expected.ndim):
+        others = tuple(other for other in range(expected.ndim) if other != axis)
+        if np.mean(errors.sum(others) > sizes.sum(others)) > _SMALL_COLUMNS:
+            return False
+    return bool((errors <= np.maximum(sizes, np.median(sizes))).all())
 
 
 def inputs_for(network: Network, signature: Signature, samples: Sequence[Sample]) -> list[tuple[str, Arrays | None]]:

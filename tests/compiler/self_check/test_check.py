@@ -129,6 +129,13 @@ def test_one_wrong_run_among_right_ones_is_a_mismatch(gpu):
         report("g (float[4,8] x) => (y) { y = Exp(x) }")
 
 
+@pytest.mark.parametrize("rows", [5, 100])
+def test_wrong_scores_beside_large_boxes_are_a_mismatch(gpu, rows):
+    gpu.spoil = staticmethod(lambda results: [{"y": results["y"] * np.float32([1, 1, 1, 1, 0])}])
+    with pytest.raises(check.Miscompiled):
+        report(f"g (float[{rows},5] x) => (y) <float[5] k = {{900, 900, 900, 900, 1}}> {{ y = Mul(x, k) }}")
+
+
 @pytest.mark.parametrize(
     ("graph", "checked", "gap"),
     [

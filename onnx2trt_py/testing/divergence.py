@@ -27,7 +27,7 @@ class Search:
         self, model: Model, tolerances: Tolerances, report: PrecisionReport | None, actual: Arrays, expected: Arrays
     ) -> None:
         self._model, self._tolerances, self._report = model, tolerances, report
-        self._actual, self._expected = actual, expected
+        self.actual, self.expected = actual, expected
 
     def first_wrong(self) -> Divergence | None:
         """The first node that is wrong although its inputs are right, or the overflow behind it.
@@ -36,17 +36,17 @@ class Search:
         """
         for judge in (judge_coarsely, judge_strictly):
             for node, comparison in self._differences(judge):
-                return self._overflow_behind(node, self._actual) or Divergence(node.name, node.op_type, comparison)
+                return self._overflow_behind(node, self.actual) or Divergence(node.name, node.op_type, comparison)
         return None
 
     def first_overflow(self) -> Divergence | None:
-        overflows = (self._overflow_behind(node, self._actual) for node, _ in self._differences(judge_coarsely))
+        overflows = (self._overflow_behind(node, self.actual) for node, _ in self._differences(judge_coarsely))
         return next(filter(None, overflows), None)
 
     def _differences(self, judge: Callable[..., dict[str, Judgement]]) -> Iterator[tuple[Node, Comparison]]:
         for node in self._model.graph.nodes:
-            for name in filter(self._expected.__contains__, node.outputs):
-                actual, expected = ({name: x} for x in self._comparable(self._actual[name], self._expected[name]))
+            for name in filter(self.expected.__contains__, node.outputs):
+                actual, expected = ({name: x} for x in self._comparable(self.actual[name], self.expected[name]))
                 found = judge(expected, actual, self._tolerances.of(expected))
                 if found[name].verdict is Verdict.MISMATCH:
                     yield node, Comparison.of(name, actual[name], found[name])

@@ -15,6 +15,7 @@ from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.testing.reports import Comparison
 from onnx2trt_py.testing.tolerances import Tolerances, judge_coarsely, judge_strictly
 
 _PAIRS_OF_NUDGES = 3
@@ -77,6 +78,11 @@ class Subject:
 
 def has_mismatch(found: dict[str, Judgement]) -> bool:
     return any(one.verdict is Verdict.MISMATCH for one in found.values())
+
+
+def is_swamped(one: Judgement | Comparison) -> bool:
+    """Nothing was shown although there were numbers to compare."""
+    return one.verdict is Verdict.NOTHING_SHOWN and one.error is not None
 
 
 def _shifted(expected: Array, precise: Array, nudged: Array) -> Array:

@@ -31,7 +31,7 @@ from onnx2trt_py.testing.models import as_model, with_edits, with_outputs
 from onnx2trt_py.testing.oracle import run_oracle
 from onnx2trt_py.testing.random_nodes import drawn_tensors, with_draws
 from onnx2trt_py.testing.reports import Divergence
-from onnx2trt_py.testing.subject import Subject, has_mismatch
+from onnx2trt_py.testing.subject import Subject, has_mismatch, is_swamped
 from onnx2trt_py.testing.tolerances import Tolerances, judge_strictly
 
 _TF32_IS_THE_CAUSE = "TF32 is the cause, and with --no-tf32 (tf32=False) the outputs are right"
@@ -107,13 +107,33 @@ class Trial:
             own = found[name]
             if exact.verdict is Verdict.MISMATCH and _shares(exact, actual[name], expected[name]):
                 found[name], culprit = exact, precise
+            elif is_swamped(exact) and not has_mismatch(found):
+                culprit = precise
             elif own.reason and not exact.reason and not subject.tolerances.has_halves:
                 spoils_integers = own.verdict is not Verdict.MATCH and not is_float(expected[name].dtype)
                 verdict = Verdict.MISMATCH if spoils_integers else own.verdict
                 found[name] = Judgement(verdict, own.error, f"{own.reason}; {_TF32_IS_THE_CAUSE}")
         return Outcome(found, culprit)
 
-    def divergence(self, subject: Subject, feeds: Arrays, *, overflow_only: bool = False) -> Divergence | None:
+    def divergence(self, subject: Subject, feeds: Arrays) -> Divergence | None:
+        search = self._search(subject, feeds)
+        return search.first_wrong() if search else None
+
+    def hidden_fault(self, subject: Subject, feeds: Arrays) -> Divergence | None:
+        """An overflow, or a fault that makes all scores tie, moves nudged runs just as ill-conditioned inputs do."""
+        if not (search := self._search(subject, feeds)):
+            return None
+        if (overflow := search.first_overflow()) or subject.settings.precision or subject.tolerances.is_quantized:
+            return overflow
+        if not (first := search.first_wrong()):
+            return None
+        name, settings = first.output.name, unedited(subject.settings)
+        network = import_model(with_outputs(self.proto, [name]), settings, self.path)
+        ends_there = self._subject(network, settings, None, tf32=subject.takes_tf32)
+        found = ends_there.judge(self.declared(feeds), {name: search.expected[name]}, search.actual)
+        return first if has_mismatch(found) else None
+
+    def _search(self, subject: Subject, feeds: Arrays) -> Search | None:
         """Runs both sides again with every tensor as an output. Nothing if that fails."""
         nodes, settings, originals = self.proto.graph.node, unedited(subject.settings), self.declared(feeds)
         used = {name for node in nodes for name in node.input} | {output.name for output in self.proto.graph.output}
@@ -130,10 +150,8 @@ class Trial:
                 _, expected = run_oracle(with_draws(exposed, results), originals, self.path, settings)
         except Onnx2TrtError:
             return None
-        search = Search(
-            self._edited, subject.widest, record_of(subject.network).precision, originals | results, expected
-        )
-        return search.first_overflow() if overflow_only else search.first_wrong()
+        report = record_of(subject.network).precision
+        return Search(self._edited, subject.widest, report, originals | results, expected)
 
     @functools.cached_property
     def _in_float32(self) -> Subject | None:
@@ -155,9 +173,8 @@ class Trial:
     def _compiled(self, source: Source, settings: Settings, samples: Sequence[Arrays]) -> Compiled:
         def build(profile: Profile) -> Compiled:
             bounds = Signature.of_network(self._network, [profile]).bounds()
-            return compile(
-                source.model, replace(settings, profiles=bounds, self_check=False), source.path, self._progress
-            )
+            unchecked = replace(settings, profiles=bounds, self_check=False)
+            return compile(source.model, unchecked, source.path, self._progress)
 
         return around(self._network, samples, build, grows=not ranks_depend_on_sizes(self._loaded))
 

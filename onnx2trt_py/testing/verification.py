@@ -31,7 +31,7 @@ from onnx2trt_py.testing.original import Original
 from onnx2trt_py.testing.random_nodes import random_nodes
 from onnx2trt_py.testing.reports import Comparison, Divergence, Verification
 from onnx2trt_py.testing.samples import Given, Run, listed, read_expected, read_runs
-from onnx2trt_py.testing.subject import Subject, has_mismatch
+from onnx2trt_py.testing.subject import Subject, has_mismatch, is_swamped
 from onnx2trt_py.testing.trial import Outcome, Trial, cast, unedited
 
 
@@ -135,7 +135,7 @@ def verify_with(
         found = outcome.judgements if all(random.values()) else _allowing_for_chance(outcome.judgements)
         if original is not None:
             found = original.reconsider(trial.declared(arrays), actual, wanted, found, subject.tolerances.is_quantized)
-        if not is_searched and (has_mismatch(found) or _may_hide_overflow(subject, found)):
+        if not is_searched and (has_mismatch(found) or (all(random.values()) and any(map(is_swamped, found.values())))):
             divergence, found = _searched(trial, arrays, replace(outcome, judgements=found))
             is_searched = has_mismatch(found)
         for name, one in found.items():
@@ -206,40 +206,30 @@ def _allowing_for_chance(found: dict[str, Judgement]) -> dict[str, Judgement]:
     }
 
 
-def _is_swamped(one: Judgement | Comparison) -> bool:
-    """Nothing was shown although there were numbers to compare."""
-    return one.verdict is Verdict.NOTHING_SHOWN and one.error is not None
-
-
-def _may_hide_overflow(subject: Subject, found: dict[str, Judgement]) -> bool:
-    return subject.tolerances.has_halves and any(map(_is_swamped, found.values()))
-
-
 def _searched(trial: Trial, feeds: Arrays, outcome: Outcome) -> tuple[Divergence | None, dict[str, Judgement]]:
-    """An overflow moves the nudged runs as much as ill-conditioned inputs do, but it is a fault."""
-    found = outcome.judgements
+    """The first wrong node, and the judgements in the light of it."""
+    found = dict(outcome.judgements)
     if has_mismatch(found):
         return trial.divergence(outcome.culprit, feeds), found
-    if overflow := trial.divergence(outcome.culprit, feeds, overflow_only=True):
-        reason = f"it depends on an overflow in node {overflow.node!r}"
-        found = found | {
-            n: Judgement(Verdict.MISMATCH, one.error, reason) for n, one in found.items() if _is_swamped(one)
-        }
-    return overflow, found
+    if fault := trial.hidden_fault(outcome.culprit, feeds):
+        for name, one in outcome.judgements.items():
+            if is_swamped(one):
+                found[name] = Judgement(Verdict.MISMATCH, one.error, f"it differs, after a fault in {fault.node!r}")
+    return fault, found
 
 
 def _badness(one: Comparison) -> tuple[int, float]:
     """A sample in which nothing was detected does not undo a match in the others."""
-    rank = 3 if one.verdict is Verdict.MISMATCH else 2 if _is_swamped(one) else int(one.verdict is Verdict.MATCH)
+    rank = 3 if one.verdict is Verdict.MISMATCH else 2 if is_swamped(one) else int(one.verdict is Verdict.MATCH)
     return rank, np.inf if one.error is None else one.error
 
 
 def _advice(subject: Subject, outputs: Sequence[Comparison], is_made_up: bool, has_original: bool) -> str:
-    is_swamped = any(map(_is_swamped, outputs))
-    if is_swamped and subject.tolerances.is_quantized and not has_original:
+    is_noisy = any(map(is_swamped, outputs))
+    if is_noisy and subject.tolerances.is_quantized and not has_original:
         return "Quantizers magnify rounding. With --reference FLOAT.onnx, the distance from the float model decides."
     if is_made_up:
         return "The inputs were random. Give real ones with --inputs."
-    if is_swamped and subject.settings.precision:
+    if is_noisy and subject.settings.precision:
         return "16 bits are too few for these inputs. Keep more nodes in float32, with --samples and --max-error."
-    return "Give other inputs with --inputs" + (", or accept more error with --tolerance." if is_swamped else ".")
+    return "Give other inputs with --inputs" + (", or accept more error with --tolerance." if is_noisy else ".")

@@ -31,6 +31,11 @@ def test_scores_are_judged_apart_from_pixels(layout):
     assert found.error < 1e-3
 
 
+def test_a_single_row_may_span_many_orders_of_magnitude():
+    row = np.float32([[500, 20, 1, 1e-3]])
+    assert verdict(row, row * np.float32([1, 1, 1, 1.02]), [row * np.float32(1.000001)]).verdict is Verdict.MISMATCH
+
+
 def test_one_wrong_element_among_many_is_found_beside_a_mask():
     expected = noisy(np.zeros((300, 300), np.float32), 1, 0)
     expected[np.triu_indices(300, 1)] = np.finfo(np.float32).min

@@ -37,6 +37,13 @@ def test_nan_and_emptiness_are_no_pass(cli, save, nodes, reason):
     assert reason in said and "Nothing was shown" in said and "Give real ones" in said
 
 
+def test_a_fault_that_makes_every_score_tie_is_still_a_fault():
+    model, feeds, _ = PLANTED["load"]("sorting_detector")
+    wrong = overriding("ReduceMax", lambda ctx, x, axes: ctx.op.ReduceMax(x, axes) * 0)
+    result = verify(model, feeds, converters=wrong, device="cpu")
+    assert (result.verdict, result.divergence.operator) == ("mismatch", "ReduceMax")
+
+
 def test_an_empty_sample_does_not_undo_a_match():
     samples = [{"x": np.float32([0, 0])}, {"x": np.float32([0, 1])}]
     assert verify("g (float[2] x) => (y) { y = NonZero(x) }", samples)

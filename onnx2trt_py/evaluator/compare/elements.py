@@ -49,6 +49,9 @@ def _weigh(
     else:
         # Only nudged runs can tell a short column of small numbers from a cancellation.
         scale, whole_scale = _scales(expected, 1 if nudged else _ENOUGH_ELEMENTS)
+    coarse_scale = np.maximum(scale, _SMALLEST_SCALE * whole_scale)
+    # Nudges show cancellations too, but not that an approximate function's error is relative to 1.
+    scale = np.maximum(scale, _SMALLEST_SCALE * min(whole_scale, 1)) if nudged else coarse_scale
     errors = distance / scale
     beyond = errors > tolerance
     if not beyond.any():
@@ -74,7 +77,7 @@ def _weigh(
     if ties.sum() > MOST_EXCUSED * telling:
         return Verdict.NOTHING_SHOWN, f"{count} at ties, which rounding decides"
     is_far = relative_error(np.where(ties, expected, actual), expected) > tolerance
-    if is_far or _ruins_a_column(~ties & (errors > _RUINOUS * tolerance)):
+    if is_far or _ruins_a_column(~ties & (distance > _RUINOUS * tolerance * coarse_scale)):
         moved = max(relative_error(run, expected) for run in nudged)
         amount = f"moves it by {moved:.1e}" if is_far else "swamps one of its columns"
         return Verdict.NOTHING_SHOWN, f"these inputs are ill-conditioned: rounding alone {amount}"
@@ -120,7 +123,7 @@ def _scales(expected: Array, fewest: int) -> tuple[Array, float]:
     for axes in _across_columns(sizes):
         counts = np.count_nonzero(sizes, axes, keepdims=True)
         scale = np.minimum(scale, np.where(counts >= fewest, sizes.sum(axes, keepdims=True) / counts, whole))
-    return np.maximum(np.maximum(scale, own), _SMALLEST_SCALE * whole), whole
+    return np.maximum(scale, own), whole
 
 
 def _noise(moves: Sequence[Array]) -> Array:

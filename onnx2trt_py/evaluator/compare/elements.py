@@ -20,6 +20,7 @@ _MASKED = 1e30  # Such numbers stand for infinity, and say nothing about their n
 _FAR = 1e100  # The distance from a number to a NaN or an infinity. Its square is finite.
 _ENOUGH_ELEMENTS = 8
 _RUINOUS = 10  # Times the tolerance.
+_CUSHION = 30  # For its scale, an element may move this much further than any was seen to.
 _ODDS = 1e6
 
 
@@ -58,7 +59,7 @@ def _weigh(
         return Verdict.MATCH, ""
 
     moves = [_distance(run, expected) for run in nudged]
-    blamed = beyond & (distance > MARGIN * _noise(moves)) if moves else beyond
+    blamed = beyond & (distance > MARGIN * _noise(moves, scale)) if moves else beyond
     if not blamed.any():
         blamed = _too_frequent(errors, [move / scale for move in moves], tolerance)
     if blamed.any():
@@ -126,17 +127,17 @@ def _scales(expected: Array, fewest: int) -> tuple[Array, float]:
     return np.maximum(scale, own), whole
 
 
-def _noise(moves: Sequence[Array]) -> Array:
+def _noise(moves: Sequence[Array], scale: Array) -> Array:
     """How far rounding may move each element: as far as it moved any in the quietest of the element's columns.
 
     A column may have been quiet by chance. The odds that n draws all fall t times short are about t**n to 1.
     """
     largest, total, squares = np.max(moves, 0), np.sum(moves, 0), np.sum(np.square(moves), 0)
-    noise = np.full(largest.shape, largest.max())
+    noise = np.minimum(largest.max(), _CUSHION * (largest / scale).max() * scale)
     for axes in _across_columns(largest):
         draws = total.sum(axes, keepdims=True) ** 2 / squares.sum(axes, keepdims=True)  # NaN if nothing moved.
         noise = np.fmin(noise, largest.max(axes, keepdims=True) * _ODDS ** (1 / draws))
-    return noise
+    return np.asarray(noise)
 
 
 def _too_frequent(errors: Array, nudged_errors: Sequence[Array], tolerance: float) -> Array:

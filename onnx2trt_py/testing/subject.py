@@ -18,16 +18,19 @@ from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.reports import Comparison
 from onnx2trt_py.testing.tolerances import Tolerances, judge_coarsely, judge_strictly
 
-_PAIRS_OF_NUDGES = 3
+_NUDGES = ((1, 2), (3, 4), (5, 6))
+_COARSE_NUDGES = (9, 10)  # For a GPU's approximate kernels.
 _JUMP = 0.1  # A larger relative move is no rounding error, but another outcome of a tie.
 
 
 @dataclass(frozen=True)
 class Subject:
     network: Network
+    """For nudged runs. It computes what `run` does, though perhaps with other layers."""
     settings: Settings
     tolerances: Tolerances
     takes_tf32: bool
+    on_gpu: bool
     run: Callable[[Arrays], Arrays]
 
     @property
@@ -62,8 +65,8 @@ class Subject:
 
         precise = evaluated(0)
         runs = [evaluated(None)] if self.takes_tf32 or self.tolerances.has_halves else []
-        for pair in range(_PAIRS_OF_NUDGES):
-            for nudge in (2 * pair + 1, 2 * pair + 2):
+        for pair in (*_NUDGES, _COARSE_NUDGES) if self.on_gpu else _NUDGES:
+            for nudge in pair:
                 with contextlib.suppress(Onnx2TrtError):  # A nudge may push an index out of range.
                     runs.append(evaluated(nudge))
             resized = {name for run in runs for name in expected if run[name].shape != precise[name].shape}

@@ -44,6 +44,12 @@ def test_a_fault_that_makes_every_score_tie_is_still_a_fault():
     assert (result.verdict, result.divergence.operator) == ("mismatch", "ReduceMax")
 
 
+def test_split_products_get_no_more_allowance_for_rounding():
+    model, feeds, axis = PLANTED["load"]("regressor")
+    wrong = dict(PLANTED["faults"](model, axis))["CumSum: last column 2% too large"]
+    assert verify(model, feeds, converters=[wrong], tf32=False).verdict == "mismatch"
+
+
 def test_an_empty_sample_does_not_undo_a_match():
     samples = [{"x": np.float32([0, 0])}, {"x": np.float32([0, 1])}]
     assert verify("g (float[2] x) => (y) { y = NonZero(x) }", samples)

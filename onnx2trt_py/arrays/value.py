@@ -79,13 +79,14 @@ class Value(Storage):
     Operators broadcast and follow numpy.
     """
 
-    __slots__ = ("transpose_of",)
+    __slots__ = ("cut_from", "transpose_of")
     emitter: Emitter[Value]
     device = None
 
     def __init__(self, emitter: Emitter[Value], dtype: DType, shape: Shape, tensor: Tensor = None) -> None:
         super().__init__(emitter, dtype, shape, tensor)
         self.transpose_of: Value | None = None  # Where this is its `.mT`.
+        self.cut_from: Value | None = None  # Where this is its first elements along each axis.
 
     @property
     def size(self) -> Dim:

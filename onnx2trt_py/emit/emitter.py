@@ -24,7 +24,7 @@ from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, SymbolTable, as_int32,
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Storage)
-S = TypeVar("S", bound=Storage)
+S = TypeVar("S", bound=Hashable)
 
 _SCALAR_TYPES: dict[type, DType] = {bool: dtypes.BOOL, int: dtypes.INT64, float: dtypes.FLOAT32}
 
@@ -47,7 +47,7 @@ class Emitter(Generic[V]):
         self._value_type = value_type
         self._narrows_indices = narrows_indices
         self._confirmed: dict[Hashable, tuple[DType, Shape]] = {}
-        self._shared: dict[tuple[object, Storage], tuple[int, Any]] = {}
+        self._shared: dict[tuple[object, Hashable], tuple[int, Any]] = {}
         self._literals: dict[tuple[str, DType], V] = {}
 
     def owner_name(self) -> str:

@@ -32,6 +32,14 @@ def is_data(item: Any) -> bool:
     return not item.emitter.layers.index.is_from_shapes(item.tensor())
 
 
+def comes_late(item: Any) -> bool:
+    """Whether it takes a kernel to tell its numbers."""
+    if not is_data(item):
+        return False
+    first = item.emitter.symbols.size("ELEMENT", item.tensor(), 0, nonnegative=False) if item.known is None else None
+    return any(map(varies, item.known.flat if first is None else [first]))
+
+
 def traced(x: Value, depth: int = _MAX_DEPTH) -> list[Dim]:
     """`x.dims()`, as formulas where the nodes allow."""
     origin = context_of(x).origins.get(x) if depth and x.rank <= 1 and is_data(x) else None

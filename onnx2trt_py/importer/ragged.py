@@ -1,20 +1,22 @@
-"""In a loop whose sizes vary, hands the nodes that meet such a size to their rules in `ops/ragged/`."""
+"""Hands the nodes that meet a length that depends on data, or on a loop's trip, to their rules in `ops/ragged/`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.ragged import movement
-from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, elementwise, settled, stored
+from onnx2trt_py.arrays.ragged import handover, movement
+from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, elementwise, settled, stored
 from onnx2trt_py.arrays.ragged.lengths import bound
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.emit.loop_body import obstacle_to_loop
+from onnx2trt_py.errors import ModelError
 from onnx2trt_py.importer.context import Attempt, Context, context_of
 from onnx2trt_py.importer.dispatch import Route
-from onnx2trt_py.importer.formulas import is_data, traced
+from onnx2trt_py.importer.formulas import comes_late, is_data, traced
 from onnx2trt_py.importer.position import NodeInfo
 from onnx2trt_py.importer.registry import Converter
 from onnx2trt_py.overriding import overriding
@@ -23,6 +25,7 @@ from onnx2trt_py.symbolic.bounds import symbols
 from onnx2trt_py.symbolic.shapes import Dim
 
 F = TypeVar("F", bound=Callable[..., Any])
+Convert: TypeAlias = Callable[[list[Any], dict[str, Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -31,37 +34,40 @@ class Plain:
 
     ctx: Context
     node: NodeInfo
-    converter: Converter
+    convert: Convert
     attributes: dict[str, Any]
 
     def __call__(self, *inputs: Any) -> Any:
         with overriding(self.ctx, "node", self.node):
-            return self.converter(self.ctx, inputs, self.attributes)
+            return self.convert(list(inputs), dict(self.attributes))
 
 
 class Rule(NamedTuple):
     function: Callable[..., Any]  # Takes `Plain`, and then what the converter does.
     sizes: Sequence[int]  # The inputs whose values decide a shape.
     always: bool
+    only_in_loops: bool
 
-    def applies_to(self, tensors: Sequence[Any]) -> bool:
-        return self.always or any(is_data(tensors[at]) for at in self.sizes if at < len(tensors))
+    def applies_to(self, tensors: Sequence[Any], varies: Callable[[Any], bool] = is_data) -> bool:
+        return self.always or any(varies(tensors[at]) for at in self.sizes if at < len(tensors))
 
 
 RULES: dict[str, Rule] = {}
 
 
-def rule(*op_types: str, sizes: Sequence[int] = (), always: bool = False) -> Callable[[F], F]:
+def rule(
+    *op_types: str, sizes: Sequence[int] = (), always: bool = False, only_in_loops: bool = False
+) -> Callable[[F], F]:
     """For standard nodes that get a ragged array, or whose `sizes` depend on the trip or on data."""
 
     def register(function: F) -> F:
-        RULES.update(dict.fromkeys(op_types, Rule(function, sizes, always)))
+        RULES.update(dict.fromkeys(op_types, Rule(function, sizes, always, only_in_loops)))
         return function
 
     return register
 
 
-def convert(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+def convert_in_loop(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str, Any]) -> Any:
     """None leaves the node to its converter."""
     if not isinstance(found, Converter):
         return None
@@ -71,8 +77,30 @@ def convert(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str,
     if own is None or not (ragged or own.applies_to(inputs)):
         return None
     found.check(inputs, attributes)
-    results = own.function(Plain(ctx, ctx.node, found, attributes), *inputs, **attributes)
-    return [_finished(ctx, item) for item in (results if isinstance(results, list | tuple) else [results])]
+    return [*map(settled, _apply(own, Plain(ctx, ctx.node, partial(found, ctx), attributes), inputs))]
+
+
+def convert_padded(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str, Any], plain: Convert) -> Any:
+    """Outside loops. None leaves the node to its converter, which hands the lengths over to TensorRT."""
+    own = _rule_for(found) if isinstance(found, Converter) else None
+    if own is None or own.only_in_loops or not (any(map(handover.is_cut, inputs)) or own.applies_to(inputs, comes_late)):
+        return None
+    arrays = [ctx.once(as_ragged, x) if handover.is_cut(x) else x for x in inputs]
+    operands = [x for x in arrays if isinstance(x, Value | Ragged)]
+    if not handover.keeps_lengths(ctx) or len(operands) < len(arrays) - sum(x is None for x in arrays):
+        return None
+    try:
+        assert isinstance(found, Converter)
+        found.check(inputs, attributes)
+        results = _apply(own, Plain(ctx, ctx.node, plain, attributes), arrays)
+        return [handover.as_cut(y, operands) if isinstance(y, Ragged) else y for y in results]
+    except ModelError:  # The converter takes more, and tells best what is wrong with a node.
+        return None
+
+
+def _apply(own: Rule, plain: Plain, inputs: list[Any]) -> list[Any]:
+    results = own.function(plain, *inputs, **plain.attributes)
+    return [_narrowed(plain.ctx, item) for item in (results if isinstance(results, list | tuple) else [results])]
 
 
 def foresee(attempt: Attempt, found: Route, inputs: list[Any]) -> None:
@@ -90,10 +118,9 @@ def _rule_for(found: Converter) -> Rule | None:
     return RULES.get(found.op_type) if found.is_built_in and not found.domain else None
 
 
-def _finished(ctx: Context, item: Any) -> Any:
-    if isinstance(item, Ragged) and item.dtype == dtypes.INT64 and ctx.settings.int64 == "narrow":
-        item = elementwise(lambda x: x.astype(dtypes.INT32), item)
-    return settled(item)
+def _narrowed(ctx: Context, item: Any) -> Any:
+    is_wide = isinstance(item, Ragged) and item.dtype == dtypes.INT64 and ctx.settings.int64 == "narrow"
+    return elementwise(lambda x: x.astype(dtypes.INT32), item) if is_wide else item
 
 
 def cut(whole: Value, shape: Sequence[Dim]) -> AnyArray:

@@ -46,22 +46,16 @@ def import_node(ctx: Context, node: Node) -> None:
             with ctx.precision.owned_by(node, opens_products=True) if ctx.precision else nullcontext():
                 inputs = prepare(ctx, node, inputs, attributes)
         kind = (node.op_type if route.is_built_in else "") if isinstance(route, Converter) else None
-        if ctx.allows_ragged and (results := ragged.convert(ctx, route, inputs, attributes)) is not None:
+        if ctx.allows_ragged and (results := ragged.convert_in_loop(ctx, route, inputs, attributes)) is not None:
             if ctx.precision:
                 ctx.precision.note_ragged(node)
             runtime_checks.watch(ctx, node, inputs, results)
             return _define_outputs(ctx, node, results)
         if ctx.attempt and not ctx.allows_ragged:
             ragged.foresee(ctx.attempt, route, inputs)
-        if kind and isinstance(route, Converter):
-            route, inputs = repair(ctx, route, inputs, attributes)
-        convert = partial(_convert, ctx, node, route)
-        if ctx.precision is None:
-            results = convert(inputs, attributes)
-        else:
-            results = ctx.precision.convert_node(node, inputs, attributes, convert, kind=kind)
-        if kind and not node.domain and _is_new_tensor(ctx, results):
-            ctx.origins[results] = Origin(node.name, node.op_type, inputs, attributes, results)
+        plain = partial(_convert_as_it_is, ctx, node, route, kind)
+        if (results := ragged.convert_padded(ctx, route, inputs, attributes, plain)) is None:
+            results = plain(inputs, attributes)
         runtime_checks.watch(ctx, node, inputs, results, is_custom=kind == "")
         if ctx.weak_typing:
             ctx.weak_typing.note_node(node.name, kind or "")
@@ -70,6 +64,22 @@ def import_node(ctx: Context, node: Node) -> None:
         raise place_error(error, node, frame.opsets, frame.functions, ctx.scopes)  # noqa: B904 - it sets the cause.
     finally:
         ctx.node = caller
+
+
+def _convert_as_it_is(
+    ctx: Context, node: Node, route: dispatch.Route, kind: str | None, inputs: list[Any], attributes: dict[str, Any]
+) -> Any:
+    """`kind` is the operator, if a built-in converter gets the node; "" for a user's converter; otherwise None."""
+    if kind and isinstance(route, Converter):
+        route, inputs = repair(ctx, route, inputs, attributes)
+    convert = partial(_convert, ctx, node, route)
+    if ctx.precision is None:
+        results = convert(inputs, attributes)
+    else:
+        results = ctx.precision.convert_node(node, inputs, attributes, convert, kind=kind)
+    if kind and not node.domain and _is_new_tensor(ctx, results):
+        ctx.origins[results] = Origin(node.name, node.op_type, inputs, attributes, results)
+    return results
 
 
 def _is_new_tensor(ctx: Context, result: Any) -> bool:

@@ -69,7 +69,7 @@ class SymbolTable(dict[tuple[Any, ...], Any]):
         key = (kind, *operands)
         size: Size | None = self.get(key)
         if size is None:
-            size = self[key] = Size((((Symbol(self, kind, operands, nonnegative),), 1),))
+            size = self[key] = size_of(Symbol(self, kind, operands, nonnegative))
         return size
 
 
@@ -320,6 +320,10 @@ def as_symbol(dim: Dim) -> Symbol | None:
     return factors[0] if not other_terms and coefficient == 1 and len(factors) == 1 else None
 
 
+def size_of(symbol: Symbol) -> Size:
+    return Size((((symbol,), 1),))
+
+
 def is_nonnegative(dim: Dim) -> bool:
     """Whether that is certain."""
     if not isinstance(dim, Size):
@@ -347,7 +351,7 @@ def is_at_most(a: Dim, b: Dim) -> bool:
     if not isinstance(a, Size) or not is_nonnegative(a):
         return False
     largest = sum(
-        coefficient * volume(Size((((one,), 1),)) if one.bound is None else one.bound for one in factors)
+        coefficient * volume(size_of(one) if one.bound is None else one.bound for one in factors)
         for factors, coefficient in a.terms
     )
     return is_nonnegative(b - largest)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from onnx2trt_py.arrays.primitives.barriers import optimization_barrier
+from onnx2trt_py.arrays.primitives.counts import as_size
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to, pad_to
@@ -15,7 +17,7 @@ from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.bounds import is_within
 from onnx2trt_py.symbolic.dtypes import INT32
-from onnx2trt_py.symbolic.shapes import ceil_divide, maximum, note_bound
+from onnx2trt_py.symbolic.shapes import ceil_divide, note_bound
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -50,15 +52,12 @@ def partition(mask: Value) -> tuple[Value, Value]:
     positions, total = arange(emitter, length), reduce("SUM", parts, keepdims=True)
     order = scatter_elements(positions, where(mask, earlier, total + positions - earlier), positions, 0)
     emitter.checks.spans.note_positions(order, length)
-    # TensorRT reads a size back from the GPU where it comes out of a small cumulative layer.
-    return order, cumsum(total, 0).reshape(())
+    return order, optimization_barrier(total).reshape(())
 
 
 def head(x: Value, count: Value) -> Value:
     """The first `count` entries along axis 0, which must exist."""
-    length = maximum(count.dim(), 0)
-    note_bound(length, x.shape[0])
-    return cut_to(x, (length, *x.shape[1:]))
+    return cut_to(x, (as_size(count, x.shape[0]), *x.shape[1:]))
 
 
 def true_positions(mask: Value) -> Value:

@@ -56,7 +56,7 @@ class Conditional:
 
         def read(x: Value) -> Value:
             is_mostly_a_size = x.rank < 2 and not dtypes.is_float(x.dtype)
-            if x.known is not None or x.recipe is not None or is_mostly_a_size:
+            if x.known is not None or x.recipe is not None or is_mostly_a_size or _is_padded(x):
                 return x
             layer = emitter.network.add_identity(x)
             inner = emitter.result(layer, x.dtype, x.shape)
@@ -90,6 +90,9 @@ class Conditional:
         if if_false is if_true:
             return if_true
         check_alike(pair)
+        if any(map(_is_padded, pair)) and not self._emitter.loop_depth:
+            wholes = [one.cut_from if one.cut_from is not None and _is_padded(one) else one for one in pair]
+            return crop(self._output(pad_alike(wholes)), self._taken, [one.shape for one in pair])
         if have_one_shape(pair):
             return self._choose_sizes(pair) if all(map(_holds_sizes, pair)) else self._output(pair)
         if self._emitter.loop_depth and all(map(seem_equal, pair[0].shape, pair[1].shape)):
@@ -134,6 +137,11 @@ class Conditional:
         layer = self._conditional.add_output(if_true.tensor(), if_false.tensor())
         dims = [a if a == b else None for a, b in zip(if_true.shape, if_false.shape, strict=True)]
         return boundary_output(layer, if_true, dims)
+
+
+def _is_padded(x: Value) -> bool:
+    """Whether its lengths can stay on the GPU, if the tensor that it is cut from is read in its place."""
+    return x.cut_from is not None and not all(map(x.emitter.checks.precedes_run, x.shape))
 
 
 def _holds_sizes(value: Value) -> bool:

@@ -8,21 +8,28 @@ from onnx2trt_py.arrays.primitives.elementwise import clip
 from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX, INT64
-from onnx2trt_py.symbolic.shapes import Dim, clamp
+from onnx2trt_py.symbolic.shapes import Dim, Size, clamp, note_bound
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
 
 
-def as_size(count: Value) -> Dim:
+def as_size(count: Value, at_most: Dim | None = None) -> Dim:
     """A bool or an integer, held between 0 and the largest INT32, in a form that may size a tensor."""
+    return size_from(count, at_most) if count.known is None else clamp(count.astype(INT64).dim(), 0, INT32_MAX)
+
+
+def size_from(count: Value, at_most: Dim | None) -> Size:
+    """`as_size`, as a symbol of its own. TensorRT plans its memory by `at_most`, which the count never exceeds."""
     emitter = count.emitter
-    if count.known is not None:
-        return clamp(count.astype(INT64).dim(), 0, INT32_MAX)
-    bounded = clip(count.astype(INT64), 0, INT32_MAX).reshape((1,))
-    if not emitter.layers.index.is_from_shapes(bounded.tensor()):
+    number = emitter.wrap(count.tensor(), count.dtype).astype(INT64).reshape((1,))
+    if not emitter.layers.index.is_from_shapes(number.tensor()):
         # TensorRT would try to compute all that lies behind it on the host, but stops at a cumulative layer.
-        bounded = cumsum(bounded.astype(INT32), 0)
-        if Quirk.SIZE_BOUND_OVERFLOW.affects(emitter.trt):
-            bounded = clip(bounded.astype(INT64), 0, INT32_MAX)
-    return emitter.symbols.size("ELEMENT", bounded.tensor(), 0)
+        is_wide = Quirk.INT32_SIZE.affects(emitter.trt)
+        number = cumsum(number if is_wide else clip(number, 0, INT32_MAX).astype(INT32), 0)
+    is_known_early = at_most is not None and emitter.checks.precedes_run(at_most)
+    number = clip(number.astype(INT64), 0, at_most if is_known_early else INT32_MAX)
+    size = emitter.symbols.size("ELEMENT", number.tensor(), 0)
+    if at_most is not None:
+        note_bound(size, at_most)
+    return size

@@ -289,4 +289,7 @@ def pad_to(x: Value, shape: Sequence[Dim]) -> Value:
 
 def cut_to(x: Value, shape: Sequence[Dim]) -> Value:
     """The first elements along each axis, which must exist."""
-    return strided(x, [0] * x.rank, shape, [1] * x.rank)
+    y = strided(x, [0] * x.rank, shape, [1] * x.rank)
+    if y is not x and y.known is None:
+        y.cut_from = x if x.cut_from is None else x.cut_from
+    return y

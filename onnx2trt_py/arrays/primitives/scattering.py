@@ -10,6 +10,7 @@ from onnx2trt_py.arrays.primitives.guards import guard, spoil_all
 from onnx2trt_py.arrays.primitives.indexing import (
     check_updates,
     from_front,
+    gather,
     index_depth,
     scatter_elements,
     scatter_nd,
@@ -59,16 +60,22 @@ def _lengthened(x: Value, axis: int, length: Dim) -> Value:
 def combine_along(x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
     """ScatterElements with a reduction. Where an index is a broadcast over the last axes, whole rows move as one."""
     check_updates(x, updates, indices.shape)
-    depth, layers = x.rank, x.emitter.layers
-    while depth > axis + 1 and indices.shape[depth - 1] == x.shape[depth - 1] != 0:
-        if indices.shape[depth - 1] != 1 and not is_broadcast(layers, indices.emitted, depth - 1):
-            break
-        depth -= 1
+    depth = row_depth(x.shape, indices.shape, indices, axis)
     grid = indices.shape[:depth]
     coordinates = [arange(x.emitter, dim).reshape(spread([k], [dim], [1] * depth)) for k, dim in enumerate(grid)]
     rows, outside = guard(_first_of_rows(indices, depth), x.shape[axis])
     coordinates[axis] = from_front(rows, x.shape[axis])
     return spoil_all(combine_at(x, coordinates, updates, reduction), outside)
+
+
+def row_depth(shape: Sequence[Dim], places: Sequence[Dim], indices: Value, axis: int) -> int:
+    """How many of a scatter's first axes tell its rows apart. The indices have the shape `places`, or are padded."""
+    depth, layers = len(shape), indices.emitter.layers
+    while depth > axis + 1 and places[depth - 1] == shape[depth - 1] != 0:
+        if places[depth - 1] != 1 and not is_broadcast(layers, indices.emitted, depth - 1):
+            break
+        depth -= 1
+    return depth
 
 
 def _first_of_rows(x: Value, depth: int) -> Value:
@@ -122,3 +129,13 @@ def update_rows(rows: Value, positions: Value, updates: Value, reduction: str | 
     return cut_to(
         write_slices(roomy, positions.reshape((count, 1)), spread_out.reshape((count, *rows.shape[1:]))), rows.shape
     )
+
+
+def replace_rows(rows: Value, positions: Value, updates: Value) -> Value:
+    """`update_rows` for wide rows, with no reduction. Only their numbers are scattered, so the rest fuses."""
+    emitter, count = rows.emitter, positions.size
+    check_updates(rows, updates, positions.shape + rows.shape[1:])
+    numbers = arange(emitter, count).reshape(positions.shape)
+    sources = update_rows(full(emitter, rows.shape[:1], -1, INT32), positions, numbers, None)
+    is_new = (sources >= 0).reshape((rows.shape[0], *[1] * (rows.rank - 1)))
+    return where(is_new, gather(updates.reshape((count, *rows.shape[1:])), where(sources < 0, 0, sources)), rows)

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays.primitives.compaction import count_before, head, partition
+from onnx2trt_py.arrays.primitives.compaction import count_before, partition
+from onnx2trt_py.arrays.primitives.counts import as_size
 from onnx2trt_py.arrays.primitives.elementwise import maximum, minimum
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather, scatter_elements
-from onnx2trt_py.arrays.primitives.movement import move_axis
+from onnx2trt_py.arrays.primitives.movement import cut_to, move_axis
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
 from onnx2trt_py.arrays.primitives.sorting import argsort_rows, sort_keys
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic.axes import spread
 from onnx2trt_py.symbolic.dtypes import INT32, INT64
 
 if TYPE_CHECKING:
@@ -24,17 +26,21 @@ if TYPE_CHECKING:
 
 def unique(x: Value, axis: int, *, in_order: bool = True) -> tuple[Value, ...]:
     """With their first positions, the inverse and the counts, as int64. All NaNs count as one value."""
-    emitter = x.emitter
-    length = x.shape[axis]
-    if length == 0:
-        return x, *[arange(emitter, 0, INT64)] * 3
+    if x.shape[axis] == 0:
+        return x, *[arange(x.emitter, 0, INT64)] * 3
     if (constant := x.try_constant()) is not None:  # TensorRT cannot fold a data-dependent size itself.
         return _unique_of_constant(x, constant, axis, in_order)
-    rows = move_axis(x, axis, 0)
+    values, firsts, inverse, counts, count = padded_unique(x, axis, in_order=in_order)
+    length = as_size(count, x.shape[axis])
+    return cut_to(values, spread([axis], [length], x.shape)), cut_to(firsts, [length]), inverse, cut_to(counts, [length])
+
+
+def padded_unique(x: Value, axis: int, *, in_order: bool) -> tuple[Value, ...]:
+    """Each result has the length of the axis, and after them comes the number of distinct slices."""
+    emitter, length, rows = x.emitter, x.shape[axis], move_axis(x, axis, 0)
     rows = sort_keys(rows.reshape((length, shapes.volume(rows.shape[1:]))))
     order, positions = argsort_rows(rows), arange(emitter, length)
 
-    # Until the last step every vector has the full length, with unused entries after the first `count`.
     previous = gather(order, maximum(positions - 1, 0))
     rises = gather(rows, previous) < gather(rows, order)
     starts_group = (rises.reshape((length,)) if rows.shape[1] == 1 else reduce("MAX", rises, [1])) | (positions == 0)
@@ -48,8 +54,7 @@ def unique(x: Value, axis: int, *, in_order: bool = True) -> tuple[Value, ...]:
         firsts, _ = partition(is_first)
         counts = gather(counts, gather(inverse, firsts))
         inverse = gather(count_before(is_first), own_first)
-    firsts = head(firsts, count)
-    return gather(x, firsts, axis), firsts.astype(INT64), inverse.astype(INT64), head(counts, count).astype(INT64)
+    return gather(x, firsts, axis), firsts.astype(INT64), inverse.astype(INT64), counts.astype(INT64), count
 
 
 def _unique_of_constant(x: Value, constant: Array, axis: int, in_order: bool) -> tuple[Value, ...]:

@@ -1,1 +1,4 @@
-"""Arrays inside a loop whose lengths differ from trip to trip, which no tensor of a TensorRT loop may do."""
+"""Arrays whose lengths stay on the GPU, because they depend on data or on a loop's trip.
+
+No tensor in a TensorRT loop may have such a length. Outside loops one may, but the host must then wait to read it.
+"""

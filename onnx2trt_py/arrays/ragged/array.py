@@ -5,12 +5,13 @@ It takes no memory, so its lengths need no bound. Layers appear where something 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, varies
+from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, never_exceeds, varies
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
@@ -27,10 +28,17 @@ _MAX_READS = 64  # Of one formula: as many as a cubic resize of three axes has t
 
 
 class Ragged(Composite):
-    def __init__(self, dtype: DType, shape: Sequence[Dim], formula: Callable[[Index], Value]) -> None:
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Sequence[Dim],
+        formula: Callable[[Index], Value],
+        at_once: Callable[[], Value] | None = None,
+    ) -> None:
+        """`at_once` gives a tensor that holds the array, from padded operands. Outside loops it takes fewer layers."""
         self.dtype, self.shape, self.rank = dtype, tuple(shape), len(shape)
-        self.is_stored = False
-        self._formula = formula
+        self._whole: Value | None = None  # The tensor that holds it, once it is stored.
+        self._formula, self._at_once = formula, at_once
         self._read: dict[tuple[int, ...], tuple[Index, Value]] = {}  # The index is kept, so that its ids stay its own.
 
     def __repr__(self) -> str:
@@ -44,28 +52,31 @@ class Ragged(Composite):
         """The elements there, in a shape that broadcasts to the index's. A position outside gives any number."""
         key = tuple(map(id, index))
         if key not in self._read:
-            if len(self._read) == _MAX_READS:
-                self._store()
+            self._store_if_cheaper()
             with current().checks.muted():  # It cannot tell a fault from a position outside.
-                self._read[key] = index, self._formula(index)
+                self._read[key] = index, self._formula(index) if self._whole is None else _read(self._whole, index)
         return self._read[key][1]
 
-    def _store(self) -> None:
-        """Along a chain such as `x[1:] + x[:-1]`, the readings would double with each link."""
-        if not self.is_stored:
-            copy = Ragged(self.dtype, self.shape, self._formula)
-            self._formula = stored(copy.padded(), self.shape).at
+    def _store_if_cheaper(self) -> None:
+        if self._whole is None and self._at_once and not current().loop_depth:
+            with current().checks.muted():
+                self._whole = self._at_once()
+        elif self._whole is None and len(self._read) == _MAX_READS:
+            # Along a chain such as `x[1:] + x[:-1]`, the readings would double with each link.
+            self._whole = Ragged(self.dtype, self.shape, self._formula).padded()
 
     def padded(self, fill: float | None = None, extents: Sequence[Dim] | None = None) -> Value:
         """As a tensor, by default of the smallest shape that always holds it. With no `fill`, the rest is anything."""
         extents = tuple(map(capacity, self.shape) if extents is None else extents)
         if 0 in extents:
             return p.full(current(), extents, 0, self.dtype)
-        index = grid(extents)
-        elements = self.at(index)
-        for positions, length, extent in zip(index, self.shape, extents, strict=True):
+        self._store_if_cheaper()
+        whole = None if current().loop_depth else self._whole
+        elements = self.at(grid(extents)) if whole is None else _fitted(whole, extents)
+        for axis, (length, extent) in enumerate(zip(self.shape, extents, strict=True)):
             if fill is not None and length != extent:
-                elements = p.where(positions < as_number(length), elements, current().literal(fill, self.dtype))
+                is_used = grid(extents)[axis] < as_number(length)
+                elements = p.where(is_used, elements, current().literal(fill, self.dtype))
         return p.expand(elements, extents)
 
     def refusal(self, taker: str) -> ModelError:
@@ -95,26 +106,37 @@ def _positions(extent: Dim, later_axes: int) -> Value:
 
 def stored(whole: Value, shape: Sequence[Dim]) -> Ragged:
     """The first elements along each axis of a tensor."""
-
-    def read(index: Index) -> Value:
-        if not any(map(varies, whole.shape)) and _is_grid(index, whole.shape):
-            return whole.reshape(list(itertools.dropwhile(lambda extent: extent == 1, whole.shape)))
-        if 0 in whole.shape:
-            return current().literal(0, whole.dtype)
-        elements, last = current().once(_flat, whole), whole.size - (not isinstance(whole.size, Size))
-        return p.gather(elements, p.clip(flat_position(index, whole.shape), 0, as_number(last)))
-
-    array = Ragged(whole.dtype, shape, read)
-    array.is_stored = True
+    array = Ragged(whole.dtype, shape, functools.partial(_read, whole))
+    array._whole = whole
     return array
 
 
-def _is_grid(index: Index, extents: Shape) -> bool:
-    table, rank = current().symbols, len(extents)
-    return all(
-        extent == 1 or index[axis] is table.get((_positions, extent, rank - axis - 1))
-        for axis, extent in enumerate(extents)
-    )
+def _read(whole: Value, index: Index) -> Value:
+    extents = _grid_extents(index, whole.shape)
+    is_plain = extents == whole.shape and not any(map(varies, whole.shape))
+    if extents is not None and (is_plain or not current().loop_depth):
+        return _fitted(whole, extents).reshape(list(itertools.dropwhile(lambda extent: extent == 1, extents)))
+    if 0 in whole.shape:
+        return current().literal(0, whole.dtype)
+    elements, last = current().once(_flat, whole), whole.size - (not isinstance(whole.size, Size))
+    return p.gather(elements, p.clip(flat_position(index, whole.shape), 0, as_number(last)))
+
+
+def _grid_extents(index: Index, shape: Shape) -> Shape | None:
+    """Those of the grid that this index is, if it is one. Along an axis of length 1, any position will do."""
+    table, extents = current().symbols, []
+    for axis, (along, length) in enumerate(zip(index, shape, strict=True)):
+        extents.append(1 if length == 1 or not along.rank else along.shape[0])
+        if length != 1 and along is not table.get((_positions, extents[-1], len(shape) - axis - 1)):
+            return None
+    return tuple(extents)
+
+
+def _fitted(whole: Value, extents: Shape) -> Value:
+    if whole.shape == extents:
+        return whole
+    fits = all(map(never_exceeds, extents, whole.shape))
+    return p.cut_to(whole, extents) if fits else p.pad_to(whole, extents)
 
 
 def _flat(x: Value) -> Value:
@@ -132,7 +154,9 @@ def flat_position(index: Index, shape: Shape) -> Value:
 
 
 def as_ragged(x: AnyArray) -> Ragged:
-    return x if isinstance(x, Ragged) else stored(x, x.shape)
+    if isinstance(x, Ragged):
+        return x
+    return stored(x if x.cut_from is None or not any(map(varies, x.shape)) else x.cut_from, x.shape)
 
 
 def settled(x: AnyArray) -> AnyArray:

@@ -1,4 +1,4 @@
-"""Lengths that a loop's body cannot give a tensor, and the sizes that it can give one to hold them."""
+"""Lengths that take more than shapes to tell, and the sizes of the tensors that hold such arrays."""
 
 from __future__ import annotations
 
@@ -6,15 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from onnx2trt_py.arrays.primitives.counts import size_from
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.errors import ErrorCode, unsupported
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.bounds import symbols
+from onnx2trt_py.symbolic.bounds import interval, symbols
 from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
+
+_LONGEST_FIXED = 2**17
 
 
 class _Range(NamedTuple):
@@ -25,8 +28,10 @@ class _Range(NamedTuple):
 
 
 def varies(dim: Dim) -> bool:
-    """Whether it takes more than shapes to tell: the trip's number, a state or other data."""
-    return isinstance(dim, Size) and bool(dim.table[_reads_data, dim])
+    """Whether it takes a kernel to tell, or in a loop more than shapes: the trip's number, a state or other data."""
+    if not isinstance(dim, Size) or not dim.table[_reads_data, dim]:
+        return False
+    return bool(current().loop_depth or not dim.table[current().checks.precedes_run, dim])
 
 
 def _reads_data(size: Size) -> bool:
@@ -36,7 +41,10 @@ def _reads_data(size: Size) -> bool:
 
 def length_of(count: Value, at_most: Dim | None = None) -> Size:
     """An integer scalar that is not negative, as a length."""
-    length = current().symbols.size("ELEMENT", count.tensor(), 0)
+    if current().loop_depth:
+        length = current().symbols.size("ELEMENT", count.tensor(), 0)
+    else:  # It may yet size a tensor.
+        length = size_from(count, None if at_most is None else bound(at_most))
     if at_most is not None:
         shapes.note_bound(length, at_most)
     return length
@@ -68,6 +76,8 @@ def capacity(dim: Dim) -> Dim:
             "cap that length in the model, with Min against a constant or a dimension",
             ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
         )
+    if not current().loop_depth and (fixed := interval(most, lambda _: None)[1]) <= _LONGEST_FIXED:
+        most = int(fixed)  # As for `min(n, 1000)`. Fixed shapes build faster, and get better kernels.
     return shapes.maximum(most, 1)
 
 
@@ -92,16 +102,19 @@ def _smaller(a: Dim, b: Dim) -> Dim:
 
 
 def _range(dim: Dim, ignoring: frozenset[Symbol | None]) -> _Range:
-    found: _Range = dim.table[_of_sum, dim, ignoring] if isinstance(dim, Size) and varies(dim) else _Range(dim, dim)
+    if not isinstance(dim, Size) or not varies(dim):
+        return _Range(dim, dim)
+    found: _Range = dim.table[_of_sum, dim, ignoring, not current().loop_depth]
     return found
 
 
-def _of_sum(size: Size, ignoring: frozenset[Symbol | None]) -> _Range:
+def _of_sum(size: Size, ignoring: frozenset[Symbol | None], _is_outside_loops: bool) -> _Range:
+    """The last argument keeps the remembered results apart, since less varies outside loops."""
     if symbol := shapes.as_symbol(size):
         return _of_symbol(symbol, ignoring)
     terms = []
     for factors, coefficient in size.terms:
-        ranges = [_range(Size((((factor,), 1),)), ignoring) for factor in factors]
+        ranges = [_range(shapes.size_of(factor), ignoring) for factor in factors]
         terms.append(functools.reduce(_product, ranges, _Range(coefficient, coefficient)))
     return functools.reduce(_sum, terms)
 

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, flat_position, origin
-from onnx2trt_py.arrays.ragged.lengths import as_number, bound, larger, length_of, varies
+from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity, larger, length_of, varies
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import shapes
+from onnx2trt_py.symbolic.axes import spread
 from onnx2trt_py.symbolic.dtypes import INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Shape, conflict
 
@@ -28,17 +29,38 @@ def strided(x: AnyArray, starts: Sequence[Dim], shape: Sequence[Dim], steps: Seq
         moves = zip(index, starts, steps, strict=True)
         return as_ragged(x).at([along * as_number(step) + as_number(start) for along, start, step in moves])
 
-    return Ragged(x.dtype, shape, read)
+    def at_once() -> Value:
+        whole, extents = as_ragged(x).padded(), [*map(capacity, shape)]
+        moving = [axis for axis in range(x.rank) if varies(starts[axis]) or varies(steps[axis])]
+        for axis in moving:
+            positions = p.arange(current(), extents[axis]) * as_number(steps[axis]) + as_number(starts[axis])
+            whole = _gathered(whole, positions, axis)
+        firsts, strides = (spread(moving, [own] * len(moving), given) for own, given in ((0, starts), (1, steps)))
+        may_leave = any(varies(new) and old != new for old, new in zip(x.shape, shape, strict=True))
+        return p.strided(whole, firsts, extents, strides, "FILL" if may_leave else "STRICT_BOUNDS")
+
+    return Ragged(x.dtype, shape, read, at_once)
+
+
+def _gathered(whole: Value, positions: Value, axis: int) -> Value:
+    """A position outside gives any number."""
+    length = shapes.maximum(whole.shape[axis], 1)  # TensorRT refuses to index an empty axis.
+    whole = p.pad_to(whole, spread([axis], [length], whole.shape))
+    return p.gather(whole, p.clip(positions, 0, as_number(length - 1)), axis)
 
 
 def flip(x: AnyArray, axis: int) -> Ragged:
-    last = as_number(x.shape[axis] - 1)
-    return Ragged(x.dtype, x.shape, lambda index: as_ragged(x).at(replaced(index, axis, last - index[axis])))
+    starts, steps = spread([axis], [x.shape[axis] - 1], [0] * x.rank), spread([axis], [-1], [1] * x.rank)
+    return strided(x, starts, x.shape, steps)
 
 
 def transpose(x: AnyArray, order: Sequence[int]) -> Ragged:
-    shape = [x.shape[axis] for axis in order]
-    return Ragged(x.dtype, shape, lambda index: as_ragged(x).at([index[order.index(axis)] for axis in range(x.rank)]))
+    return Ragged(
+        x.dtype,
+        [x.shape[axis] for axis in order],
+        lambda index: as_ragged(x).at([index[order.index(axis)] for axis in range(x.rank)]),
+        lambda: p.transpose(as_ragged(x).padded(), order),
+    )
 
 
 def reshape(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
@@ -58,7 +80,19 @@ def reshape(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
             own[axis], rest = rest - quotient * length, quotient
         return as_ragged(x).at(replaced(own, old[0], rest) if old else own)
 
-    return Ragged(x.dtype, shape, read)
+    def at_once() -> Value:
+        whole, extents = as_ragged(x).padded(), [*map(capacity, shape)]
+        if whole.size != shapes.volume(extents):
+            before, after = (
+                [whole.shape[axis] for axis in sorted(kept) if (axis < old[0]) == is_before] for is_before in (1, 0)
+            )
+            between = shapes.volume(whole.shape[axis] for axis in old), shapes.volume(extents[axis] for axis in new)
+            whole = p.pad_to(whole.reshape((*before, between[0], *after)), (*before, between[1], *after))
+        return whole.reshape(extents)
+
+    # Padding stays at the end only behind the first of the axes between.
+    moves_padding = any(varies(dims[axis]) for dims, axes in ((x.shape, old), (shape, new)) for axis in axes[1:])
+    return Ragged(x.dtype, shape, read, None if moves_padding or bool(old) != bool(new) else at_once)
 
 
 def take(x: AnyArray, indices: AnyArray, axis: int) -> Ragged:
@@ -68,7 +102,10 @@ def take(x: AnyArray, indices: AnyArray, axis: int) -> Ragged:
         chosen = from_front(as_ragged(indices).at(index[axis:end]), x.shape[axis])
         return as_ragged(x).at([*index[:axis], chosen, *index[end:]])
 
-    return Ragged(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), read)
+    def at_once() -> Value:
+        return _gathered(as_ragged(x).padded(), from_front(as_ragged(indices).padded(), x.shape[axis]), axis)
+
+    return Ragged(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), read, at_once)
 
 
 def columns(tuples: AnyArray) -> list[Ragged]:
@@ -108,7 +145,17 @@ def concat(parts: Sequence[AnyArray], axis: int) -> Ragged:
             elements = p.where(within < 0, elements, as_ragged(part).at(replaced(index, axis, within)))
         return elements
 
-    return Ragged(first.dtype, shape, read)
+    def at_once() -> Value:
+        extents, rooms = [*map(capacity, shape)], [capacity(part.shape[axis]) for part in parts]
+        wholes = [as_ragged(x).padded(None, spread([axis], [room], extents)) for x, room in zip(parts, rooms, strict=True)]
+        if not any(map(varies, starts[:-1])):
+            return p.concat(wholes, axis)
+        positions = along = p.arange(current(), extents[axis])
+        for start, place in zip(starts[1:-1], itertools.accumulate(rooms), strict=False):
+            positions = p.where(along < as_number(start), positions, along - as_number(start) + as_number(place))
+        return _gathered(p.concat(wholes, axis), positions, axis)
+
+    return Ragged(first.dtype, shape, read, at_once)
 
 
 def pad(x: AnyArray, before: Sequence[Dim], after: Sequence[Dim], mode: str, fill: Value) -> Ragged:

@@ -7,22 +7,26 @@ from collections.abc import Callable, Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.control_flow import while_loop
+from onnx2trt_py.arrays.primitives.merging import MAX_NATIVE_K
 from onnx2trt_py.arrays.primitives.reduction import neutral_of
 from onnx2trt_py.arrays.primitives.segments import REDUCTIONS
 from onnx2trt_py.arrays.ragged import movement
-from onnx2trt_py.arrays.ragged.array import Ragged, grid, stored
+from onnx2trt_py.arrays.ragged.array import Ragged, elementwise, grid, stored
 from onnx2trt_py.arrays.ragged.batching import SMALL_TRIP
-from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity
+from onnx2trt_py.arrays.ragged.handover import SORTED_ELEMENTS, padded_size, require_cheap
+from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity, varies
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.axes import spread
+from onnx2trt_py.symbolic.bounds import is_within
 from onnx2trt_py.symbolic.dtypes import BOOL, FLOAT32, INT32, INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim
 
 # In elements. Pieces of a tensor are mostly short; what has no bound was enlarged, as by a resize.
 _TILE_IF_BOUNDED, _TILE_OTHERWISE = SMALL_TRIP, 2**20
 _SHORTEST_TILE = 16
+_SORTED_TILE = 2**15
 _COMBINATIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 Summary = tuple[Value, ...]
@@ -32,6 +36,10 @@ def reduce(operation: str, x: Ragged, axes: Sequence[int]) -> Ragged:
     """`operation` is SUM, PROD, MAX or MIN. The axes stay, with length 1."""
     if not axes:
         return x
+    if not current().loop_depth:  # It is stored anyway, and a loop would make the host wait.
+        wide = x if not dtypes.is_float(x.dtype) else elementwise(lambda y: y.astype(FLOAT32), x)
+        total = p.reduce(operation, wide.padded(neutral_of(operation, wide.dtype)), axes, keepdims=True)
+        return stored(total.astype(x.dtype), spread(axes, [1] * len(axes), x.shape))
     first, combine = min(axes), REDUCTIONS[_COMBINATIONS[operation]]
     later = [axis for axis in range(first, x.rank) if axis not in axes]
     length = shapes.volume(x.shape[axis] for axis in axes)
@@ -65,6 +73,33 @@ def position_of_extreme(x: Ragged, axis: int, *, largest: bool) -> Ragged:
     return stored(position, spread([axis], [1], x.shape))
 
 
+def extremes(x: Ragged, count: Dim, axis: int, *, largest: bool) -> Summary:
+    """`top_k`, with the other axes padded. Where the array is shorter than `count`, padding fills up."""
+    worst, extents = dtypes.limits(x.dtype)[not largest], [*map(capacity, x.shape)]
+
+    def best_of(candidates: Value) -> Summary:
+        return p.top_k(candidates, count, axis, largest=largest, expects_nan=True)
+
+    if current().loop_depth or not varies(x.shape[axis]) or padded_size([x.shape[axis]]) <= _SORTED_TILE:
+        return best_of(x.padded(worst, spread([axis], [shapes.maximum(extents[axis], count)], extents)))
+    if not is_within(count, MAX_NATIVE_K):
+        require_cheap([x.shape[axis]], SORTED_ELEMENTS)
+        return best_of(x.padded(worst, spread([axis], [shapes.maximum(extents[axis], count)], extents)))
+    extents[axis], length = _SORTED_TILE, as_number(x.shape[axis])
+
+    def with_next_tile(state: Summary) -> Summary:
+        start, best, places = state
+        along = (index := grid(extents))[axis] + start
+        tile = p.where(along < length, x.at(movement.replaced(index, axis, along)), current().literal(worst, x.dtype))
+        best, chosen = best_of(p.concat([best, p.expand(tile, extents)], axis))
+        earlier = p.gather_elements(places, p.minimum(chosen, as_number(count - 1)), axis)
+        return start + _SORTED_TILE, best, p.where(chosen < as_number(count), earlier, chosen - as_number(count) + start)
+
+    first = (current().literal(_SORTED_TILE, INT32), *best_of(x.padded(worst, extents)))
+    found: Summary = while_loop(lambda state: state[0] < length, with_next_tile, first)[1:]
+    return found
+
+
 def _by_tiles(
     x: Ragged,
     axis: int,
@@ -79,6 +114,8 @@ def _by_tiles(
     dtype = FLOAT32 if dtypes.is_float(x.dtype) else x.dtype
     neutral = neutral_of(operation, dtype)
     reduced = [1 if at == axis else capacity(dim) for at, dim in enumerate(x.shape)]
+    if not emitter.loop_depth:
+        return summarize(elementwise(lambda y: y.astype(dtype), x).padded(neutral), 0)
     most = bound(x.shape[axis])
     width = _tile_width(reduced, most)
 

@@ -12,6 +12,7 @@ from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.guards import BY_ZERO
 from onnx2trt_py.arrays.ragged import guards, movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, broadcast_at, elementwise, stored
+from onnx2trt_py.arrays.ragged.handover import MULTIPLICATIONS, require_cheap
 from onnx2trt_py.arrays.ragged.lengths import as_number, varies
 from onnx2trt_py.arrays.ragged.reduction import position_of_extreme, reduce
 from onnx2trt_py.arrays.value import Value
@@ -147,6 +148,7 @@ def matmul(plain: Plain, a: AnyArray, b: AnyArray) -> Ragged:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     inner = movement.common_length([a.shape[-1], b.shape[-2:][0]])
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    require_cheap([*batch, *rows, inner, *columns], MULTIPLICATIONS)
     misfit = checks.differ(a.shape[-1], b.shape[-2:][0]) + checks.clash(a.shape[:-2], b.shape[:-2])
     left, right = (_batch_of(x, batch) for x in (a, b))
     a, b = _with_shape(a, (*a.shape[:-1], inner)), _with_shape(b, (*b.shape[:-2], inner, *columns))
@@ -178,6 +180,7 @@ def gemm(
 ) -> Ragged:
     (rows, left), (right, columns) = a.shape[:: -1 if transA else 1], b.shape[:: -1 if transB else 1]
     inner = movement.common_length([left, right])
+    require_cheap([rows, inner, columns], MULTIPLICATIONS)
     wanted = (rows, inner)[:: -1 if transA else 1], (inner, columns)[:: -1 if transB else 1]
     factors = (_factor(_with_shape(x, shape), shape) for x, shape in zip((a, b), wanted, strict=True))
     product = guards.require(stored(plain(*factors), (rows, columns)), checks.differ(left, right))

@@ -18,7 +18,7 @@ from onnx2trt_py.ops.control.branches import as_condition
 from onnx2trt_py.ops.control.containers import Tensors, as_sequence, merge
 
 
-@rule("If", always=True)
+@rule("If", always=True, only_in_loops=True)
 def if_(plain: Plain, condition: AnyArray, *, then_branch: Graph, else_branch: Graph) -> list[Item]:
     """Both branches are computed."""
     ctx, flag = plain.ctx, as_condition(condition)
@@ -45,12 +45,12 @@ def _branch(ctx: Context, graph: Graph, is_taken: Value) -> list[Item]:
         return import_subgraph(ctx, graph, [])
 
 
-@rule("Loop")
+@rule("Loop", only_in_loops=True)
 def loop(plain: Plain, *inputs: Item | None, **_: Any) -> Any:
     return plain(*inputs)
 
 
-@rule("SequenceInsert")
+@rule("SequenceInsert", only_in_loops=True)
 def sequence_insert(plain: Plain, sequence: Item, x: Ragged, position: Value | None = None) -> Tensors:
     if position is not None:
         raise x.refusal("SequenceInsert with a position")

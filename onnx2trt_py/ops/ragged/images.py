@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnx2trt_py.arrays.primitives import checks
+from onnx2trt_py.arrays.ragged import guards
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, stored
+from onnx2trt_py.arrays.ragged.handover import MULTIPLICATIONS, STORED_ELEMENTS, require_cheap
 from onnx2trt_py.arrays.ragged.lengths import capacity, varies
+from onnx2trt_py.arrays.ragged.movement import common_length
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.ragged import Plain, rule
 from onnx2trt_py.ops.nn.windows import window_keywords
@@ -23,7 +27,7 @@ def _only_output(plain: Plain, whole: Value, others: Sequence[AnyArray | None]) 
     return y
 
 
-@rule("ConvTranspose", "DepthToSpace", "GroupNormalization", "InstanceNormalization", "LpPool", "LRN", "SpaceToDepth")
+@rule("DepthToSpace", "GroupNormalization", "InstanceNormalization", "LpPool", "LRN", "SpaceToDepth")
 def each_example(plain: Plain, x: AnyArray, *others: AnyArray | None, **_: Any) -> Ragged:
     """Only the batch may vary."""
     if any(map(varies, x.shape[1:])):
@@ -41,7 +45,26 @@ def batch_normalization(plain: Plain, x: AnyArray, *others: AnyArray, training_m
 
 @rule("Conv")
 def convolution(plain: Plain, x: AnyArray, kernel: AnyArray, bias: AnyArray | None = None, **_: Any) -> Ragged:
+    require_cheap([x.shape[0], *x.shape[2:], *kernel.shape], MULTIPLICATIONS)
     return _sliding(plain, x, [kernel, bias], kernel.shape[2:], 0)
+
+
+@rule("ConvTranspose")
+def transposed_convolution(plain: Plain, x: AnyArray, kernel: AnyArray, bias: AnyArray | None = None, **_: Any) -> Ragged:
+    require_cheap([x.shape[0], *x.shape[2:], *kernel.shape], MULTIPLICATIONS)
+    return each_example(plain, x, kernel, bias)
+
+
+@rule("RoiAlign")
+def roi_align(
+    plain: Plain, x: AnyArray, rois: AnyArray, images: AnyArray, *, output_height: int = 1, output_width: int = 1, **_: Any
+) -> Ragged:
+    if isinstance(x, Ragged) or (x.rank, rois.rank, images.rank) != (4, 2, 1):
+        raise as_ragged(x).refusal("RoiAlign")
+    count = common_length([rois.shape[0], images.shape[0]])
+    require_cheap([count, x.shape[1], output_height, output_width], STORED_ELEMENTS)
+    y = plain(x, *(as_ragged(one).padded(0, [capacity(count), *one.shape[1:]]) for one in (rois, images)))
+    return guards.require(stored(y, (count, *y.shape[1:])), checks.differ(rois.shape[0], images.shape[0]))
 
 
 @rule("MaxPool")

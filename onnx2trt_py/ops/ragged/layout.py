@@ -11,7 +11,7 @@ from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.indexing import plan_slice
 from onnx2trt_py.arrays.ragged import guards, movement
-from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, broadcast_at
+from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, broadcast_at, stored
 from onnx2trt_py.arrays.ragged.lengths import length_of, varies
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -30,7 +30,7 @@ def _lengths(sizes: Sequence[Dim]) -> list[Dim]:
     return [shapes.maximum(size, 0) for size in sizes]
 
 
-@rule("Identity", "Shape", "Size")
+@rule("Identity", "Shape", "Size", only_in_loops=True)
 def from_shape(plain: Plain, x: Ragged, **_: Any) -> AnyArray:
     result: AnyArray = plain(x)
     return result
@@ -64,7 +64,7 @@ def slice_(
     firsts = spread(along, given, [0] * x.rank)
     lasts = spread(along, sizes_in(ends), [dtypes.INT32_MAX] * x.rank)
     strides = [1] * x.rank if steps is None else spread(along, sizes_in(steps), [1] * x.rank)
-    if isinstance(x, Value) and moving_slices.moves_with_trips_alone(x, [*firsts, *lasts]):
+    if plain.ctx.loop_depth and isinstance(x, Value) and moving_slices.moves_with_trips_alone(x, [*firsts, *lasts]):
         x, firsts, lasts = moving_slices.take_moving(x, firsts, lasts, strides)
     begins, counts, moves = plan_slice(x.shape, tuple(firsts), tuple(lasts), tuple(strides))
     for count, most in zip(counts, map(_widest, firsts, lasts, strides), strict=True):
@@ -230,6 +230,14 @@ def gather_nd(plain: Plain, x: AnyArray, indices: AnyArray, *, batch_dims: int =
     for axis, column in columns.items():
         taken = guards.spoil_taken(taken, column, x.shape[axis])
     return guards.require(taken, checks.unequal(*zip(x.shape[:batch_dims], indices.shape, strict=False)))
+
+
+@rule("OneHot")
+def one_hot(plain: Plain, indices: AnyArray, depth: AnyArray, values: AnyArray, *, axis: int = -1) -> Ragged:
+    if not isinstance(indices, Ragged) or is_data(depth) or isinstance(depth, Ragged) or isinstance(values, Ragged):
+        raise as_ragged(indices).refusal("OneHot with such a depth")
+    y, axis = plain(indices.padded(), depth, values), normalize_axis(axis, indices.rank + 1)
+    return stored(y, (*indices.shape[:axis], y.shape[axis], *indices.shape[axis:]))
 
 
 @rule("Trilu")

@@ -6,61 +6,95 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.guards import OUT_OF_RANGE, is_outside
-from onnx2trt_py.arrays.primitives.scattering import update_rows
+from onnx2trt_py.arrays.primitives.scattering import replace_rows, row_depth, update_rows
+from onnx2trt_py.arrays.primitives.unique import padded_unique
 from onnx2trt_py.arrays.ragged import guards, movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, elementwise, flat_position, grid, stored
-from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, length_of
+from onnx2trt_py.arrays.ragged.handover import SORTED_ELEMENTS, padded_size, require_cheap
+from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, length_of, never_exceeds
+from onnx2trt_py.arrays.ragged.reduction import extremes
+from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.ragged import Plain, as_single, rule, sizes_in
 from onnx2trt_py.ops.vision import nms
-from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.axes import normalize_axis, spread
 from onnx2trt_py.symbolic.shapes import Dim
 
+_WIDE_ROW = 32
+
 
 def _true_positions(mask: AnyArray) -> Ragged:
-    """In the flattened array."""
+    """In the flattened array. Nodes that share a mask share the count, so their lengths are known to be equal."""
+    return current().once(_partitioned, mask)
+
+
+def _partitioned(mask: AnyArray) -> Ragged:
     flat = movement.reshape(elementwise(lambda x: x.astype(xp.bool), mask), [mask.size])
     positions, count = p.partition(flat.padded(False))
     return stored(positions, [length_of(count, mask.size)])
 
 
+def _is_settled(mask: AnyArray) -> bool:
+    return isinstance(mask, Value) and not current().loop_depth and (mask.size == 0 or mask.try_constant() is not None)
+
+
 @rule("NonZero", always=True)
-def non_zero(plain: Plain, x: AnyArray) -> Ragged:
+def non_zero(plain: Plain, x: AnyArray) -> AnyArray:
+    if _is_settled(x):
+        return cast(Value, plain(x))
     found = _true_positions(x)
 
     def read(index: Index) -> Value:
-        rest = coordinate = found.at(index[1:])
-        for axis in reversed(range(x.rank)):
-            length = as_number(shapes.maximum(x.shape[axis], 1))
-            coordinate, rest = xp.where(index[0] == axis, rest % length, coordinate), p.divide(rest, length)
-        return coordinate.astype(xp.int64)
+        rest, coordinates = found.at(index[1:]), []
+        for dim in x.shape[:0:-1]:
+            quotient = p.divide(rest, length := as_number(shapes.maximum(dim, 1)))
+            coordinates.append(rest - quotient * length)
+            rest = quotient
+        for axis, coordinate in enumerate(reversed(coordinates), start=1):
+            rest = xp.where(index[0] == axis, coordinate, rest)
+        return rest.astype(xp.int64)
 
     return Ragged(xp.int64, (x.rank, *found.shape), read)
 
 
 @rule("Compress", always=True)
-def compress(plain: Plain, x: AnyArray, condition: AnyArray, *, axis: int | None = None) -> Ragged:
+def compress(plain: Plain, x: AnyArray, condition: AnyArray, *, axis: int | None = None) -> AnyArray:
+    if condition.dtype != xp.bool or condition.rank != 1 or (isinstance(x, Value) and _is_settled(condition)):
+        return cast(Value, plain(x, condition))
     x, axis = (movement.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
-    within = movement.strided(condition, [0], [shapes.minimum(condition.shape[0], x.shape[axis])], [1])
-    return movement.take(x, _true_positions(within), axis)
+    if not never_exceeds(condition.shape[0], x.shape[axis]):
+        condition = movement.strided(condition, [0], [shapes.minimum(condition.shape[0], x.shape[axis])], [1])
+    return movement.take(x, _true_positions(condition), axis)
+
+
+@rule("Unique")
+def unique(plain: Plain, x: AnyArray, *, axis: int | None = None, sorted: int = 1) -> list[Ragged]:
+    """The padding repeats the first slice, so it changes only that one's count."""
+    x, axis = (movement.reshape(x, [x.size]), 0) if axis is None else (as_ragged(x), normalize_axis(axis, x.rank))
+    require_cheap([x.shape[axis]], SORTED_ELEMENTS)
+    extent, length = capacity(x.shape[axis]), as_number(x.shape[axis])
+    positions = p.arange(current(), extent)
+    whole = p.gather(x.padded(0), xp.where(positions < length, positions, 0), axis)
+    values, firsts, inverse, counts, count = padded_unique(whole, axis, in_order=bool(sorted))
+    counts = xp.where(firsts == 0, counts - (as_number(extent) - length), counts)
+    found = length_of(xp.minimum(count, length), x.shape[axis])
+    shape = spread([axis], [found], x.shape)
+    return [stored(values, shape), stored(firsts, [found]), stored(inverse, [x.shape[axis]]), stored(counts, [found])]
 
 
 @rule("TopK", sizes=[1])
 def top_k(plain: Plain, x: AnyArray, k: AnyArray | int, *, axis: int = -1, largest: int = 1, **_: Any) -> list[Ragged]:
     axis, (wanted,) = normalize_axis(axis, x.rank), sizes_in(k)
     count = wanted if isinstance(wanted, int) else shapes.clamp(wanted, 0, x.shape[axis])
-    extents = [*map(capacity, x.shape)]
-    extents[axis] = shapes.maximum(extents[axis], capacity(count))
-    whole = as_ragged(x).padded(dtypes.limits(x.dtype)[not largest], extents)
-    values, indices = p.top_k(whole, capacity(count), axis, largest=bool(largest), expects_nan=True)
-    results = (stored(y, spread([axis], [count], x.shape)) for y in (values, indices.astype(xp.int64)))
+    found = extremes(as_ragged(x), capacity(count), axis, largest=bool(largest))
+    results = (stored(y, spread([axis], [count], x.shape)) for y in (found[0], found[1].astype(xp.int64)))
     return [guards.require(y, wanted - x.shape[axis], "K exceeds the length of the axis") for y in results]
 
 
@@ -70,6 +104,7 @@ def non_max_suppression(
 ) -> AnyArray:
     nms.check_ranks(boxes, scores)
     batch, count = (movement.common_length(dims) for dims in zip(scores.shape[::2], boxes.shape[:2], strict=True))
+    require_cheap([count] * isinstance(scores, Ragged), SORTED_ELEMENTS)
     rows, found = nms.selection(
         as_ragged(boxes).padded(0, [capacity(batch), capacity(count), 4]),
         # A NaN is no candidate.
@@ -99,9 +134,18 @@ def scatter_elements(
 ) -> Ragged:
     axis = normalize_axis(axis, x.rank)
     places = [*map(movement.common_length, zip(indices.shape, updates.shape, strict=True))]
-    index = grid([*map(capacity, places)])
-    y = _scattered(x, places, movement.replaced(index, axis, as_ragged(indices).at(index)), updates, reduction)
-    return guards.require(y, checks.unequal(*zip(indices.shape, updates.shape, strict=True)))
+    depth = x.rank if current().loop_depth else _row_depth(x, as_ragged(indices), axis)
+    index = grid([*map(capacity, places[:depth])])
+    firsts = movement.strided(indices, [0] * x.rank, spread(range(depth), places[:depth], [1] * x.rank), [1] * x.rank)
+    rows = as_ragged(indices) if depth == x.rank else movement.reshape(firsts, places[:depth])
+    y = _scattered(x, places[:depth], movement.replaced(index, axis, rows.at(index)), updates, reduction)
+    misfit = checks.unequal(*zip(indices.shape, updates.shape, strict=True)) + checks.overhang(places, x.shape, axis)
+    return guards.require(y, misfit)
+
+
+def _row_depth(x: AnyArray, indices: Ragged, axis: int) -> int:
+    """Where an index is a broadcast over the last axes, whole rows move as one."""
+    return row_depth(x.shape, indices.shape, indices.padded(), axis)
 
 
 def _scattered(x: AnyArray, places: Sequence[Dim], coordinates: Index, updates: AnyArray, reduction: str) -> Ragged:
@@ -116,5 +160,8 @@ def _scattered(x: AnyArray, places: Sequence[Dim], coordinates: Index, updates: 
     position = flat_position([*map(movement.from_front, coordinates, x.shape)], whole.shape[:depth])
     positions = xp.where(is_used & ~outside, position, as_number(rows.shape[0]))
     values = as_ragged(updates).padded(None, [*extents, *rows.shape[1:]])
-    written = update_rows(rows, positions, values, None if reduction == "none" else reduction)
+    if reduction == "none" and not current().loop_depth and padded_size(rows.shape[1:]) >= _WIDE_ROW:
+        written = replace_rows(rows, positions, values)
+    else:
+        written = update_rows(rows, positions, values, None if reduction == "none" else reduction)
     return stored(checks.spoiled(checks.any_of(outside), written).reshape(whole.shape), x.shape)

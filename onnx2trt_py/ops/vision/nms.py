@@ -29,7 +29,7 @@ def non_max_suppression(
     settings = (max_output_boxes_per_class, iou_threshold, score_threshold)
     scores = checks.require(scores, checks.unequal(*zip(scores.shape[::2], boxes.shape[:2], strict=True)))
     rows, count = selection(boxes, scores, *settings, centred=bool(center_point_box))
-    selected = (rows if count is None else p.head(rows, count)).astype(xp.int64)
+    selected = rows.astype(xp.int64) if count is None else p.head(rows.astype(xp.int64), count)
     for column, length in enumerate((*scores.shape[:2], boxes.shape[1])):
         ctx.checks.spans.note_positions(selected, length, (1, column))
     return selected

@@ -6,7 +6,13 @@ import onnx.parser
 import tensorrt_rtx as trt
 
 from onnx2trt_py import OnnxParser
+from onnx2trt_py.backend.api import inputs_of, outputs_of
 from onnx2trt_py.backend.loading import new_network
+from onnx2trt_py.emit.layer_index import LayerIndex, reached
+from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.engine.plan import Plan
+from onnx2trt_py.engine.runtime.runner import Runner
+from onnx2trt_py.testing.execution import run_on_cpu
 
 
 class Recorder(trt.ILogger):
@@ -39,6 +45,36 @@ def imported(model, logger=None, **options):
     network, parser = new_parser(logger, **options)
     assert parser.parse(model_from(model) if isinstance(model, str) else model), parser.get_error(0)
     return network
+
+
+def plain_engine(model, feeds, profile=None, **options):
+    """Imports and builds as the stock parser's caller does. Gives the network, and its results on each feed."""
+    network = imported(model, **options)
+    config, ranges = network.builder.create_builder_config(), network.builder.create_optimization_profile()
+    for tensor in (one for one in inputs_of(network) if -1 in tuple(one.shape)):
+        sizes = np.array([feed[tensor.name].shape for feed in feeds])
+        low, high = (profile or {}).get(tensor.name, (sizes.min(0).tolist(), sizes.max(0).tolist()))
+        ranges.set_shape(tensor.name, low, high, high)
+    config.add_optimization_profile(ranges)
+    plan = network.builder.build_serialized_network(network, config)
+    assert plan is not None
+    if not find_gpu(trt).usable:
+        return network, [run_on_cpu(network, feed) for feed in feeds]
+    runner = Runner(Plan(trt, memoryview(plan).cast("B")))
+    return network, [runner.run(feed) for feed in feeds]
+
+
+def counts_read(network):
+    """How many numbers TensorRT must read back from the GPU to size the tensors that the outputs need."""
+    index = LayerIndex(network)
+
+    def earlier(step):
+        return filter(None, map(index.producer, filter(None, step.inputs)))
+
+    live = reached(map(index.producer, outputs_of(network)), earlier)
+    sizes = filter(None, (index.producer(tensor) for step in live for tensor in step.size_inputs))
+    on_host = reached(sizes, lambda step: () if step.kind in ("SHAPE", "CUMULATIVE") else earlier(step))
+    return sum(step.kind == "CUMULATIVE" for step in on_host)
 
 
 def first_error(model, **options):

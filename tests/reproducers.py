@@ -22,7 +22,6 @@ class Reproducer:
     expected: dict | None = None  # By default, the oracle's values.
     tolerance: float | None = None
     refittable: bool = False
-    at_build: bool = False  # The workaround needs the profile, so the import does not show it.
     is_race: bool = False  # It shows with TF32, in some runs of a CUDA graph.
     hidden_by: tuple = ()  # The names of other faults, whose workarounds also avoid this one here.
 
@@ -381,14 +380,12 @@ REPRODUCERS = {
             a = CumSum(x, axis)  b = Tanh(a)  z = Resize(b, , scales)
             y = Loop(n, , x) <body = t (int64 i, bool go, v) => (on, w) { on = Identity(go)  w = Add(v, x) }> }""",
         {"x": normal(3, 1, 11), "n": np.int64(3)},
-        at_build=True,
     ),
-    Quirk.NARROW_PROFILE: Reproducer(
+    Quirk.INT32_SIZE: Reproducer(
         """g (float[1,2,N] x) => (y) {
             a = MaxPool<kernel_shape = [3], strides = [1024], pads = [1, 1]>(x)
             b = Concat<axis = 2>(a, x)  y = NonZero(b) }""",
         {"x": np.float32(np.arange(600).reshape(1, 2, 300) % 3)},
-        at_build=True,
     ),
     Quirk.RESIZE_OF_DIFFERENCE: Reproducer(
         """g (float[N,6] x) => (y) <float[2] scales = {1, 2}> {

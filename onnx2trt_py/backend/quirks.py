@@ -67,7 +67,6 @@ class Quirk(enum.Enum):
     SIZE_BOUND_OVERFLOW = VALUES, "The bound of a size that is read from data overflows, so `min((n + 1) // 2, n)` is n"
     RESIZE_OF_DIFFERENCE = FAILURE, "A resize is not built if one size is subtracted from another, as in `n - n // 2`"
     INT32_SIZE = FAILURE, "Beside a size that is read as INT32, a check that the profile settles fails the build"
-    LATE_SIZES = FAILURE, "Sizes that depend on data stall the stream one by one, and may fail the build where they meet"
 
     # Quantization
     INT8_CONVOLUTION = FAILURE, "An INT8 convolution is chosen, and then not built", (1, 7)

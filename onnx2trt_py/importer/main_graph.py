@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from onnx2trt_py.arrays.primitives import attention, doubles
+from onnx2trt_py.arrays.primitives import attention, doubles, sampling
 from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor, create_network
@@ -99,6 +99,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
             runtime_checks.add_output(ctx)
         if not diagnosis.errors:
             attention.spell_out_beside_loops(ctx.layers)
+            sampling.resize_before_loops(ctx)
     if diagnosis.errors:
         first, *others = diagnosis.errors
         first.further = others

@@ -83,7 +83,11 @@ def convert_in_loop(ctx: Context, found: Route, inputs: list[Any], attributes: d
 def convert_padded(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str, Any], plain: Convert) -> Any:
     """Outside loops. None leaves the node to its converter, which hands the lengths over to TensorRT."""
     own = _rule_for(found) if isinstance(found, Converter) else None
-    if own is None or own.only_in_loops or not (any(map(handover.is_cut, inputs)) or own.applies_to(inputs, comes_late)):
+    if (
+        own is None
+        or own.only_in_loops
+        or not (any(map(handover.is_cut, inputs)) or own.applies_to(inputs, comes_late))
+    ):
         return None
     arrays = [ctx.once(as_ragged, x) if handover.is_cut(x) else x for x in inputs]
     operands = [x for x in arrays if isinstance(x, Value | Ragged)]

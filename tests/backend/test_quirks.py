@@ -13,7 +13,7 @@ from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.execution import run_on_cpu
 
-ON_LAYERS = [quirk for quirk, case in REPRODUCERS.items() if not case.refittable and not case.at_build]
+ON_LAYERS = [quirk for quirk, case in REPRODUCERS.items() if not case.refittable]
 each_quirk = pytest.mark.parametrize("quirk", ON_LAYERS, ids=lambda quirk: quirk.name)
 
 

@@ -304,22 +304,51 @@ def scatter(g, x):
     return g.ScatterElements(x, indices(g, x, axis), x, axis=axis, reduction=g.pick(["add", "max"]))
 
 
-@step()
+@step(2)
 def unique(g, x):
     require(x.is_exact)
-    return g.Unique(x)
+    return g.pick(g.Unique(x, sorted=g.pick([0, 1]), outputs=4)) if g.pick([0, 0, 1]) else g.Unique(x)
 
 
-@step()
+@step(3)
 def masked(g, x):
     require(x.is_exact)
     return g.GatherND(x, g.Transpose(g.NonZero(g.Greater(x, number(x, 1)))))
 
 
-@step()
+@step(5)
 def compress(g, x):
     axis = any_axis(g, x)
     return g.Compress(x, _is_positive(g, x, [other for other in range(x.rank) if other != axis]), axis=axis)
+
+
+@step(3)
+def assign_masked(g, x):
+    """`y[mask] = -x[mask]` as torch exports it, with a mask of all axes or of the rows."""
+    require(x.is_exact)
+    on_rows = x.rank > 1 and g.pick([0, 1])
+
+    def places():
+        mask = _is_positive(g, x, list(range(1, x.rank))) if on_rows else g.Greater(x, number(x, 1))
+        return g.Transpose(g.NonZero(mask))
+
+    updates, written = g.Neg(g.GatherND(x, places())), places()
+    return g.ScatterND(x, written, g.Slice(updates, [0], g.Shape(written, end=1)))
+
+
+@step(2)
+def slice_by_data(g, x):
+    axis = any_axis(g, x)
+    middle = g.Reshape(g.ReduceMax(indices(g, x, axis), keepdims=0), [1])
+    return g.Slice(x, *g.pick([([0], g.Add(middle, [1])), (middle, [_END])]), [axis])
+
+
+@step(2)
+def keep_best(g, x):
+    axis = any_axis(g, x)
+    require(x.is_exact)
+    values, order = g.TopK(x, g.Min(size(g, x, axis), [g.pick([3, 30])]), axis=axis, outputs=2)
+    return g.pick([values, g.GatherElements(g.Neg(x), order, axis=axis)])
 
 
 def _is_positive(g, x, axes):

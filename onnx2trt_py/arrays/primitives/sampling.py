@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from onnx2trt_py.arrays.primitives.movement import strided
+from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.backend.api import outputs_of
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards
+from onnx2trt_py.emit.layer_index import Step, reached
 from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32, is_float
 from onnx2trt_py.symbolic.shapes import Dim, is_static
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
+    from onnx2trt_py.emit.emitter import Emitter
+
+_SELECTABLE = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
 
 
 def can_resize(x: Value, length: Dim) -> bool:
@@ -24,6 +31,37 @@ def can_resize(x: Value, length: Dim) -> bool:
     if follows_control_flow and Quirk.RESIZE_AFTER_CONTROL_FLOW.affects(layers.trt):
         return False
     return not hazards.resizes_a_difference(layers, dims)
+
+
+def resize_before_loops(emitter: Emitter[Value]) -> None:
+    """For a finished network. The builder may put a resize off until after a loop, unless the loop needs its result.
+
+    So each such loop's initial state is made to read that result, and stays the same.
+    """
+    layers = emitter.layers
+    if not {"add_resize", "add_loop"} <= layers.used or not Quirk.POSTPONED_RESIZE.affects(layers.trt):
+        return
+
+    def behind(steps: Iterable[Step | None]) -> set[Step]:
+        return reached(filter(None, steps), lambda step: filter(None, map(producer, filter(None, step.inputs))))
+
+    producer = layers.index.producer
+    live = sorted(behind(map(producer, outputs_of(layers.network))), key=lambda step: step.position)
+    resizes = [step for step in live if step.kind == "RESIZE" and -1 in step.outputs[0].shape[:]]
+    loops: dict[object, list[Step]] = {}
+    for step in live if resizes else ():
+        if step.kind == "RECURRENCE" and step.inputs[0].dtype.name in _SELECTABLE:
+            loops.setdefault(layers.typed(step).loop, []).append(step)
+    for states in loops.values():
+        needed, start = behind(states), emitter.wrap(states[0].inputs[0])
+        for step in resizes:
+            if step not in needed and step.position < states[0].position:
+                x = emitter.wrap(step.outputs[0])
+                first = strided(x, [0] * x.rank, [1] * x.rank, [1] * x.rank, "FILL").reshape(())
+                start = where((first < 0) & (first > 0), emitter.literal(0, start.dtype), start)
+        states[0].layer.set_input(0, start.tensor())
+    layers.naming.note_node("ONNXTRT_resize_before_loops")
+    layers.naming.apply()
 
 
 def resize(

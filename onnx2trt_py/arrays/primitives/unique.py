@@ -32,7 +32,12 @@ def unique(x: Value, axis: int, *, in_order: bool = True) -> tuple[Value, ...]:
         return _unique_of_constant(x, constant, axis, in_order)
     values, firsts, inverse, counts, count = padded_unique(x, axis, in_order=in_order)
     length = as_size(count, x.shape[axis])
-    return cut_to(values, spread([axis], [length], x.shape)), cut_to(firsts, [length]), inverse, cut_to(counts, [length])
+    return (
+        cut_to(values, spread([axis], [length], x.shape)),
+        cut_to(firsts, [length]),
+        inverse,
+        cut_to(counts, [length]),
+    )
 
 
 def padded_unique(x: Value, axis: int, *, in_order: bool) -> tuple[Value, ...]:

@@ -30,7 +30,7 @@ _TYPICAL_SIZE = 2**13  # What a size with no known limit counts as.
 
 def keeps_lengths(emitter: Emitter[Value]) -> bool:
     """Classic TensorRT has layers of its own for such sizes."""
-    return not emitter.loop_depth and Quirk.LATE_SIZES.affects(emitter.trt)
+    return not emitter.loop_depth and Quirk.NO_NON_ZERO_KERNEL.affects(emitter.trt)
 
 
 def is_cut(item: Any) -> TypeGuard[Value]:
@@ -48,7 +48,7 @@ def _largest(symbol: Symbol) -> Interval:
 
 
 def require_cheap(dims: Iterable[Dim], limit: int) -> None:
-    """Leaves the node to its ordinary converter if its work on padding, the product of these, would exceed the limit."""
+    """Leaves the node to its ordinary converter if its padded work, the product of these, exceeds the limit."""
     if not current().loop_depth and padded_size(dims) > limit:
         raise _too_wasteful()
 

@@ -147,7 +147,9 @@ def concat(parts: Sequence[AnyArray], axis: int) -> Ragged:
 
     def at_once() -> Value:
         extents, rooms = [*map(capacity, shape)], [capacity(part.shape[axis]) for part in parts]
-        wholes = [as_ragged(x).padded(None, spread([axis], [room], extents)) for x, room in zip(parts, rooms, strict=True)]
+        wholes = [
+            as_ragged(x).padded(None, spread([axis], [room], extents)) for x, room in zip(parts, rooms, strict=True)
+        ]
         if not any(map(varies, starts[:-1])):
             return p.concat(wholes, axis)
         positions = along = p.arange(current(), extents[axis])

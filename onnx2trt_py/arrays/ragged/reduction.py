@@ -93,7 +93,11 @@ def extremes(x: Ragged, count: Dim, axis: int, *, largest: bool) -> Summary:
         tile = p.where(along < length, x.at(movement.replaced(index, axis, along)), current().literal(worst, x.dtype))
         best, chosen = best_of(p.concat([best, p.expand(tile, extents)], axis))
         earlier = p.gather_elements(places, p.minimum(chosen, as_number(count - 1)), axis)
-        return start + _SORTED_TILE, best, p.where(chosen < as_number(count), earlier, chosen - as_number(count) + start)
+        return (
+            start + _SORTED_TILE,
+            best,
+            p.where(chosen < as_number(count), earlier, chosen - as_number(count) + start),
+        )
 
     first = (current().literal(_SORTED_TILE, INT32), *best_of(x.padded(worst, extents)))
     found: Summary = while_loop(lambda state: state[0] < length, with_next_tile, first)[1:]

@@ -9,10 +9,8 @@ from typing import Any
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import captured_errors, log, reasons, warnings_counted
-from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.bindings.ports import Bindings
 from onnx2trt_py.bindings.profiles import Profile, add_profile, beyond_limits
-from onnx2trt_py.compiler.builder import early_resizes, loose_ranges
 from onnx2trt_py.compiler.builder.blame import nodes_named_in
 from onnx2trt_py.compiler.builder.config import make_config
 from onnx2trt_py.compiler.builder.progress import Progress, monitoring
@@ -46,30 +44,6 @@ def build_plan(
 ) -> memoryview:
     """The bytes of an engine file. TensorRT-RTX needs no GPU for this. `note` joins the engine's name."""
     settings = settings or Settings()
-    try:
-        return _build(network, profiles, settings, progress, note)
-    except BuildFailed as failure:
-        if not settings.is_refittable:  # A refit compares the layers with those of a fresh import.
-            for remedy in _remedies(network, profiles, failure.reason):
-                with remedy, contextlib.suppress(BuildFailed):
-                    return _build(network, profiles, settings, progress, note)
-        raise
-
-
-def _remedies(
-    network: Network, profiles: Sequence[Profile], reason: str
-) -> Iterator[contextlib.AbstractContextManager[None]]:
-    """Changes to the network, for faults that only a failed build reveals. Each lasts for one more try."""
-    trt = module_of(network)
-    if Quirk.NARROW_PROFILE.affects(trt) and loose_ranges.may_help(reason):
-        yield from (loose_ranges.loosened(network, profiles, share) for share in loose_ranges.SHARES)
-    if Quirk.POSTPONED_RESIZE.affects(trt) and early_resizes.SYMPTOM in reason:
-        yield early_resizes.awaited(network)
-
-
-def _build(
-    network: Network, profiles: Sequence[Profile], settings: Settings, progress: Progress | None, note: str
-) -> memoryview:
     trt = module_of(network)
     if exceeding := beyond_limits(network, profiles):
         raise BuildFailed(f"a profile lets input {quoted(exceeding)} leave the sizes that the model was imported for")

@@ -50,14 +50,23 @@ def convolution(plain: Plain, x: AnyArray, kernel: AnyArray, bias: AnyArray | No
 
 
 @rule("ConvTranspose")
-def transposed_convolution(plain: Plain, x: AnyArray, kernel: AnyArray, bias: AnyArray | None = None, **_: Any) -> Ragged:
+def transposed_convolution(
+    plain: Plain, x: AnyArray, kernel: AnyArray, bias: AnyArray | None = None, **_: Any
+) -> Ragged:
     require_cheap([x.shape[0], *x.shape[2:], *kernel.shape], MULTIPLICATIONS)
     return each_example(plain, x, kernel, bias)
 
 
 @rule("RoiAlign")
 def roi_align(
-    plain: Plain, x: AnyArray, rois: AnyArray, images: AnyArray, *, output_height: int = 1, output_width: int = 1, **_: Any
+    plain: Plain,
+    x: AnyArray,
+    rois: AnyArray,
+    images: AnyArray,
+    *,
+    output_height: int = 1,
+    output_width: int = 1,
+    **_: Any,
 ) -> Ragged:
     if isinstance(x, Ragged) or (x.rank, rois.rank, images.rank) != (4, 2, 1):
         raise as_ragged(x).refusal("RoiAlign")

@@ -151,10 +151,9 @@ def test_a_profile_that_bounds_k_keeps_nan_the_largest():
     assert verify(text, {"x": x, "like": np.zeros(400, np.float32)}, expected=expected)
 
 
-def test_a_sort_beside_a_data_dependent_size_builds_at_the_first_attempt():
+def test_a_sort_beside_a_data_dependent_size_builds():
     text = "g (float[m, n] x) => (y, at, found) { k = Shape <start = 1> (x)  y, at = TopK (x, k)  found = NonZero (x) }"
-    with Quirk.NARROW_PROFILE.forced(on=False):
-        check(text, {"x": np.arange(12).reshape(3, 4) % 5}, static=False)
+    check(text, {"x": np.arange(12).reshape(3, 4) % 5}, static=False)
 
 
 @pytest.mark.parametrize("length", [8193, 10_240])

@@ -5,7 +5,6 @@ from helpers import imported
 from onnx2trt_py.backend.api import module_of
 from onnx2trt_py.bindings.profiles import Range
 from onnx2trt_py.compiler.builder.building import build_plan
-from onnx2trt_py.compiler.builder.early_resizes import awaited
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.testing.execution import run_on_cpu, run_on_gpu
 
@@ -26,8 +25,7 @@ def test_resizes_build_beside_later_loops_that_do_not_read_them(dtype, first):
         x, a = (random.integers(-9, 9, shape).astype(dtype) for shape in ((rows, 1, length), (rows, 3)))
         x[0, 0, 0] = first
         feeds = {"x": x, "a": a, "b": np.arange(4, dtype=np.int32), "n": np.int64(3)}
-        with awaited(network):
-            results = [run_on_cpu(network, feeds)]
+        results = [run_on_cpu(network, feeds)]
         if find_gpu(module_of(network)).usable:
             results.append(run_on_gpu(network, plan, feeds))
         for result in results:

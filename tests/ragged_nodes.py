@@ -52,7 +52,7 @@ OPERATORS = {
     "a batch that varies": """b1 = BatchNormalization(piece, gain, gain, gain, squares)  u = Unsqueeze(b1, v2)
         two = Concat<axis = 2>(u, u)  c1 = CumSum(two, i2)  r = InstanceNormalization(c1, gain, gain)""",
     "expand as torch writes it": """m = Abs(hi)  n = Clip(m, , i5)  sizes = Concat<axis = 0>(n, back)
-        keep = Equal(sizes, back)  to = Where(keep, v1, sizes)  r = Expand(gain, to)""",
+        same = Equal(sizes, back)  to = Where(same, v1, sizes)  r = Expand(gain, to)""",
     "inner loop": """r = Loop(i2, yes, piece) <body = c (int64 j, bool on, p) => (bool on, q) {
         s = Slice(p, v0, v3)  q = Concat<axis = 0>(s, piece) }>""",
 }

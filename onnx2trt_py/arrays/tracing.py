@@ -87,6 +87,6 @@ def as_axes(axis: Axes, rank: int) -> Sequence[Dim]:
 def as_index(x: Value) -> Value:
     """INT32 positions in numpy's type for them. A layer that takes indices still gets the narrow tensor."""
     wide = x.astype(dtypes.INT64)
-    if wide.known is None:
+    if wide.known is None and x.emitted is not None:
         wide.adopt(x.tensor(), x.dtype)
     return wide

@@ -55,6 +55,8 @@ class Spans:
     def of(self, x: Storage, column: Column = None) -> Span:
         if x.known is not None and self._are_plain_sizes(x.known):
             return _of_array(x.known, column)
+        if x.emitted is None and x.known is None and not x.is_weight:  # It is ragged, and has no tensor.
+            return Span()
         span = self._of(x.tensor() if x.emitted is None else x.emitted, column, _MAX_DEPTH)
         return span if x.dtype != dtypes.UINT64 or _is_not_negative(span) else Span()
 

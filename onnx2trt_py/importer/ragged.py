@@ -69,7 +69,7 @@ def rule(
 
 def convert_in_loop(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str, Any]) -> Any:
     """None leaves the node to its converter."""
-    if not isinstance(found, Converter):
+    if not isinstance(found, Converter) or not found.is_built_in:
         return None
     ragged, own = [item for item in inputs if isinstance(item, Ragged)], _rule_for(found)
     if own is None and ragged:

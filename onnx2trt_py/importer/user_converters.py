@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnx2trt_py.arrays import aliasing
+from onnx2trt_py.arrays.primitives.routing import routing
+from onnx2trt_py.arrays.ragged import values
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ModelError, Origin, invalid, unsupported
 from onnx2trt_py.importer.context import Context
@@ -20,8 +22,8 @@ def call(ctx: Context, converter: Converter, inputs: Sequence[Any], attributes: 
     """Whatever goes wrong in here is reported with the user's file and line."""
     ctx.naming.apply()  # It may look at its inputs' names.
     try:
-        with ctx.symbols.serving(user=True), aliasing.watching():
-            returned = converter(ctx, _distinct(inputs), attributes)
+        with ctx.symbols.serving(user=True), aliasing.watching(), routing(values.route):
+            returned = converter(ctx, _distinct([*map(values.as_value, inputs)]), attributes)
             results = [
                 _as_output(ctx, item) for item in (returned if isinstance(returned, tuple | list) else [returned])
             ]
@@ -51,7 +53,8 @@ def _as_output(ctx: Context, item: Any) -> Value | Composite | None:
         return item
     value = ctx.value(item)
     _ = value.known  # Refused if it is outdated.
-    return value
+    array: Value | Composite = values.as_array(value)
+    return array
 
 
 def _blame(converter: Converter, error: ModelError, raised: Exception) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnx2trt_py.arrays.ragged import handover
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 from onnx2trt_py.importer import dispatch, ragged, recipes, runtime_checks, schemas, user_converters
@@ -148,6 +149,8 @@ def define(ctx: Context, name: str, item: Item) -> Item:
             raise unsupported(f"tensor '{name}' {too_many_elements(item.shape)}", ErrorCode.UNSUPPORTED_NODE_SHAPE)
         if ctx.settings.int64 == "narrow" and item.dtype == dtypes.INT64:
             item = _narrowed(ctx, name, item)
+        if item.cut_from is not None:
+            item = handover.with_single_counts(item)
         item.number, item.is_weak = None, False
         if item.is_weight:
             root = item.root()

@@ -11,6 +11,7 @@ from onnx2trt_py.arrays.primitives import doubles
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import concat, cut_to
 from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.arrays.primitives.small_floats import round_to
 from onnx2trt_py.emit import epilogues, hazards
 from onnx2trt_py.emit.conversion import convert_tensor
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
 
 
+@routed
 def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Value:
     """As ONNX's Cast: floats round to floats and truncate to integers, and integers wrap."""
     if dtype == x.dtype:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import ml_dtypes
 import numpy as np
 
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, shapes
@@ -120,6 +121,7 @@ def spoil_if(fails: Value, x: Value, problem: str) -> Value:
     return spoiled(fails, x)
 
 
+@routed
 def spoiled(fails: Value, x: Value) -> Value:
     """`x`, with the value that stands out where `fails` holds, which broadcasts to it."""
     emitter = x.emitter

@@ -13,6 +13,7 @@ from onnx2trt_py.arrays.primitives.indexing import scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to, pad_to
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.bounds import is_within
@@ -60,6 +61,7 @@ def head(x: Value, count: Value) -> Value:
     return cut_to(x, (as_size(count, x.shape[0]), *x.shape[1:]))
 
 
+@routed
 def true_positions(mask: Value) -> Value:
     """The INT32 positions of a bool vector's true elements, in order."""
     emitter, constant, (length,) = mask.emitter, mask.try_constant(), mask.shape

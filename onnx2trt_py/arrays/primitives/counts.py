@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from onnx2trt_py.arrays.primitives.elementwise import clip
 from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.symbolic.bounds import interval
 from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX, INT64
-from onnx2trt_py.symbolic.shapes import Dim, Size, clamp, note_bound
+from onnx2trt_py.symbolic.shapes import Dim, Size, clamp, is_nonnegative, note_bound
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
 def as_size(count: Value, at_most: Dim | None = None) -> Dim:
     """A bool or an integer, held between 0 and the largest INT32, in a form that may size a tensor."""
-    return size_from(count, at_most) if count.known is None else clamp(count.astype(INT64).dim(), 0, INT32_MAX)
+    if count.known is None:
+        return size_from(count, at_most)
+    dim = count.astype(INT64).dim()
+    return dim if is_nonnegative(dim) and interval(dim, lambda _: None)[1] <= INT32_MAX else clamp(dim, 0, INT32_MAX)
 
 
 def size_from(count: Value, at_most: Dim | None) -> Size:

@@ -14,6 +14,7 @@ from onnx2trt_py.arrays.primitives.barriers import optimization_barrier
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
 from onnx2trt_py.arrays.primitives.promotion import as_values, is_narrow, unify, weak_if, where
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import epilogues, hazards
 from onnx2trt_py.errors import invalid
@@ -90,6 +91,7 @@ def _may_exceed(x: Value, dtype: DType) -> bool:
     return x.is_weak and dtypes.is_integer(x.dtype) and (x.number is None or not low <= x.number <= high)
 
 
+@routed
 def binary(operation: str, left: Any, right: Any) -> Value:
     """`operation` is a name from `trt.ElementWiseOperation`."""
     a, b = as_values((left, right))
@@ -253,6 +255,7 @@ def less_or_equal(left: Operand, right: Operand) -> Value:
     return (a < b) | (a == b)  # NaN is neither.
 
 
+@routed
 def unary(operation: str, x: Value) -> Value:
     """`operation` is a name from `trt.UnaryOperation`."""
     emitter = x.emitter
@@ -290,6 +293,7 @@ def parametric_relu(x: Value, slope: Value) -> Value:
     return x.emitter.result(x.emitter.network.add_parametric_relu(x, slope), x.dtype, x.shape)
 
 
+@routed
 def activation(kind: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
     """`kind` is a name from `trt.ActivationType`."""
     if not dtypes.is_float(x.dtype):

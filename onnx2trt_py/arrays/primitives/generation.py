@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onnx2trt_py.arrays.primitives.movement import expand
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.shapes import Dim, Size
@@ -28,6 +29,7 @@ def arange(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> 
     return iota(emitter, count, dtype)
 
 
+@routed
 def iota(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> Value:
     """`arange` as a layer, so that what is computed from it does not swell the engine with constants."""
     counting = dtypes.INT64 if dtypes.carrier(dtype) == dtypes.INT64 else dtypes.INT32

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
 from onnx2trt_py.arrays.primitives.movement import can_fold, check_rank, pad_to, reshape, strided
 from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.errors import invalid
@@ -109,6 +110,7 @@ def check_range(indices: Value, dim: Dim) -> None:
                 raise invalid(f"index {index} is out of range for a dimension of {dim}")
 
 
+@routed
 def gather(x: Value, indices: Value, axis: int = 0) -> Value:
     """Negative indices count from the end."""
     emitter, axis = x.emitter, normalize_axis(axis, x.rank)

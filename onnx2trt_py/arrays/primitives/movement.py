@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onnx2trt_py.arrays.primitives import checks
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import row_order
 from onnx2trt_py.emit.storage import as_stored
@@ -51,6 +52,7 @@ def can_fold(shape: Sequence[Dim], *operands: Value) -> bool:
     return all(operand.known is not None for operand in operands) and folding.is_small(tuple(shape), _MAX_FOLDED_SIZES)
 
 
+@routed
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     """One entry may be -1. A zero is a zero, and run-time sizes must not be negative."""
     emitter = x.emitter
@@ -157,6 +159,7 @@ def around_axis(x: Value, axis: Dim) -> Value:
     return reshape(x, (before, sum(flag * dim for flag, dim in zip(flags, x.shape, strict=True)), after))
 
 
+@routed
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
     order, shape = x.emitter.symbols[_plan_transpose, x.shape, tuple(permutation)]
     if len(order) != x.rank:
@@ -183,6 +186,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return transpose(x, order)
 
 
+@routed
 def concat(values: Sequence[Value], axis: int) -> Value:
     first = values[0]
     if any(value.dtype != first.dtype or value.rank != first.rank for value in values):
@@ -209,6 +213,7 @@ def stack(values: Sequence[Value], axis: int) -> Value:
     return concat([unsqueeze(value, [axis]) for value in values], axis)
 
 
+@routed
 def strided(
     x: Value,
     starts: Sequence[Dim],

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.errors import invalid
@@ -100,6 +101,7 @@ def _literal(emitter: Emitter[Value], number: float, dtype: DType, rank: int) ->
     return emitter.literal(number, dtype, rank)
 
 
+@routed
 def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     emitter = condition.emitter
     if condition.dtype != BOOL:

@@ -15,6 +15,7 @@ from onnx2trt_py.arrays.primitives.elementwise import clip, divide, keeps_nan, u
 from onnx2trt_py.arrays.primitives.generation import full
 from onnx2trt_py.arrays.primitives.movement import around_axis, axis_flags, squeeze, unsqueeze, with_rank
 from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards, row_order
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _FOLDS: dict[str, Callable[..., Any]] = {"SUM": np.sum, "PROD": np.prod, "MAX": np.max, "MIN": np.min, "AVG": np.mean}
 
 
+@routed
 def reduce(operation: str, x: Value, axes: Iterable[Dim] | None = None, *, keepdims: bool = False) -> Value:
     """`operation` is a name from `trt.ReduceOperation`. No `axes` means all, and an empty list none."""
     along = list(range(x.rank) if axes is None else axes)
@@ -119,6 +121,7 @@ def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> 
     return retype(result, dtype)
 
 
+@routed
 def softmax(x: Value, axis: int) -> Value:
     mask = 1 << normalize_axis(axis, x.rank)
     if x.rank == 1:  # The layer needs two axes.
@@ -131,6 +134,7 @@ def softmax(x: Value, axis: int) -> Value:
     return result
 
 
+@routed
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """numpy's matmul, for floats. The transposes cost nothing."""
     emitter = a.emitter

@@ -16,6 +16,7 @@ from onnx2trt_py.arrays.primitives.iteration import fori_loop
 from onnx2trt_py.arrays.primitives.movement import around_axis, concat, strided
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.axes import normalize_axis, spread
@@ -103,6 +104,7 @@ def running(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Va
     return associative_scan(lambda earlier, later: [combine(*earlier, *later)], [x], axis)[0]
 
 
+@routed
 def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = False) -> Value:
     emitter = x.emitter
     if isinstance(axis, Size):

@@ -17,6 +17,7 @@ from onnx2trt_py.arrays.primitives.indexing import (
 )
 from onnx2trt_py.arrays.primitives.movement import cut_to, expand, pad_to
 from onnx2trt_py.arrays.primitives.promotion import where
+from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.arrays.primitives.segments import REDUCTIONS, combine_rows
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.broadcasts import is_broadcast
@@ -118,6 +119,7 @@ def flat_positions(coordinates: Sequence[Value], dims: Sequence[Dim]) -> Value:
     return positions
 
 
+@routed
 def update_rows(rows: Value, positions: Value, updates: Value, reduction: str | None) -> Value:
     """The updates broadcast. Those whose INT32 position is one past the last row are dropped."""
     shape = positions.shape + rows.shape[1:]

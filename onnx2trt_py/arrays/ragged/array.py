@@ -174,6 +174,10 @@ def broadcast_at(x: AnyArray, shape: Shape, index: Index) -> Value:
     return as_ragged(x).at(own)
 
 
+def broadcast_to(x: AnyArray, shape: Shape) -> Ragged:
+    return as_ragged(x) if x.shape == shape else Ragged(x.dtype, shape, lambda index: broadcast_at(x, shape, index))
+
+
 def elementwise(function: Callable[..., Value], *operands: AnyArray | None) -> Ragged:
     shape = broadcast_shapes(*(x.shape for x in operands if x is not None))
 

@@ -1,10 +1,13 @@
-"""Makes invalid input loud where lengths vary from trip to trip, so that no assertion can check them."""
+"""Makes invalid input loud where lengths stay on the GPU, so that no assertion can check them."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import checks, guards
 from onnx2trt_py.arrays.primitives.indexing import check_range
+from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, elementwise
 from onnx2trt_py.arrays.ragged.lengths import as_number
 from onnx2trt_py.arrays.ragged.reduction import reduce
@@ -12,16 +15,31 @@ from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.symbolic.bounds import is_never_negative
 from onnx2trt_py.symbolic.dtypes import INT32
-from onnx2trt_py.symbolic.shapes import Dim
+from onnx2trt_py.symbolic.shapes import Dim, volume
 
 
 def require(x: Ragged, fails: Dim, problem: str = checks.MISFIT) -> Ragged:
-    """`x`, spoiled on a trip where `fails` is positive."""
+    """`x`, spoiled where `fails` is positive."""
     if is_never_negative(-fails):
         return x
     flag = current().value(as_number(fails)) > 0
     checks.report(flag, problem)
     return as_ragged(spoiled(flag, x))
+
+
+def broadcasting(function: Callable[..., Value], *operands: AnyArray | None) -> Ragged:
+    """`elementwise`, checked."""
+    fails = checks.clash(*(x.shape for x in operands if x is not None))
+    return require(elementwise(function, *operands), fails, checks.NO_BROADCAST)
+
+
+def reshaped(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
+    return require(movement.reshape(x, shape), checks.differ(x.size, volume(shape)))
+
+
+def joined(parts: Sequence[AnyArray], axis: int) -> Ragged:
+    whole, columns = movement.concat(parts, axis), zip(*(part.shape for part in parts), strict=True)
+    return require(whole, checks.unequal(*(lengths for at, lengths in enumerate(columns) if at != axis)))
 
 
 def spoiled(flag: Value, x: AnyArray) -> AnyArray:

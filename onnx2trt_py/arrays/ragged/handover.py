@@ -66,6 +66,12 @@ def as_cut(x: Ragged, operands: Sequence[AnyArray]) -> Value:
     return p.cut_to(x.padded(), [*map(handed_over, x.shape)])
 
 
+def with_single_counts(x: Value) -> Value:
+    """The same cut, with each length in the form that is handed over."""
+    shape = tuple(map(handed_over, x.shape)) if keeps_lengths(x.emitter) else x.shape
+    return x if x.cut_from is None or shape == x.shape else p.cut_to(x.cut_from, shape)
+
+
 def handed_over(length: Dim) -> Dim:
     """The same length, for which TensorRT reads one number from the GPU however many it is computed from."""
     counts = [one for one in symbols([length]) if one.kind == "ELEMENT" and varies(shapes.size_of(one))]

@@ -95,6 +95,11 @@ def reshape(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
     return Ragged(x.dtype, shape, read, None if moves_padding or bool(old) != bool(new) else at_once)
 
 
+def without(x: Ragged, axes: Sequence[int]) -> Ragged:
+    """These axes have length 1."""
+    return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
+
+
 def take(x: AnyArray, indices: AnyArray, axis: int) -> Ragged:
     end = axis + indices.rank
 

@@ -58,6 +58,13 @@ def reduce(operation: str, x: Ragged, axes: Sequence[int]) -> Ragged:
     return movement.reshape(result, spread(axes, [1] * len(axes), x.shape))
 
 
+def mean(x: Ragged, axes: Sequence[int]) -> Ragged:
+    """Of nothing it is 0, as in onnxruntime and in torch's EmbeddingBag."""
+    count = as_number(shapes.maximum(shapes.volume(x.shape[axis] for axis in axes), 1))
+    total = reduce("SUM", x if dtypes.is_float(x.dtype) else elementwise(lambda y: y.astype(dtypes.INT64), x), axes)
+    return elementwise(lambda y: p.divide(y, current().operand(count).astype(y.dtype)), total)
+
+
 def position_of_extreme(x: Ragged, axis: int, *, largest: bool) -> Ragged:
     """The first, as INT32. The axis stays, with length 1."""
 

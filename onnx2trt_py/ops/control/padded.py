@@ -53,12 +53,12 @@ class Padded:
         if axis in self.lengths:
             is_used = xp.arange(extents[axis], dtype=xp.int32) < self.lengths[axis][:, None]
             positions, used = p.partition(is_used.reshape((total,)))
-            whole, total = xp.take(whole, positions, axis=axis), size_within(used, total)
+            whole, total = xp.take(whole, positions, axis=axis), as_size(used, total)
         return cut(whole, spread([axis], [total], self._shape(Value.max)))
 
     def _shape(self, choose: Callable[[Value], Value]) -> list[Dim]:
         return [
-            size_within(choose(self.lengths[axis]), extent) if axis in self.lengths else extent
+            as_size(choose(self.lengths[axis]), extent) if axis in self.lengths else extent
             for axis, extent in enumerate(self.whole.shape[1:])
         ]
 
@@ -79,8 +79,3 @@ def one_after_another(stacks: Sequence[Padded]) -> Padded:
             for axis in sorted(differ.union(*(stack.lengths for stack in stacks)))
         },
     )
-
-
-def size_within(count: Value, extent: Dim) -> Dim:
-    shapes.note_bound(size := as_size(count), extent)
-    return size

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays.primitives.counts import as_size
 from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, stored
 from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, larger, length_of, varies
@@ -22,7 +23,7 @@ from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import SequencePrefix, Tensors, as_array, as_tensor
 from onnx2trt_py.ops.control.counters import check_counted
 from onnx2trt_py.ops.control.loop_spec import LoopSpec, Results, Trip
-from onnx2trt_py.ops.control.padded import Padded, size_within
+from onnx2trt_py.ops.control.padded import Padded
 from onnx2trt_py.ops.control.state_padding import StatePadding
 from onnx2trt_py.overriding import overriding
 from onnx2trt_py.symbolic.axes import spread
@@ -50,8 +51,7 @@ class RaggedLoop:
         states = dict(zip(self._carried, last, strict=False))
         lengths = [as_tensor(one) for one in last[len(self._carried) :]]
         sizes = {
-            key: size_within(one, extent)
-            for (key, extent), one in zip(self._padding.extents.items(), lengths, strict=True)
+            key: as_size(one, extent) for (key, extent), one in zip(self._padding.extents.items(), lengths, strict=True)
         }
         for index in {index for index, _ in self._padding.extents}:
             whole = as_tensor(states[index])

@@ -7,21 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.guards import BY_ZERO
-from onnx2trt_py.arrays.ragged import guards, movement
-from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, broadcast_at, elementwise, stored
+from onnx2trt_py.arrays.ragged import guards, movement, products
+from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, elementwise, stored
 from onnx2trt_py.arrays.ragged.handover import MULTIPLICATIONS, require_cheap
 from onnx2trt_py.arrays.ragged.lengths import as_number, varies
-from onnx2trt_py.arrays.ragged.reduction import position_of_extreme, reduce
+from onnx2trt_py.arrays.ragged.reduction import mean, position_of_extreme, reduce
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.ragged import Plain, rule, sizes_in
 from onnx2trt_py.ops.ragged.layout import Sizes
-from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic import dtypes
 from onnx2trt_py.symbolic.axes import normalize_axes, normalize_axis
-from onnx2trt_py.symbolic.broadcasting import broadcast_shapes
-from onnx2trt_py.symbolic.shapes import Shape
 
 _ELEMENTWISE = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Clip
@@ -38,12 +35,7 @@ def each_element(plain: Plain, *operands: AnyArray | None, **attributes: Any) ->
     last = operands[-1]
     if plain.node.op_type in ("Div", "Mod") and last is not None and last.rank and dtypes.is_integer(last.dtype):
         guards.report(elementwise(lambda divisor: divisor == 0, last), BY_ZERO)
-    return _broadcasting(plain, *operands)
-
-
-def _broadcasting(function: Callable[..., Value], *operands: AnyArray | None) -> Ragged:
-    fails = checks.clash(*(x.shape for x in operands if x is not None))
-    return guards.require(elementwise(function, *operands), fails, checks.NO_BROADCAST)
+    return guards.broadcasting(plain, *operands)
 
 
 @rule("CastLike")
@@ -51,13 +43,6 @@ def cast_like(plain: Plain, x: AnyArray, like: AnyArray, **_: Any) -> AnyArray:
     sample = plain.ctx.literal(0, like.dtype)
     result: AnyArray = elementwise(plain, x, sample) if isinstance(x, Ragged) else plain(x, sample)
     return result
-
-
-def _mean(x: Ragged, axes: list[int]) -> Ragged:
-    """Of nothing it is 0, as in onnxruntime and in torch's EmbeddingBag."""
-    count = as_number(shapes.maximum(shapes.volume(x.shape[axis] for axis in axes), 1))
-    total = reduce("SUM", x if dtypes.is_float(x.dtype) else elementwise(lambda y: y.astype(xp.int64), x), axes)
-    return elementwise(lambda y: p.divide(y, xp.asarray(count).astype(y.dtype)), total)
 
 
 def _log_sum_exp(x: Ragged, axes: list[int]) -> Ragged:
@@ -71,17 +56,13 @@ _REDUCTIONS: dict[str, Callable[[Ragged, list[int]], Ragged]] = {
     "ReduceProd": lambda x, axes: reduce("PROD", x, axes),
     "ReduceMax": lambda x, axes: reduce("MAX", x, axes),
     "ReduceMin": lambda x, axes: reduce("MIN", x, axes),
-    "ReduceMean": _mean,
+    "ReduceMean": mean,
     "ReduceL1": lambda x, axes: reduce("SUM", elementwise(abs, x), axes),
     "ReduceL2": lambda x, axes: elementwise(xp.sqrt, reduce("SUM", elementwise(xp.square, x), axes)),
     "ReduceSumSquare": lambda x, axes: reduce("SUM", elementwise(xp.square, x), axes),
     "ReduceLogSum": lambda x, axes: elementwise(xp.log, reduce("SUM", x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
-
-
-def _without(x: Ragged, axes: list[int]) -> Ragged:
-    return movement.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
 
 @rule(*_REDUCTIONS)
@@ -91,7 +72,7 @@ def reduction(
     given = [] if axes is None else sizes_in(axes)
     along = normalize_axes(given if given or noop_with_empty_axes else range(x.rank), x.rank)
     result = _reduced(plain.node.op_type, x, along)
-    return result if keepdims else _without(result, along)
+    return result if keepdims else movement.without(result, along)
 
 
 def _reduced(kind: str, x: Ragged, axes: list[int]) -> Ragged:
@@ -113,7 +94,7 @@ def arg_extreme(plain: Plain, x: Ragged, *, axis: int = 0, keepdims: int = 1, se
     found = position_of_extreme(movement.flip(x, axis) if select_last_index else x, axis, largest=largest)
     last = as_number(x.shape[axis] - 1)
     result = elementwise(lambda at: (last - at if select_last_index else at).astype(xp.int64), found)
-    return result if keepdims else _without(result, [axis])
+    return result if keepdims else movement.without(result, [axis])
 
 
 @rule("Softmax", "LogSoftmax")
@@ -136,34 +117,9 @@ def normalization(plain: Plain, x: Ragged, *weights: Value | None, axis: int = -
     return [y if y is None else stored(y, (*x.shape[:axis], *y.shape[axis:])) for y in listed]
 
 
-def _factor(x: AnyArray, shape: Shape) -> Value:
-    """Broadcast to this shape, and padded with zeros."""
-    if isinstance(x, Value) and not any(map(varies, shape)):
-        return x
-    return Ragged(x.dtype, shape, lambda index: broadcast_at(x, shape, index)).padded(0)
-
-
 @rule("MatMul")
 def matmul(plain: Plain, a: AnyArray, b: AnyArray) -> Ragged:
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    inner = movement.common_length([a.shape[-1], b.shape[-2:][0]])
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    require_cheap([*batch, *rows, inner, *columns], MULTIPLICATIONS)
-    misfit = checks.differ(a.shape[-1], b.shape[-2:][0]) + checks.clash(a.shape[:-2], b.shape[:-2])
-    left, right = (_batch_of(x, batch) for x in (a, b))
-    a, b = _with_shape(a, (*a.shape[:-1], inner)), _with_shape(b, (*b.shape[:-2], inner, *columns))
-    product = plain(_factor(a, (*left, *rows, inner)), _factor(b, (*right, inner, *columns)))
-    return guards.require(stored(product, (*batch, *rows, *columns)), misfit)
-
-
-def _with_shape(x: AnyArray, shape: Shape) -> AnyArray:
-    return x if x.shape == shape else Ragged(x.dtype, shape, as_ragged(x).at)
-
-
-def _batch_of(x: AnyArray, batch: Shape) -> Shape:
-    """The product's own broadcasting serves for a length of 1, but not for one that is padded."""
-    own = x.shape[:-2]
-    return tuple(1 if dim == 1 else full for dim, full in zip(own, batch[len(batch) - len(own) :], strict=True))
+    return products.matmul(plain, a, b)
 
 
 @rule("Gemm")
@@ -182,6 +138,6 @@ def gemm(
     inner = movement.common_length([left, right])
     require_cheap([rows, inner, columns], MULTIPLICATIONS)
     wanted = (rows, inner)[:: -1 if transA else 1], (inner, columns)[:: -1 if transB else 1]
-    factors = (_factor(_with_shape(x, shape), shape) for x, shape in zip((a, b), wanted, strict=True))
+    factors = (products.factor(products.with_shape(x, shape), shape) for x, shape in zip((a, b), wanted, strict=True))
     product = guards.require(stored(plain(*factors), (rows, columns)), checks.differ(left, right))
-    return product if c is None else _broadcasting(lambda y, bias: (y + bias * beta).astype(y.dtype), product, c)
+    return product if c is None else guards.broadcasting(lambda y, bias: (y + bias * beta).astype(y.dtype), product, c)

@@ -11,7 +11,7 @@ from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.indexing import plan_slice
 from onnx2trt_py.arrays.ragged import guards, movement
-from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, broadcast_at, stored
+from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, broadcast_to, stored
 from onnx2trt_py.arrays.ragged.lengths import length_of, varies
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
@@ -101,9 +101,7 @@ def split(
 
 @rule("Concat")
 def concat(plain: Plain, *parts: AnyArray, axis: int) -> Ragged:
-    axis = normalize_axis(axis, parts[0].rank)
-    joined, columns = movement.concat(parts, axis), zip(*(part.shape for part in parts), strict=True)
-    return guards.require(joined, checks.unequal(*(lengths for at, lengths in enumerate(columns) if at != axis)))
+    return guards.joined(parts, normalize_axis(axis, parts[0].rank))
 
 
 @rule("Transpose")
@@ -122,13 +120,9 @@ def reshape(plain: Plain, x: AnyArray, sizes: AnyArray, *, allowzero: int = 0) -
             dims[axis] = dim + shapes.equal(dim, 0) * x.shape[axis]
     if -1 in dims:  # Then the others are not negative.
         dims = [dim if dim == -1 else shapes.maximum(dim, 0) for dim in dims]
-        return _reshaped(x, [_rest(x.shape, dims) if dim == -1 else dim for dim in dims])
+        return guards.reshaped(x, [_rest(x.shape, dims) if dim == -1 else dim for dim in dims])
     rest = _rest(x.shape, [dim if shapes.is_nonnegative(dim) else shapes.maximum(dim, 1) for dim in dims])
-    return _reshaped(x, [dim if shapes.is_nonnegative(dim) else _or_rest(dim, rest, x) for dim in dims])
-
-
-def _reshaped(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
-    return guards.require(movement.reshape(x, shape), checks.differ(x.size, shapes.volume(shape)))
+    return guards.reshaped(x, [dim if shapes.is_nonnegative(dim) else _or_rest(dim, rest, x) for dim in dims])
 
 
 def _or_rest(dim: Dim, rest: Dim, x: AnyArray) -> Dim:
@@ -176,8 +170,7 @@ def unsqueeze(plain: Plain, x: Ragged, axes: Sizes) -> Ragged:
 def expand(plain: Plain, x: AnyArray, sizes: AnyArray) -> Ragged:
     wanted = tuple(_lengths(sizes_in(sizes)))
     shape = broadcast_shapes(x.shape, wanted)
-    expanded = Ragged(x.dtype, shape, lambda index: broadcast_at(x, shape, index))
-    return guards.require(expanded, checks.clash(x.shape, wanted), checks.NO_BROADCAST)
+    return guards.require(broadcast_to(x, shape), checks.clash(x.shape, wanted), checks.NO_BROADCAST)
 
 
 @rule("Tile", sizes=[1])

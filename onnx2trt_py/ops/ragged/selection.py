@@ -12,13 +12,14 @@ from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.guards import OUT_OF_RANGE, is_outside
-from onnx2trt_py.arrays.primitives.scattering import replace_rows, row_depth, update_rows
+from onnx2trt_py.arrays.primitives.scattering import row_depth
 from onnx2trt_py.arrays.primitives.unique import padded_unique
 from onnx2trt_py.arrays.ragged import guards, movement
-from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, elementwise, flat_position, grid, stored
-from onnx2trt_py.arrays.ragged.handover import SORTED_ELEMENTS, padded_size, require_cheap
+from onnx2trt_py.arrays.ragged.array import AnyArray, Index, Ragged, as_ragged, flat_position, grid, stored
+from onnx2trt_py.arrays.ragged.handover import SORTED_ELEMENTS, require_cheap
 from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, length_of, never_exceeds
 from onnx2trt_py.arrays.ragged.reduction import extremes
+from onnx2trt_py.arrays.ragged.selection import true_positions, update_rows
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.ragged import Plain, as_single, rule, sizes_in
@@ -26,19 +27,6 @@ from onnx2trt_py.ops.vision import nms
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.axes import normalize_axis, spread
 from onnx2trt_py.symbolic.shapes import Dim
-
-_WIDE_ROW = 32
-
-
-def _true_positions(mask: AnyArray) -> Ragged:
-    """In the flattened array. Nodes that share a mask share the count, so their lengths are known to be equal."""
-    return current().once(_partitioned, mask)
-
-
-def _partitioned(mask: AnyArray) -> Ragged:
-    flat = movement.reshape(elementwise(lambda x: x.astype(xp.bool), mask), [mask.size])
-    positions, count = p.partition(flat.padded(False))
-    return stored(positions, [length_of(count, mask.size)])
 
 
 def _is_settled(mask: AnyArray) -> bool:
@@ -49,7 +37,7 @@ def _is_settled(mask: AnyArray) -> bool:
 def non_zero(plain: Plain, x: AnyArray) -> AnyArray:
     if _is_settled(x):
         return cast(Value, plain(x))
-    found = _true_positions(x)
+    found = true_positions(x)
 
     def read(index: Index) -> Value:
         rest, coordinates = found.at(index[1:]), []
@@ -71,7 +59,7 @@ def compress(plain: Plain, x: AnyArray, condition: AnyArray, *, axis: int | None
     x, axis = (movement.reshape(x, [x.size]), 0) if axis is None else (x, normalize_axis(axis, x.rank))
     if not never_exceeds(condition.shape[0], x.shape[axis]):
         condition = movement.strided(condition, [0], [shapes.minimum(condition.shape[0], x.shape[axis])], [1])
-    return movement.take(x, _true_positions(condition), axis)
+    return movement.take(x, true_positions(condition), axis)
 
 
 @rule("Unique")
@@ -152,16 +140,12 @@ def _scattered(x: AnyArray, places: Sequence[Dim], coordinates: Index, updates: 
     """`places` is the shape in which the updates are listed, and `coordinates` are given for its padded form."""
     whole, extents, depth = as_ragged(x).padded(), [*map(capacity, places)], len(coordinates)
     rows = whole.reshape((shapes.volume(whole.shape[:depth]), *whole.shape[depth:]))
-    # The updates that are only padding go one past the last row, where they are dropped.
     is_used = Ragged(xp.bool, places, lambda _: xp.asarray(True)).padded(False)
     flags = map(is_outside, coordinates, map(as_number, x.shape))
     outside = is_used & functools.reduce(operator.or_, flags, xp.asarray(False))
     checks.report(outside, OUT_OF_RANGE)
     position = flat_position([*map(movement.from_front, coordinates, x.shape)], whole.shape[:depth])
-    positions = xp.where(is_used & ~outside, position, as_number(rows.shape[0]))
-    values = as_ragged(updates).padded(None, [*extents, *rows.shape[1:]])
-    if reduction == "none" and not current().loop_depth and padded_size(rows.shape[1:]) >= _WIDE_ROW:
-        written = replace_rows(rows, positions, values)
-    else:
-        written = update_rows(rows, positions, values, None if reduction == "none" else reduction)
+    positions = stored(p.expand(xp.where(outside, as_number(rows.shape[0]), position), extents), places)
+    values = stored(as_ragged(updates).padded(None, [*extents, *rows.shape[1:]]), [*places, *rows.shape[1:]])
+    written = update_rows(rows, positions, values, None if reduction == "none" else reduction).padded()
     return stored(checks.spoiled(checks.any_of(outside), written).reshape(whole.shape), x.shape)

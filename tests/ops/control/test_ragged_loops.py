@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ragged_nodes import CHOSEN, COLUMN, CONSTANTS, OPERATORS
+from ragged_nodes import CONSTANTS, OPERATORS
 
 from onnx2trt_py import Onnx2TrtError, build
 from onnx2trt_py.compiler.importing import import_model

@@ -16,7 +16,7 @@ MORE_OPERATORS = {
         row = Slice(wide, v0, v1)  size = Shape(row)  all = Expand(first, size)  table2 = Tile(x, many)
         r = ScatterElements(table2, all, row)""",
     "a slice from a late start": "r = Slice(x, length, far)",
-    "three lengths in a row": "a = Slice(piece, v1, v4)  b = Slice(piece, tail, far)  r = Concat<axis = 0>(a, piece, b)",
+    "three lengths": "a = Slice(piece, v1, v4)  b = Slice(piece, tail, far)  r = Concat<axis = 0>(a, piece, b)",
     "reductions": """s = ReduceSum(piece, v0)  m = ReduceMax(piece)  l = ReduceL2(piece, v1)  a = ReduceMean(piece, v0)
         r = Sum(s, m, l, a)""",
 }

@@ -9,7 +9,7 @@ from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.creation import asarray
 from onnx2trt_py.arrays.manipulation import flip
 from onnx2trt_py.arrays.primitives import checks
-from onnx2trt_py.arrays.primitives.iteration import CheckedLoop
+from onnx2trt_py.arrays.primitives.iteration import Loop
 from onnx2trt_py.arrays.tracing import as_dim, as_index, as_value, current, public
 from onnx2trt_py.arrays.trees import leaves, rebuilt, tree_map
 from onnx2trt_py.errors import invalid
@@ -58,13 +58,13 @@ def _next_state(state: Any, result: Any) -> list[Value]:
     return leaves(tree_map(checked, state, result))
 
 
-def _close(loop: CheckedLoop, results: Sequence[Value]) -> None:
+def _close(loop: Loop, results: Sequence[Value]) -> None:
     for value in results:  # So that their layers are there to be checked.
         value.tensor()
     loop.close_body(lambda: loop.read(loop.state[0]).astype(INT32))
 
 
-def _last_state(loop: CheckedLoop, like: tuple[list[Value], Any]) -> Any:
+def _last_state(loop: Loop, like: tuple[list[Value], Any]) -> Any:
     codes, state = rebuilt(like, loop.last()[1:])
     checks.resume(codes, loop.first_layer)
     return state
@@ -72,7 +72,7 @@ def _last_state(loop: CheckedLoop, like: tuple[list[Value], Any]) -> Any:
 
 def _counted(count: Any, step: Callable[[Value, Any], tuple[Any, Any]], init: Any) -> tuple[Any, Any]:
     initial = (checks.initial_codes(current()), init)
-    loop = CheckedLoop(current(), [current().literal(0, INT32), *map(asarray, leaves(initial))])
+    loop = Loop(current(), [current().literal(0, INT32), *map(asarray, leaves(initial))])
     with loop.body():
         trip, *inside = map(loop.read, loop.state)
         current().checks.spans.note_positions(trip, count)
@@ -108,7 +108,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     if begins.constant is not None and not begins.constant:
         return initial
     with_codes = (checks.initial_codes(current()), initial)
-    loop = CheckedLoop(current(), [checks.where_taken(begins), *leaves(with_codes)])
+    loop = Loop(current(), [checks.where_taken(begins), *leaves(with_codes)])
     with loop.body():
         carried, state = rebuilt(with_codes, [*map(loop.read, loop.state)][1:])
         with checks.collecting(current(), carried) as codes:

@@ -32,7 +32,9 @@ class Checks(Generic[V]):
         self.messages: dict[str, int] = {"": 0}
         self.faults: list[V] = []  # Codes, in the innermost loop.
         self.marks: dict[Tensor, V] = {}  # The code of each tensor that is watched for NaN and infinity.
-        self.passed: dict[Tensor, V] = {}  # For each tensor of a finished loop, the code that came out of it.
+        self.passed: dict[
+            Tensor, V
+        ] = {}  # For a tensor of a finished loop or a padded one, the code that stands for it.
         self.station = 0  # The last part of a large graph in which a tensor is watched.
         self._layers = layers
         self._scanned = 0

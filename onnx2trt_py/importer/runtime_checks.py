@@ -15,6 +15,8 @@ import numpy as np
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.checks import INFINITY, LEVEL, NAN, choose, code, gravest
+from onnx2trt_py.arrays.ragged.array import as_ragged
+from onnx2trt_py.arrays.ragged.handover import is_cut
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.emit.checks import CHECK_OUTPUT
@@ -125,9 +127,12 @@ def _mark(ctx: Context, x: Value, problem: str) -> Value:
         else:
             inherited = gravest(ctx, [*dict.fromkeys(_marks_behind(ctx, x.emitted))])
             own = [code(ctx, level, checks.at_node(ctx, problem.format(what))) for level, what in _KINDS]
-        level = checks.largest(xp.where(xp.isnan(x), code(ctx, NAN), xp.isinf(x).astype(xp.int32) * INFINITY))
+        y = as_ragged(x).padded(0, x.cut_from.shape) if is_cut(x) and x.cut_from is not None else x
+        level = checks.largest(xp.where(xp.isnan(y), code(ctx, NAN), xp.isinf(y).astype(xp.int32) * INFINITY))
         found = choose(inherited < level, choose(level > INFINITY, own[1], own[0]), inherited)
         ctx.checks.marks[x.emitted] = choose(level > 0, found, code(ctx))
+        if y is not x and x.cut_from is not None:  # Later nodes read this in its place.
+            ctx.checks.passed[x.cut_from.emitted] = ctx.checks.marks[x.emitted]
     return ctx.checks.marks[x.emitted]
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -46,3 +48,8 @@ def test_saved_cases_run_in_workers(tmp_path):
     case = Case(as_model("g (float[N] x) => (y) { y = Neg(x) }")[0], [{"x": np.ones(n, np.float32)} for n in (2, 9)])
     case.save(path := tmp_path / "case.onnxtxt")
     assert [verdict.outcome for _, verdict in verdicts([str(path)], jobs=1)] == ["right"]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("found/*.onnxtxt")), ids=lambda path: path.stem)
+def test_a_graph_that_once_failed_is_right(path):
+    assert (verdict := judge(Case.load(path))).outcome == "right", verdict.detail

@@ -58,6 +58,7 @@ class Loop:
         self.has_limit = False
         self.state: list[Value] = []
         self._recurrences: dict[Value, Layer] = {}
+        self._has_outer_sizes: Value | None = None
         self.carry(initial)
 
     def carry(self, initial: Sequence[Value]) -> list[Value]:
@@ -94,16 +95,7 @@ class Loop:
     def last(self, state: Sequence[Value] | None = None) -> list[Value]:
         """After the last trip. By default the whole state."""
         kind, wanted = self._emitter.trt.LoopOutput.LAST_VALUE, self.state if state is None else state
-        return [self._output(self._loop.add_loop_output(x.tensor(), kind), x, x.shape) for x in wanted]
-
-    def _output(self, layer: Layer, like: Value, shape: Sequence[Dim]) -> Value:
-        return self._emitter.result(layer, like.dtype, shape)
-
-
-class CheckedLoop(Loop):
-    """For a body that knows nothing of TensorRT's faults."""
-
-    _has_outer_sizes: Value | None = None
+        return [boundary_output(self._loop.add_loop_output(x.tensor(), kind), x, x.shape) for x in wanted]
 
     def read(self, x: Value) -> Value:
         """A copy of a state for the body, which a broadcast would otherwise read while it is overwritten.
@@ -118,15 +110,7 @@ class CheckedLoop(Loop):
 
     def close_body(self, counter: Callable[[], Value]) -> None:
         """After the body's last layer. `counter` reads a state that is not negative."""
-        body = self.checked_body()
-        self.bring_outer_sizes(body, self.first_layer, counter)
-        if not Quirk.CHAINED_CONTROL_FLOW.affects(self._emitter.trt):
-            return
-        for step in body:  # The outputs of a plain `Loop` come without an identity.
-            for place, tensor in enumerate(step.inputs):
-                source = None if tensor is None else self._emitter.layers.index.producer(tensor)
-                if source is not None and source.kind == "LOOP_OUTPUT" and source.position < self.first_layer:
-                    step.layer.set_input(place, self._emitter.network.add_identity(tensor).get_output(0))
+        self.bring_outer_sizes(self.checked_body(), self.first_layer, counter)
 
     def bring_outer_sizes(self, body: Sequence[Step], first_layer: int, counter: Callable[[], Value]) -> None:
         """The builder crashes on a dimension that the body uses as a size, unless some tensor brings it along.
@@ -158,9 +142,6 @@ class CheckedLoop(Loop):
         layer.set_input(1, emitter.tensor(count))
         dims = [dim if predates(emitter, dim, self.first_layer) else None for dim in row.shape]
         return boundary_output(layer, row, (count, *dims))
-
-    def _output(self, layer: Layer, like: Value, shape: Sequence[Dim]) -> Value:
-        return boundary_output(layer, like, shape)
 
 
 def boundary_output(layer: Layer, like: Value, shape: Sequence[Dim | None]) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnx2trt_py.arrays.primitives.generation import full
-from onnx2trt_py.arrays.primitives.iteration import CheckedLoop
+from onnx2trt_py.arrays.primitives.iteration import Loop
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.backend.quirks import Quirk
@@ -82,7 +82,7 @@ def _once_if_taken(
     emitter: Emitter[Value], branch: Branch, body: list[Step], initial: list[Value], computed: list[Value]
 ) -> list[Value]:
     """Puts a loop around the body's layers."""
-    loop = CheckedLoop(emitter, [branch.is_taken(), *initial])
+    loop = Loop(emitter, [branch.is_taken(), *initial])
     going, *state = loop.state
     for entry in branch.inputs:  # A layer is in a loop if it depends on the state.
         entry.layer.set_input(0, where(going, entry.outer, 0).tensor())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnx2trt_py.arrays.primitives.counts import size_from
 from onnx2trt_py.arrays.tracing import current
-from onnx2trt_py.errors import ErrorCode, unsupported
+from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.bounds import interval, symbols
 from onnx2trt_py.symbolic.dtypes import INT32, INT32_MAX
@@ -71,14 +71,18 @@ def capacity(dim: Dim) -> Dim:
     if not varies(dim):
         return dim
     if (most := bound(dim)) is None:
-        raise unsupported(
-            "a tensor in a loop must be stored, and has a length that depends on the trip or on data and has no bound; "
-            "cap that length in the model, with Min against a constant or a dimension",
-            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
-        )
+        raise no_bound()
     if not current().loop_depth and (fixed := interval(most, lambda _: None)[1]) <= _LONGEST_FIXED:
         most = int(fixed)  # As for `min(n, 1000)`. Fixed shapes build faster, and get better kernels.
     return shapes.maximum(most, 1)
+
+
+def no_bound() -> ModelError:
+    return unsupported(
+        "a tensor in a loop must be stored, and has a length that depends on the trip or on data and has no bound; "
+        "cap that length in the model, with Min against a constant or a dimension",
+        ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+    )
 
 
 def never_exceeds(a: Dim, b: Dim) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 
+from onnx2trt_py.arrays.ragged.values import RaggedValue
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.emitter import Emitter
@@ -161,7 +162,8 @@ class Policy:
         owner = self._owner
         with self._opening(False):
             results = self._twins.widened(compute(*map(self._twins.narrowed, operands)))
-        self._rounded += [(owner.name, x) for x in (*operands, *_float32(_listed(results))) if x.known is None]
+        rounded = (*operands, *_float32(_listed(results)))
+        self._rounded += [(owner.name, x) for x in rounded if x.known is None and not isinstance(x, RaggedValue)]
         self.report.kept.pop(owner.name, None)
         self.report.narrowed.setdefault(owner.name, False)
         return results

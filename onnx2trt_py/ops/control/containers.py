@@ -72,6 +72,25 @@ class LazySplit:
         return xp.moveaxis(split, self.axis, 0)
 
 
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """Tensors that a loop has already concatenated, since their lengths had no bound."""
+
+    whole: Value
+    axis: int
+
+    @property
+    def count(self) -> NoReturn:
+        self.stacked()
+
+    def stacked(self) -> NoReturn:
+        raise unsupported(
+            f"a loop collects tensors whose lengths have no bound, so they can only be concatenated along axis "
+            f"{self.axis}; cap that length in the model, with Min against a constant or a dimension",
+            ErrorCode.UNSUPPORTED_NODE_DYNAMIC,
+        )
+
+
 class ContentsNeeded(ModelError):
     def __init__(self, prefix: SequencePrefix) -> None:
         super().__init__(ErrorCode.UNSUPPORTED_NODE, "a loop reads a sequence that it also appends to")
@@ -89,7 +108,7 @@ class SequencePrefix:
         raise ContentsNeeded(self)
 
 
-Part: TypeAlias = Value | LazySlice | LazySplit | Padded | SequencePrefix | Ragged
+Part: TypeAlias = Value | LazySlice | LazySplit | Padded | Joined | SequencePrefix | Ragged
 
 
 def _count(part: Part) -> Dim:

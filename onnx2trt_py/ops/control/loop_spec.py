@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.primitives.counts import as_size
-from onnx2trt_py.arrays.primitives.iteration import CheckedLoop
+from onnx2trt_py.arrays.primitives.iteration import Loop
 from onnx2trt_py.arrays.ragged.array import AnyArray
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import unsupported
@@ -44,7 +44,8 @@ class LoopSpec:
     is_random: bool = False
     may_stop: bool = False  # Whether the body computes a condition.
     has_rows: bool = True
-    copies_states: bool = True  # See `CheckedLoop.read`.
+    has_checks: bool = True  # Whether the body is the model's own nodes, whose run-time checks must come out of it.
+    copies_states: bool = True  # See `Loop.read`.
     may_batch: bool = False  # Whether trips that hand nothing on may run all at once.
     appends: Mapping[int, int] = field(default_factory=dict)  # The axis of each state that is only concatenated to.
 
@@ -66,7 +67,7 @@ def counted(ctx: Context, body: Body, states: Sequence[Item], trips: Dim, nodes:
 class OpenLoop(NamedTuple):
     spec: LoopSpec
     trip_number: Size
-    loop: CheckedLoop
+    loop: Loop
 
 
 @dataclass

@@ -15,9 +15,9 @@ from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph, Node
 from onnx2trt_py.model.tensors import dtype_to_onnx
 from onnx2trt_py.ops.control.branches import as_condition
-from onnx2trt_py.ops.control.checked_loop import repeat
 from onnx2trt_py.ops.control.containers import as_array, as_scalar, as_tensor
 from onnx2trt_py.ops.control.loop_spec import LoopSpec, Trip, counted
+from onnx2trt_py.ops.control.repetition import repeat
 from onnx2trt_py.symbolic.shapes import Dim, best_known, conflict
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")

@@ -11,7 +11,7 @@ from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.checks import where_taken
 from onnx2trt_py.arrays.primitives.choice import seem_equal
-from onnx2trt_py.arrays.primitives.iteration import CheckedLoop
+from onnx2trt_py.arrays.primitives.iteration import Loop
 from onnx2trt_py.arrays.ragged.batching import Batch, can_batch, steps_of_a_trip
 from onnx2trt_py.arrays.ragged.lengths import varies
 from onnx2trt_py.arrays.value import Value
@@ -42,7 +42,7 @@ class NativeLoop:
     def __init__(self, ctx: Context, spec: LoopSpec, read: set[int]) -> None:
         self._ctx, self._spec, self._read = ctx, spec, read
         self._index = ctx.layers.index
-        self._loop = CheckedLoop(ctx, [xp.asarray(0, dtype=xp.int64)])  # The counter.
+        self._loop = Loop(ctx, [xp.asarray(0, dtype=xp.int64)])  # The counter.
         self.prefixes: dict[SequencePrefix, int] = {}
 
     def run(self) -> Results | Value:
@@ -87,7 +87,9 @@ class NativeLoop:
 
     def _all_at_once(self, number: Value, rows: list[Value], count: Dim) -> list[Value]:
         """The stacked rows, if the trips are small and independent. In a loop, each takes tens of microseconds."""
-        if not self._spec.may_batch or len(self._loop.state) > 1 or not rows or varies(count):
+        if not self._spec.may_batch or len(self._loop.state) > 1 or not rows:
+            return []
+        if varies(count) and self._spec.length is None:
             return []
         tensors = [row.tensor() for row in rows]
         read = self._index.producer(number.tensor())

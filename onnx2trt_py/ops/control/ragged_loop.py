@@ -14,9 +14,9 @@ from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.primitives.counts import as_size
 from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, stored
-from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, larger, length_of, varies
+from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity, larger, length_of, no_bound, varies
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.errors import ErrorCode, unsupported
+from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.ragged import cut
 from onnx2trt_py.importer.walk import Item
@@ -29,6 +29,14 @@ from onnx2trt_py.overriding import overriding
 from onnx2trt_py.symbolic.axes import spread
 from onnx2trt_py.symbolic.dtypes import INT32_MAX
 from onnx2trt_py.symbolic.shapes import Dim
+
+
+class UnboundedPiece(ModelError):
+    """What a trip adds to a state cannot be padded along this axis."""
+
+    def __init__(self, axis: int) -> None:
+        super().__init__(ErrorCode.UNSUPPORTED_NODE_DYNAMIC, str(no_bound()))
+        self.axis = axis
 
 
 class RaggedLoop:
@@ -90,6 +98,8 @@ class RaggedLoop:
         self._padding.check(number, before, after, trip.again)
         self._groups, rows = [], []
         for owner, pieces in [*((None, [row]) for row in trip.rows), *self._take_appended(before, after)]:
+            if owner is not None and len(pieces) == 1:
+                _require_bound(pieces[0], self._spec.appends.get(owner))
             axes, tensors = _as_rows(pieces)
             self._groups.append((owner, axes))
             rows += tensors
@@ -103,8 +113,7 @@ class RaggedLoop:
             whole = as_tensor(states[index])
             states[index] = stored(whole, [lengths.get((index, axis), dim) for axis, dim in enumerate(whole.shape)])
         for index, axis in self._spec.appends.items():  # From an empty state, the body gives just what it adds.
-            state = as_tensor(self._spec.states[index])
-            states[index] = stored(xp.zeros([1] * state.rank, dtype=state.dtype), spread([axis], [0], state.shape))
+            states[index] = emptied(self._spec.states[index], axis)
         return [states[index] for index in range(len(states))]
 
     def _take_appended(self, before: Sequence[Item], after: list[Item]) -> Iterator[tuple[int, list[AnyArray]]]:
@@ -123,8 +132,19 @@ class RaggedLoop:
                 yield index, [as_array(part) for part in added]
 
 
+def emptied(state: Item, axis: int) -> Ragged:
+    x = as_tensor(state)
+    return stored(xp.zeros([1] * x.rank, dtype=x.dtype), spread([axis], [0], x.shape))
+
+
 def _number(length: Dim) -> Value:
     return xp.asarray(as_number(length), dtype=xp.int32)
+
+
+def _require_bound(piece: AnyArray, joined_along: int | None) -> None:
+    axes = [axis for axis, length in enumerate(piece.shape) if varies(length)]
+    if len(axes) == 1 and joined_along in (None, axes[0]) and bound(piece.shape[axes[0]]) is None:
+        raise UnboundedPiece(axes[0])
 
 
 def _as_rows(pieces: Sequence[AnyArray]) -> tuple[list[int], list[Value]]:

@@ -9,6 +9,7 @@ from functools import partial
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
+from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.choice import pick
 from onnx2trt_py.arrays.primitives.counts import as_size
 from onnx2trt_py.arrays.primitives.iteration import between_trips
@@ -21,7 +22,8 @@ from onnx2trt_py.ops.control.containers import ContentsNeeded, Tensors, as_tenso
 from onnx2trt_py.ops.control.counters import TripCountFound
 from onnx2trt_py.ops.control.loop_spec import MAX_REPEATED_NODES, LoopSpec, Results, Trip, is_known, loop_tracker
 from onnx2trt_py.ops.control.native_loop import NativeLoop, discard
-from onnx2trt_py.ops.control.ragged_loop import RaggedLoop
+from onnx2trt_py.ops.control.pieces import join_pieces
+from onnx2trt_py.ops.control.ragged_loop import RaggedLoop, UnboundedPiece
 from onnx2trt_py.ops.control.state_padding import PaddingTooSmall
 from onnx2trt_py.overriding import overriding
 from onnx2trt_py.symbolic.shapes import Dim
@@ -31,16 +33,47 @@ MAX_UNROLLED_TRIPS = 1024
 
 def repeat(ctx: Context, spec: LoopSpec) -> Results:
     """The last states, and each row of the body stacked along a new first axis."""
+    first_layer, count = ctx.network.num_layers, len(spec.states)
+    checked = _with_checks(ctx, spec) if spec.has_checks else spec
+    outcome = _as_loop(ctx, checked)
+    if isinstance(outcome, UnboundedPiece) and _only_collects(ctx, spec):
+        return join_pieces(ctx, spec, outcome.axis, repeat)
+    states, rows = outcome if isinstance(outcome, tuple) else _unroll(ctx, checked, outcome)
+    checks.resume([*map(as_tensor, states[count:])], first_layer)
+    return states[:count], rows
+
+
+def _with_checks(ctx: Context, spec: LoopSpec) -> LoopSpec:
+    """With `runtime_checks=True`, the code of the trips so far is one more state."""
+    count = len(spec.states)
+
+    def body(number: Value, states: Sequence[Item]) -> Trip:
+        if spec.limit is not None and spec.limit.known is not None:
+            ctx.checks.spans.note_positions(number, spec.limit.dim())
+        with checks.collecting(ctx, [*map(as_tensor, states[count:])]) as codes:
+            trip = spec.body(number, states[:count])
+        return trip._replace(states=[*trip.states, *codes])
+
+    return replace(spec, body=body, states=[*spec.states, *checks.initial_codes(ctx)])
+
+
+def _as_loop(ctx: Context, spec: LoopSpec) -> Results | ModelError | None:
+    """Or what keeps it from being a TensorRT loop. None is a single trip."""
     if spec.known_limit == 0 or is_known(spec.begins, False):
         return list(spec.states), _no_rows(ctx, spec)
     if spec.known_limit == 1 and is_known(spec.begins, True):
-        return _unroll(ctx, spec, None)
+        return None
     # Inside a ragged loop, the body may read ragged arrays whatever its own sizes do.
     outcome = _attempt(_ragged if ctx.allows_ragged else _rolled, ctx, spec)
     is_about_sizes = isinstance(outcome, ModelError) and outcome.code == ErrorCode.UNSUPPORTED_NODE_DYNAMIC
     if is_about_sizes and not ctx.allows_ragged and not _unrolls_to_plain_sizes(ctx, spec):
         outcome = _attempt(_ragged, ctx, spec)
-    return _unroll(ctx, spec, outcome) if isinstance(outcome, ModelError) else outcome
+    return outcome
+
+
+def _only_collects(ctx: Context, spec: LoopSpec) -> bool:
+    """Whether its trips are independent, and can be made again in any order."""
+    return len(spec.states) == 1 and not (spec.has_rows or spec.may_stop or spec.is_random or ctx.loop_depth)
 
 
 def _attempt(way: Callable[[Context, LoopSpec], Results], ctx: Context, spec: LoopSpec) -> Results | ModelError:

@@ -17,8 +17,8 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
-from onnx2trt_py.ops.control.checked_loop import repeat
 from onnx2trt_py.ops.control.containers import (
+    Joined,
     LazySlice,
     LazySplit,
     OptionalValue,
@@ -31,6 +31,7 @@ from onnx2trt_py.ops.control.containers import (
 )
 from onnx2trt_py.ops.control.loop_spec import Trip, counted, loop_tracker
 from onnx2trt_py.ops.control.padded import Padded
+from onnx2trt_py.ops.control.repetition import repeat
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.axes import normalize_axis
 from onnx2trt_py.symbolic.shapes import Size, conflict
@@ -134,10 +135,15 @@ def _spoiled(sequence: Tensors, outside: Value | None) -> Tensors:
 def split_to_sequence(
     ctx: Context, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Tensors:
-    """A list of lengths must itself have a fixed length."""
+    """A list of lengths must itself have a fixed length, or hold one number throughout."""
     axis = normalize_axis(axis, x.rank)
     if split is None:
         return Tensors([LazySplit(x, axis, 1, bool(keepdims))])
+    if split.rank == 1 and isinstance(split.size, Size):
+        width, highest, _ = ctx.checks.spans.of(split)
+        if isinstance(width, int) and width == highest and width > 0:
+            x = checks.require(x, checks.differ(split.size * width, x.shape[axis]), checks.NOT_ADDING_UP)
+            return Tensors([LazySplit(x, axis, width, keeps_axis=True)])
     lengths = split.dims()
     if any(isinstance(length, int) and length < (0 if split.rank else 1) for length in lengths):
         raise invalid(f"cannot split into parts of {lengths}")
@@ -169,6 +175,8 @@ def concat_from_sequence(ctx: Context, sequence: Item, *, axis: int, new_axis: i
 def _joined(slices: Tensors, axis: int) -> Value:
     (cut,) = slices.parts
     if isinstance(cut, LazySplit) and cut.keeps_axis and normalize_axis(axis, cut.whole.rank) == cut.axis:
+        return cut.whole
+    if isinstance(cut, Joined) and normalize_axis(axis, cut.whole.rank) == cut.axis:
         return cut.whole
     if isinstance(cut, Padded):
         return as_tensor(cut.joined(normalize_axis(axis, cut.whole.rank - 1)))

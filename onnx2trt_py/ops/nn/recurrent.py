@@ -140,7 +140,8 @@ class _Layer:
         states = [self._initial(state, batch) for state in initial]
         # A wide state is read only by the product's own kernel and element by element, so it needs no copy.
         is_wide = isinstance(self.hidden, int) and self.hidden > _NARROW_STATE
-        items, stacks = repeat(ctx, replace(counted(ctx, trip, states, steps), copies_states=not is_wide))
+        spec = replace(counted(ctx, trip, states, steps), has_checks=False, copies_states=not is_wide)
+        items, stacks = repeat(ctx, spec)
         last = [as_tensor(item) for item in items]
         if lengths is not None:  # As in onnxruntime, an example with no steps gives zeros.
             last = [xp.where(lengths.reshape((1, batch, 1)) > 0, state, 0) for state in last]

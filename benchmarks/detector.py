@@ -1,8 +1,9 @@
 """torchvision's detectors with random weights: agreement with onnxruntime, and latency on the GPU beside eager torch.
 
 Counts that depend on data flow through their TopK, NonZero, NonMaxSuppression and RoiAlign nodes, and the masks and
-keypoints come out of loops whose sizes change from trip to trip. One engine takes two heights and a blank image, in
-which nothing is found. Neither side uses TF32. Needs torch and torchvision. Exits with 1 if the detections differ.
+keypoints come out of loops whose sizes change from trip to trip. Each goes through `OnnxParser` and a plain builder.
+One engine takes two heights and a blank image, in which nothing is found. Neither side uses TF32. Needs torch and
+torchvision. Exits with 1 if the detections differ.
 """
 
 import argparse
@@ -14,18 +15,15 @@ import warnings
 import numpy as np
 import onnx
 import torch
+from plain_builder import build_plainly, parse
 from torchvision.models import detection
 from zoo import CACHE, print_header, print_row
 
-from onnx2trt_py.backend.api import module_of
-from onnx2trt_py.bindings.profiles import Range
-from onnx2trt_py.compiler.builder.building import build_plan
-from onnx2trt_py.compiler.importing import import_model
+from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.importer.converter_sources import load_converters
-from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.execution import run_on_cpu
 from onnx2trt_py.testing.oracle import run_oracle
 
@@ -34,9 +32,12 @@ DETECTORS = [
     "keypointrcnn_resnet50_fpn",
     "fasterrcnn_mobilenet_v3_large_320_fpn",
     "fcos_resnet50_fpn",
+    "retinanet_resnet50_fpn",
+    "ssdlite320_mobilenet_v3_large",
 ]
 HEIGHT, WIDTH = 320, 416
 MEAN_COLOUR = (0.485, 0.456, 0.406)  # The models subtract it.
+PROFILES = {"wide": (128, HEIGHT, 416), "narrow": (HEIGHT - 4, HEIGHT, HEIGHT + 4)}  # Of heights.
 WARM_UP, RUNS = 2, 7
 # Absolute; for boxes and keypoints in pixels.
 TOLERANCES = {"boxes": 0.01, "scores": 1e-4, "masks": 1e-3, "keypoints": 0.01, "keypoints_scores": 1e-3}
@@ -59,7 +60,9 @@ IMAGES = {
 def make_model(name):
     """Scaled so that activations stay near 1 and scores spread out, while a blank image scores too low everywhere."""
     torch.manual_seed(0)
-    model = getattr(detection, name)(weights=None, weights_backbone=None, min_size=HEIGHT, max_size=WIDTH).eval()
+    is_ssd = name.startswith("ssd")
+    settings = {"num_classes": 21, "image_mean": MEAN_COLOUR} if is_ssd else {"min_size": HEIGHT, "max_size": WIDTH}
+    model = getattr(detection, name)(weights=None, weights_backbone=None, **settings).eval()
 
     def set_variance(norm, inputs):
         norm.running_var.fill_(inputs[0].square().mean())
@@ -70,14 +73,22 @@ def make_model(name):
             mean = inputs[0].mean(0)
             layer.weight -= torch.outer(layer.weight @ mean, mean) / mean.dot(mean)
         layer.weight.mul_(1.5 / layer.forward(*inputs).std())
-        layer.bias[0 if is_one_stage else 1 :] = -5 if len(layer.bias) > 2 else -3.5
-        hooks.pop().remove()
+        if is_ssd:
+            layer.bias[:: settings["num_classes"]] = 9  # The background.
+        else:
+            layer.bias[0 if is_one_stage else 1 :] = -5 if len(layer.bias) > 2 else -3.5
+        scoring.pop(layer).remove()
 
     is_one_stage = not hasattr(model, "roi_heads")
-    scorer = model.head.classification_head.cls_logits if is_one_stage else model.roi_heads.box_predictor.cls_score
+    if is_ssd:
+        scorers = [block[-1] for block in model.head.classification_head.module_list]
+    else:
+        scorers = [
+            model.head.classification_head.cls_logits if is_one_stage else model.roi_heads.box_predictor.cls_score
+        ]
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     hooks = [*(norm.register_forward_pre_hook(set_variance) for norm in norms)]
-    hooks.append(scorer.register_forward_pre_hook(spread_scores))
+    scoring = {scorer: scorer.register_forward_pre_hook(spread_scores) for scorer in scorers}
     outputs = list(model([torch.from_numpy(tiles(0, HEIGHT))])[0])
     for hook in hooks:
         hook.remove()
@@ -132,6 +143,13 @@ def in_torch(model, image):
     return results, median_of(time_once)
 
 
+def synchronizations(runner):
+    """How often the host waits for the GPU during the last run, with each trip of a loop that tests a condition."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        runner.execution.enqueue()
+    return sum(event.count for event in profile.key_averages() if "StreamSynchronize" in event.key)
+
+
 @without_tf32()
 def compare(name, options):
     model, outputs = make_model(name)
@@ -139,16 +157,17 @@ def compare(name, options):
     if not path.exists():
         export(model, outputs, path)
     proto = onnx.load(path)
-    network = import_model(proto)
+    network, heights = parse(path), PROFILES[options.profile]
     start = time.perf_counter()
-    smallest, largest = (choose(image.shape for image in IMAGES.values()) for choose in (min, max))
-    plan = build_plan(network, [{"image": Range(smallest, largest, largest)}], Settings(tf32=False))
+    plan = build_plainly(network, {"image": [(3, height, WIDTH) for height in heights]})
     print(f"\n{name}: {network.num_layers} layers, built in {time.perf_counter() - start:.0f} s\n", flush=True)
-    runner = None if options.cpu else Runner(Plan(module_of(network), plan), specialize=options.specialize)
-    columns = ["Ours, ms", "torch, ms", "The same for torch"] * (not options.cpu)
+    runner = None if options.cpu else Runner(Plan(load_backend(), plan), specialize=options.specialize)
+    columns = ["Ours, ms", "Waits", "torch, ms", "The same for torch"] * (not options.cpu)
     print_header("Image", "onnxruntime finds", "We find", "Within tolerance (largest error)", *columns)
     agree = True
     for title, image in IMAGES.items():
+        if image.shape[1] < heights[0]:
+            continue
         feeds = {"image": image}
         expected = run_oracle(proto, feeds)[1]
         found = run_on_cpu(network, feeds) if options.cpu else runner.run(feeds)
@@ -156,7 +175,8 @@ def compare(name, options):
         cells = [title, len(expected["labels"]), len(found["labels"]), summary(wrong)]
         if not options.cpu:
             theirs, milliseconds = in_torch(model, image)
-            cells += [f"{median_of(runner.time_again):.1f}", f"{milliseconds:.1f}", summary(errors(theirs, expected))]
+            cells += [f"{median_of(runner.time_again):.1f}", synchronizations(runner)]
+            cells += [f"{milliseconds:.1f}", summary(errors(theirs, expected))]
         print_row(*cells)
         agree &= all(found[key].shape == expected[key].shape for key in expected)
         agree &= all((one <= TOLERANCES[key]).all() for key, one in wrong.items())
@@ -168,6 +188,7 @@ def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(DETECTORS)}")
     arguments.add_argument("--cpu", action="store_true", help="build the engine, but take values from the evaluator")
+    arguments.add_argument("--profile", choices=PROFILES, default="wide")
     arguments.add_argument("--specialize", action="store_true", help="compile kernels for each shape before timing")
     arguments.add_argument("--converters", metavar="FILE", help="such as examples/short_sums.py")
     options = arguments.parse_args()

@@ -32,9 +32,7 @@ class Checks(Generic[V]):
         self.messages: dict[str, int] = {"": 0}
         self.faults: list[V] = []  # Codes, in the innermost loop.
         self.marks: dict[Tensor, V] = {}  # The code of each tensor that is watched for NaN and infinity.
-        self.passed: dict[
-            Tensor, V
-        ] = {}  # For a tensor of a finished loop or a padded one, the code that stands for it.
+        self.passed: dict[Tensor, V] = {}  # The code that stands for a padded tensor, or one of a finished loop.
         self.station = 0  # The last part of a large graph in which a tensor is watched.
         self._layers = layers
         self._scanned = 0

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays.primitives.barriers import optimization_barrier
 from onnx2trt_py.arrays.primitives.counts import as_size
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import scatter_elements
@@ -53,7 +52,7 @@ def partition(mask: Value) -> tuple[Value, Value]:
     positions, total = arange(emitter, length), reduce("SUM", parts, keepdims=True)
     order = scatter_elements(positions, where(mask, earlier, total + positions - earlier), positions, 0)
     emitter.checks.spans.note_positions(order, length)
-    return order, optimization_barrier(total).reshape(())
+    return order, total.reshape(())
 
 
 def head(x: Value, count: Value) -> Value:

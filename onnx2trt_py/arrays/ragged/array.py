@@ -14,6 +14,7 @@ from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.ragged.lengths import as_number, capacity, never_exceeds, varies
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Composite, Value
+from onnx2trt_py.emit.spans import Column
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import shapes
@@ -78,6 +79,12 @@ class Ragged(Composite):
                 is_used = grid(extents)[axis] < as_number(length)
                 elements = p.where(is_used, elements, current().literal(fill, self.dtype))
         return p.expand(elements, extents)
+
+    def note_positions(self, length: Dim, column: Column = None) -> None:
+        """Its elements lie on an axis of this length. The padding need not, so what reads that must clip them."""
+        if not current().loop_depth:
+            self._whole = self.padded()
+            current().checks.spans.note_positions(self._whole, length, column)
 
     def refusal(self, taker: str) -> ModelError:
         return unsupported(

@@ -66,6 +66,8 @@ def spoil_taken(taken: Ragged, indices: AnyArray, length: Dim, first_axis: int =
         check_range(indices, length)
         if guards.is_within(indices, length):
             return taken
+    elif not current().loop_depth and guards.is_within(indices.padded(), length):
+        return taken
     limit = as_number(length)
     outside = elementwise(lambda index: guards.is_outside(index, limit), indices)
     report(outside, guards.OUT_OF_RANGE)

@@ -116,14 +116,19 @@ def take(x: AnyArray, indices: AnyArray, axis: int) -> Ragged:
 def columns(tuples: AnyArray) -> list[Ragged]:
     """One array for each position along the last axis."""
 
-    def column(place: Value) -> Ragged:
-        return Ragged(tuples.dtype, tuples.shape[:-1], lambda index: as_ragged(tuples).at([*index, place]))
+    def column(place: int) -> Ragged:
+        last = tuples.rank - 1
+        starts, shape = spread([last], [place], [0] * tuples.rank), (*tuples.shape[:-1], 1)
+        return without(strided(tuples, starts, shape, [1] * tuples.rank), [last])
 
-    return [column(current().literal(place, INT32)) for place in range(int(tuples.shape[-1]))]
+    return [*map(column, range(int(tuples.shape[-1])))]
 
 
 def from_front(indices: Value, length: Dim) -> Value:
+    lowest = None if current().loop_depth else current().checks.spans.of(indices).low
     indices = indices.astype(INT32)
+    if lowest is not None and shapes.is_nonnegative(lowest):
+        return indices
     return p.where(indices < 0, indices + as_number(length), indices)
 
 
@@ -157,10 +162,11 @@ def concat(parts: Sequence[AnyArray], axis: int) -> Ragged:
         ]
         if not any(map(varies, starts[:-1])):
             return p.concat(wholes, axis)
-        positions = along = p.arange(current(), extents[axis])
-        for start, place in zip(starts[1:-1], itertools.accumulate(rooms), strict=False):
-            positions = p.where(along < as_number(start), positions, along - as_number(start) + as_number(place))
-        return _gathered(p.concat(wholes, axis), positions, axis)
+        # Each position skips the padding of the parts that end before it.
+        lengths = current().value([part.shape[axis] for part in parts]).astype(INT32)
+        along, spare = p.arange(current(), extents[axis]), current().value(rooms).astype(INT32) - lengths
+        skipped = p.reduce("SUM", p.where(along[:, None] < p.cumsum(lengths, 0), 0, spare), [1])
+        return _gathered(p.concat(wholes, axis), along + skipped, axis)
 
     return Ragged(first.dtype, shape, read, at_once)
 

@@ -22,7 +22,9 @@ def true_positions(mask: AnyArray) -> Ragged:
 def _partitioned(mask: AnyArray) -> Ragged:
     flat = movement.reshape(elementwise(lambda x: x.astype(BOOL), mask), [mask.size])
     positions, count = p.partition(flat.padded(False))
-    return stored(positions, [length_of(count, mask.size)])
+    found = stored(positions, [length_of(count, mask.size)])
+    found.note_positions(mask.size)
+    return found
 
 
 def update_rows(rows: AnyArray, positions: AnyArray, updates: AnyArray, reduction: str | None) -> Ragged:

@@ -219,7 +219,8 @@ def gather_nd(plain: Plain, x: AnyArray, indices: AnyArray, *, batch_dims: int =
         chosen = [movement.from_front(one.at(index[:outer]), x.shape[axis]) for axis, one in columns.items()]
         return as_ragged(x).at([*index[:batch_dims], *chosen, *index[outer:]])
 
-    taken = Ragged(x.dtype, (*indices.shape[:-1], *x.shape[axes.stop :]), read)
+    shape = (*indices.shape[:-1], *x.shape[axes.stop :])
+    taken = movement.take(x, columns[0], 0) if axes == range(1) else Ragged(x.dtype, shape, read)
     for axis, column in columns.items():
         taken = guards.spoil_taken(taken, column, x.shape[axis])
     return guards.require(taken, checks.unequal(*zip(x.shape[:batch_dims], indices.shape, strict=False)))

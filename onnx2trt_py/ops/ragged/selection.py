@@ -49,7 +49,10 @@ def non_zero(plain: Plain, x: AnyArray) -> AnyArray:
             rest = xp.where(index[0] == axis, coordinate, rest)
         return rest.astype(xp.int64)
 
-    return Ragged(xp.int64, (x.rank, *found.shape), read)
+    coordinates = Ragged(xp.int64, (x.rank, *found.shape), read)
+    for axis, length in enumerate(x.shape):
+        coordinates.note_positions(length, (0, axis))
+    return coordinates
 
 
 @rule("Compress", always=True)
@@ -74,7 +77,9 @@ def unique(plain: Plain, x: AnyArray, *, axis: int | None = None, sorted: int = 
     counts = xp.where(firsts == 0, counts - (as_number(extent) - length), counts)
     found = length_of(xp.minimum(count, length), x.shape[axis])
     shape = spread([axis], [found], x.shape)
-    return [stored(values, shape), stored(firsts, [found]), stored(inverse, [x.shape[axis]]), stored(counts, [found])]
+    groups = stored(inverse, [x.shape[axis]])
+    groups.note_positions(found)
+    return [stored(values, shape), stored(firsts, [found]), groups, stored(counts, [found])]
 
 
 @rule("TopK", sizes=[1])
@@ -82,7 +87,8 @@ def top_k(plain: Plain, x: AnyArray, k: AnyArray | int, *, axis: int = -1, large
     axis, (wanted,) = normalize_axis(axis, x.rank), sizes_in(k)
     count = wanted if isinstance(wanted, int) else shapes.clamp(wanted, 0, x.shape[axis])
     found = extremes(as_ragged(x), capacity(count), axis, largest=bool(largest))
-    results = (stored(y, spread([axis], [count], x.shape)) for y in (found[0], found[1].astype(xp.int64)))
+    results = [stored(y, spread([axis], [count], x.shape)) for y in (found[0], found[1].astype(xp.int64))]
+    results[1].note_positions(x.shape[axis])
     return [guards.require(y, wanted - x.shape[axis], "K exceeds the length of the axis") for y in results]
 
 
@@ -104,6 +110,8 @@ def non_max_suppression(
     if found is None:
         return rows
     selected = stored(rows.astype(xp.int64), [length_of(found, shapes.minimum(rows.shape[0], scores.size)), 3])
+    for column, length in enumerate((*scores.shape[:2], boxes.shape[1])):
+        selected.note_positions(length, (1, column))
     return guards.require(selected, checks.unequal(*zip(scores.shape[::2], boxes.shape[:2], strict=True)))
 
 

@@ -114,9 +114,10 @@ def retinanet_like():
     weights = {
         name: random.standard_normal((n, 3, 1, 1), np.float32) for name, n in (("scoring", 2), ("regression", 4))
     }
-    text = f"""g (float[1,3,H,16] image) => (boxes, scores, labels) <int64[1] all = {{-1}}, int64[2] fours = {{-1, 4}},
-        int64[1] zero = {{0}}, int64[1] thirty = {{30}}, int64[1] five = {{5}}, int64 two = {{2}}, float least = {{0.5}},
-        int64[2] first_two = {{0, 1}}> {{
+    text = f"""g (float[1,3,H,16] image) => (boxes, scores, labels)
+        <int64[1] all = {{-1}}, int64[2] fours = {{-1, 4}},
+        int64[1] zero = {{0}}, int64[1] thirty = {{30}}, int64[1] five = {{5}}, int64 two = {{2}},
+        float least = {{0.5}}, int64[2] first_two = {{0, 1}}> {{
         f0 = MaxPool<kernel_shape = [1, 1], strides = [4, 4]>(image)
         f1 = MaxPool<kernel_shape = [1, 1], strides = [16, 4]>(f0)  {level.format(0)}  {level.format(1)}
         b = Concat<axis = 0>(boxes0, boxes1)  s = Concat<axis = 0>(scores0, scores1)
@@ -136,11 +137,11 @@ def test_a_detector_reads_one_count(heights):
 
 
 def test_a_padded_product_takes_16_bits():
-    network = assert_right(
-        with_piece("h = MatMul(piece, table)  r = Relu(h)"), [rows_kept(300, 0.5), rows_kept(9, 1)], None, 1e-2,
-        precision="fp16",
-    )  # fmt: skip
-    assert [layer.get_output(0).dtype.name for layer in layers_of(network, "MATRIX_MULTIPLY")] == ["HALF"]
+    text = with_piece("wide = Tile(piece, many)  h = MatMul(wide, w)  a = Relu(h)  r = MatMul(a, w)")
+    model = model_from(text, w=np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8)
+    network = assert_right(model, [rows_kept(300, 0.5), rows_kept(9, 1)], None, 1e-2, precision="fp16")
+    assert counts_read(network) == 1
+    assert [layer.get_output(0).dtype.name for layer in layers_of(network, "MATRIX_MULTIPLY")] == ["HALF"] * 2
 
 
 def test_checks_name_the_node_and_ignore_the_padding():

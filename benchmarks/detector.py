@@ -11,11 +11,11 @@ import statistics
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
-from plain_builder import build_plainly, parse
 from torchvision.models import detection
 from zoo import CACHE, print_header, print_row
 
@@ -26,6 +26,9 @@ from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.importer.converter_sources import load_converters
 from onnx2trt_py.testing.execution import run_on_cpu
 from onnx2trt_py.testing.oracle import run_oracle
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from plain_builder import build_plainly, parse
 
 DETECTORS = [
     "maskrcnn_resnet50_fpn",

@@ -1,6 +1,7 @@
 """Small architectures from torchvision, timm and transformers, from both exporters, through both parsers.
 
-One engine runs at two shapes against onnxruntime, with TF32 off. Without a GPU, the CPU evaluator gives the values.
+A plain builder makes one engine, which runs at two shapes against onnxruntime, with TF32 off. Without a GPU, the CPU
+evaluator gives the values.
 With `--fp16` TF32 is on, and an export that misses the wider tolerance is compared with torch's own float16.
 Each verdict is appended to a file as it comes, and a second run goes on from there. Exits with 1 if ours is wrong.
 """
@@ -28,8 +29,6 @@ from zoo import CACHE, print_header, print_row
 
 from onnx2trt_py.backend.api import is_rtx, module_of
 from onnx2trt_py.backend.log import log
-from onnx2trt_py.compiler.builder.building import build_plan
-from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
@@ -37,9 +36,11 @@ from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.engine.tf32 import without_tf32
 from onnx2trt_py.evaluator.compare import relative_error
 from onnx2trt_py.importer.converter_sources import load_converters
-from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.conformance.workers import Death, run_isolated
 from onnx2trt_py.testing.execution import run_on_cpu
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from plain_builder import build_plainly, parse
 
 ARCHITECTURES = {one.name: one for one in (*sweep_vision.ARCHITECTURES, *sweep_transformers.ARCHITECTURES)}
 EXPORTS = [f"{name}:{exporter}" for name in ARCHITECTURES for exporter in ("torchscript", "dynamo")]
@@ -114,11 +115,9 @@ def stages(name, parser, folder, record, *, fp16):
     record |= json.loads(description.read_text())
     cases = pickle.loads(path.with_suffix(".pickle").read_bytes())
     yield "import"
-    network = (
-        import_model(path, Settings(precision="fp16" if fp16 else None)) if parser == "ours" else stock_network(path)
-    )
+    network = parse(path, precision="fp16" if fp16 else None) if parser == "ours" else stock_network(path)
     yield "build"
-    plan = build_plan(network, [profile_for([feed for feed, _ in cases])], Settings(tf32=fp16))
+    plan = build_plainly(network, profile_for([feed for feed, _ in cases]))
     yield "run"
     gpu = find_gpu(trt := module_of(network))
     record["device"] = gpu.name if gpu.usable else "CPU evaluator"

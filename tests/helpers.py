@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import tensorrt_rtx as trt
+from plain_builder import build_plainly
 
 from onnx2trt_py import OnnxParser
-from onnx2trt_py.backend.api import inputs_of, outputs_of
+from onnx2trt_py.backend.api import outputs_of
 from onnx2trt_py.backend.loading import new_network
 from onnx2trt_py.emit.layer_index import LayerIndex, reached
 from onnx2trt_py.engine.gpu import find_gpu
@@ -49,18 +50,15 @@ def imported(model, logger=None, **options):
 
 def plain_engine(model, feeds, profile=None, **options):
     """Imports and builds as the stock parser's caller does. Gives the network, and its results on each feed."""
-    network = imported(model, **options)
-    config, ranges = network.builder.create_builder_config(), network.builder.create_optimization_profile()
-    for tensor in (one for one in inputs_of(network) if -1 in tuple(one.shape)):
-        sizes = np.array([feed[tensor.name].shape for feed in feeds])
-        low, high = (profile or {}).get(tensor.name, (sizes.min(0).tolist(), sizes.max(0).tolist()))
-        ranges.set_shape(tensor.name, low, high, high)
-    config.add_optimization_profile(ranges)
-    plan = network.builder.build_serialized_network(network, config)
-    assert plan is not None
+    network, ranges = imported(model, **options), {}
+    for name in feeds[0]:
+        sizes = np.array([feed[name].shape for feed in feeds], int)
+        low, high = (profile or {}).get(name, (sizes.min(0).tolist(), sizes.max(0).tolist()))
+        ranges[name] = low, high, high
+    plan = build_plainly(network, ranges)
     if not find_gpu(trt).usable:
         return network, [run_on_cpu(network, feed) for feed in feeds]
-    runner = Runner(Plan(trt, memoryview(plan).cast("B")))
+    runner = Runner(Plan(trt, plan))
     return network, [runner.run(feed) for feed in feeds]
 
 

@@ -393,9 +393,11 @@ REPRODUCERS = {
         {"x": normal(16, 6)},
     ),
     Quirk.SIZE_BOUND_OVERFLOW: Reproducer(
-        """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
-            u = Compress(x, keep)  n = Shape(u)  m = Add(n, one)  half = Div(m, two)  y = Slice(u, zero, half) }""",
-        {"x": normal(9), "keep": np.arange(9) > 2},
+        """g (bool[N] keep) => (y)
+            <int64 first = {0}, int64 step = {1}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
+            ones = Cast<to = 7>(keep)  count = ReduceSum<keepdims = 0>(ones)  u = Range(first, count, step)
+            n = Shape(u)  m = Add(n, one)  half = Div(m, two)  y = Slice(u, zero, half) }""",
+        {"keep": np.arange(9) > 2},
     ),
     Quirk.SLICE_BEFORE_REDUCTION: Reproducer(
         """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] back = {-1}, int64[1] far = {-9}> {

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from plain_builder import build_plainly, parse
 
 from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.backend.loading import load_backend, new_network
 from onnx2trt_py.backend.log import captured_errors, logger_of
 from onnx2trt_py.bindings.profiles import Range, bounds_of
-from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.plan import Plan
@@ -72,7 +72,7 @@ def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, kernels
         enter(stage := "import")
         network, _parser = _import_with_stock_parser(trt, case.model) if stock else (_import(case, bounded), None)
         enter(stage := "build")
-        plan = build_plan(network, [case.profile()], Settings(tf32=False))
+        plan = build_plainly(network, case.profile())
         enter(stage := "run")
         run = _runner(Plan(trt, plan), kernels) if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
         for number, (feed, wanted) in enumerate(zip(case.feeds, expected, strict=True)):
@@ -84,7 +84,7 @@ def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, kernels
 
 
 def _import(case, bounded):
-    return import_model(case.model, Settings(profiles=[bounds_of(case.profile())] if bounded else []))
+    return import_model(case.model, Settings(profiles=[bounds_of(case.profile())])) if bounded else parse(case.model)
 
 
 def _runner(engine, kernels):

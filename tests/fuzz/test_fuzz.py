@@ -2,13 +2,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from plain_builder import parse
 
 from fuzz.campaign import verdicts
 from fuzz.cases import Case, judge
 from fuzz.graphs import Graph
 from fuzz.shrinking import shrink
 from fuzz.steps import STEPS, draw
-from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.testing.models import as_model
 
 
@@ -35,10 +35,10 @@ def test_a_wrong_value_is_found_and_shrunk_to_its_node(monkeypatch):
     text = """g (float[N,4] x) => (y, z) { a = Neg(x) b = Abs(a) c = Relu(b) y = Add(c, x) z = Transpose(a) }"""
     case = Case(as_model(text)[0], [{"x": np.ones((rows, 4), np.float32)} for rows in (2, 300)])
 
-    def with_a_fault(model, options):
-        return import_model(type(model).FromString(model.SerializeToString().replace(b"Abs", b"Exp")))
+    def with_a_fault(model):
+        return parse(type(model).FromString(model.SerializeToString().replace(b"Abs", b"Exp")))
 
-    monkeypatch.setattr("fuzz.cases.import_model", with_a_fault)
+    monkeypatch.setattr("fuzz.cases.parse", with_a_fault)
     assert judge(case).outcome == "wrong"
     *_, smallest = shrink(case, lambda one: judge(one).outcome == "wrong")
     assert [node.op_type for node in smallest.model.graph.node] == ["Abs"]

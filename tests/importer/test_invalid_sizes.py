@@ -92,7 +92,8 @@ def test_updates_whose_number_follows_from_data_must_fit_their_indices(rows):
         n = NonZero(places)  i = Transpose(n)  m = Neg(x)  u = Compress<axis=0>(m, kept)
         [it] y = ScatterND(x, i, u) }"""
     valid = {"x": floats(4, 3), "places": np.arange(4) >= 2, "kept": np.arange(4) < 2}
-    assert_run_fails(text, valid, {"kept": np.arange(4) < rows}, "updates have shape|not compatible for ScatterND")
+    for run in agree_on_valid(text, valid):
+        assert np.isnan(run(valid | {"kept": np.arange(4) < rows})[0]).all()
 
 
 def test_positions_cost_no_work_on_the_gpu():

@@ -221,6 +221,10 @@ def test_a_half_import_says_why_a_ragged_product_stays_in_float32():
     assert "from trip to trip" in report.kept["product"]
 
 
+def test_pieces_with_no_bound():
+    check(gathered("r = Range(i0, b, i1)"), feeds(), static=False)
+
+
 def test_in_16_bits():
     halves = "t = Cast<to = 10>(piece)  w = Cast<to = 10>(table)  product = MatMul(t, w)"
     assert verify(as_model(gathered(f"{halves}  r = Softmax<axis = 0>(product)"))[0], feeds())
@@ -229,7 +233,7 @@ def test_in_16_bits():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (gathered("r = Range(i0, b, i1)"), "has no bound; cap that length in the model, with Min"),
+        (model("row = Range(i0, b, i1)"), "has no bound; cap that length in the model, with Min"),
         (GROWS_FOR_N_TRIPS, "its trips have no bound.*largest value in the profile"),
         (model("new = Concat<axis = 0>(old, old)", "x old new"), "grow by more on each trip"),
         (gathered("r = Hardmax(piece)"), "Hardmax cannot take float32.., 4., whose size in a loop depends"),

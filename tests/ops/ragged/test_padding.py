@@ -116,8 +116,8 @@ def retinanet_like():
     }
     text = f"""g (float[1,3,H,16] image) => (boxes, scores, labels)
         <int64[1] all = {{-1}}, int64[2] fours = {{-1, 4}},
-        int64[1] zero = {{0}}, int64[1] thirty = {{30}}, int64[1] five = {{5}}, int64 two = {{2}},
-        float least = {{0.5}}, int64[2] first_two = {{0, 1}}> {{
+        int64[1] zero = {{0}}, int64[1] thirty = {{30}}, int64[1] five = {{5}},
+        int64 two = {{2}}, float least = {{0.5}}, int64[2] first_two = {{0, 1}}> {{
         f0 = MaxPool<kernel_shape = [1, 1], strides = [4, 4]>(image)
         f1 = MaxPool<kernel_shape = [1, 1], strides = [16, 4]>(f0)  {level.format(0)}  {level.format(1)}
         b = Concat<axis = 0>(boxes0, boxes1)  s = Concat<axis = 0>(scores0, scores1)
@@ -126,7 +126,8 @@ def retinanet_like():
             else_branch = e () => (chosen) {{
                 batch = Unsqueeze(b, zero)  ratings = Unsqueeze(s, first_two)
                 rows = NonMaxSuppression(batch, ratings, thirty, least)  chosen = Gather<axis = 1>(rows, two) }}>
-        best = Slice(kept, zero, five)  boxes = Gather(b, best)  scores = Gather(s, best)  labels = Gather(l, best) }}"""
+        best = Slice(kept, zero, five)
+        boxes = Gather(b, best)  scores = Gather(s, best)  labels = Gather(l, best) }}"""
     return model_from(text, nothing=np.int64(0), **weights)
 
 

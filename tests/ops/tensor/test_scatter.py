@@ -4,6 +4,7 @@ from drawing import draws
 from helpers import imported, layers_of, model_from
 from hypothesis import given
 
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.bindings.profiles import Range
 from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.importing import import_model
@@ -129,7 +130,8 @@ def test_a_mask_of_the_same_shape_needs_no_padding():
     def slices(mask):
         return len(layers_of(imported(MASKED.format(mask=mask, reduction="none")), "SLICE"))
 
-    assert slices("b,t") == slices("c,u") - 2
+    with Quirk.NO_NON_ZERO_KERNEL.forced(on=False):
+        assert slices("b,t") == slices("c,u") - 2
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """Imports and builds as a program that was written for the stock parser does."""
 
+from pathlib import Path
+
 from onnx2trt_py import Onnx2TrtError, OnnxParser
 from onnx2trt_py.backend.loading import load_backend, new_network
 from onnx2trt_py.backend.log import captured_errors, logger_of, reasons
 
 
-def parse(path, **options):
+def parse(model, **options):
+    """From a path or a proto."""
     network = new_network(trt := load_backend())
     parser = OnnxParser(network, logger_of(trt), **options)
-    if not parser.parse_from_file(str(path)):
+    if not (parser.parse_from_file(str(model)) if isinstance(model, Path) else parser.parse(model.SerializeToString())):
         raise Onnx2TrtError(str(parser.get_error(0)))
     return network
 

@@ -82,7 +82,7 @@ def reshape(x: AnyArray, shape: Sequence[Dim]) -> Ragged:
 
     def at_once() -> Value:
         whole, extents = as_ragged(x).padded(), [*map(capacity, shape)]
-        if whole.size != shapes.volume(extents):
+        if old and whole.size != shapes.volume(extents):
             before, after = (
                 [whole.shape[axis] for axis in sorted(kept) if (axis < old[0]) == is_before] for is_before in (1, 0)
             )

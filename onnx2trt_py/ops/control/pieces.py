@@ -32,7 +32,8 @@ def join_pieces(ctx: Context, spec: LoopSpec, axis: int, repeat: Callable[[Conte
     def length(number: Value, _: Sequence[Item]) -> Trip:
         return Trip(ctx.value(True), [], [xp.asarray(as_number(piece(number).shape[axis]), dtype=xp.int64)])
 
-    lengths = as_tensor(repeat(ctx, replace(spec, body=length, states=[], appends={}, has_rows=True))[1][0])
+    measuring = replace(spec, body=length, states=[], appends={}, has_rows=True, may_stop=False)
+    lengths = as_tensor(repeat(ctx, measuring)[1][0])
     ends, total = xp.cumulative_sum(lengths), as_size(lengths.sum())
     places = xp.arange(total, dtype=xp.int64)
     trips = xp.searchsorted(ends, places, side="right")

@@ -22,7 +22,7 @@ from onnx2trt_py.importer.ragged import cut
 from onnx2trt_py.importer.walk import Item
 from onnx2trt_py.ops.control.containers import SequencePrefix, Tensors, as_array, as_tensor
 from onnx2trt_py.ops.control.counters import check_counted
-from onnx2trt_py.ops.control.loop_spec import LoopSpec, Results, Trip
+from onnx2trt_py.ops.control.loop_spec import LoopSpec, Results, Trip, is_known
 from onnx2trt_py.ops.control.padded import Padded
 from onnx2trt_py.ops.control.state_padding import StatePadding
 from onnx2trt_py.overriding import overriding
@@ -98,7 +98,7 @@ class RaggedLoop:
         self._padding.check(number, before, after, trip.again)
         self._groups, rows = [], []
         for owner, pieces in [*((None, [row]) for row in trip.rows), *self._take_appended(before, after)]:
-            if owner is not None and len(pieces) == 1:
+            if owner is not None and len(pieces) == 1 and is_known(trip.again, True):
                 _require_bound(pieces[0], self._spec.appends.get(owner))
             axes, tensors = _as_rows(pieces)
             self._groups.append((owner, axes))

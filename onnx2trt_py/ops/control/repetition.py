@@ -73,7 +73,8 @@ def _as_loop(ctx: Context, spec: LoopSpec) -> Results | ModelError | None:
 
 def _only_collects(ctx: Context, spec: LoopSpec) -> bool:
     """Whether its trips are independent, and can be made again in any order."""
-    return len(spec.states) == 1 and not (spec.has_rows or spec.may_stop or spec.is_random or ctx.loop_depth)
+    is_counted = spec.limit is not None and not ctx.loop_depth
+    return is_counted and len(spec.states) == 1 and not spec.has_rows and not spec.is_random
 
 
 def _attempt(way: Callable[[Context, LoopSpec], Results], ctx: Context, spec: LoopSpec) -> Results | ModelError:

@@ -1,6 +1,7 @@
 """Many cases in worker processes, which a crash or a hang costs one case."""
 
 import functools
+import os
 import tempfile
 from pathlib import Path
 
@@ -18,15 +19,19 @@ def case_of(item):
 
 
 def verdicts(items, *, jobs, **settings):
-    job = functools.partial(_judge_item, **settings)
+    with tempfile.TemporaryDirectory() as caches:
+        yield from _verdicts(items, jobs, functools.partial(_judge_item, caches=Path(caches), **settings))
+
+
+def _verdicts(items, jobs, job):
     for item, result in run_isolated(job, items, workers=jobs, timeout=_SECONDS_PER_STAGE, taints=_spoils_process):
         if isinstance(result, Death):
             result = Verdict(FAILURES.get(result.stage, "not drawn"), f"the process died: {result.last_words}")
         yield item, result
 
 
-def _judge_item(item, enter, **settings):
-    return judge(case_of(item), enter, **settings)
+def _judge_item(item, enter, caches, **settings):
+    return judge(case_of(item), enter, kernels=caches / f"kernels-{os.getpid()}.cache", **settings)
 
 
 def _spoils_process(verdict):

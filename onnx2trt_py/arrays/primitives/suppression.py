@@ -34,6 +34,7 @@ _LAYER_CANDIDATES = 5000  # Of one image, TensorRT's layer silently drops all bu
 _MAX_COMPARISONS = 2**25  # Up to here, scores are ranked by comparing all pairs.
 _FEW_CLASSES, _BLOCK_FOR_FEW, _BLOCK_FOR_MANY = 8, 256, 64
 _ROUNDS = 4
+_PART = 4096
 
 Suppresses = Callable[[Sequence["Value"], Sequence["Value"]], "Value"]
 """Given the sides of better boxes and of worse ones, which broadcast."""
@@ -129,7 +130,7 @@ def select(
     order = arange(emitter, block)
 
     def step(remaining: Value, chosen: Value, total: Value) -> list[Value]:
-        best, indices = top_k(remaining, block)
+        best, indices = _leaders(remaining, block)
         own = [side[indices + starts] for side in sides]
         leaders = [side[..., None] for side in own]
         beats = suppresses(leaders, [side[:, :, None] for side in own]) & (order[:, None] < order)
@@ -147,6 +148,19 @@ def select(
     empty = [full(emitter, (batch, classes, length), 0.0, INT32) for length in (capacity + block, 1)]
     _, chosen, total = while_loop(step, _any_left(scores), scores, *empty)
     return strided(chosen, [0, 0, block], [batch, classes, capacity], [1] * 3), total
+
+
+def _leaders(scores: Value, block: int) -> tuple[Value, Value]:
+    """`top_k`. One block of threads works through a row, so a single long one is first reduced in parts."""
+    batch, classes, count = scores.shape
+    if classes != 1 or isinstance(count, Size) or count <= 2 * _PART:
+        return top_k(scores, block)
+    parts = -(-count // _PART)
+    padded = pad(scores, [0] * 3, [0, 0, parts * _PART - count], fill=-math.inf)
+    best, places = top_k(padded.reshape((batch, parts, _PART)), block)
+    places = places + arange(scores.emitter, parts)[:, None] * _PART
+    best, chosen = top_k(best.reshape((batch, 1, parts * block)), block)
+    return best, gather_elements(places.reshape((batch, 1, parts * block)), chosen, 2)
 
 
 def _settle(alive: Value, beats: Value) -> Value:

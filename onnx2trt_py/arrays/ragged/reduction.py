@@ -13,7 +13,7 @@ from onnx2trt_py.arrays.primitives.segments import REDUCTIONS
 from onnx2trt_py.arrays.ragged import movement
 from onnx2trt_py.arrays.ragged.array import Ragged, elementwise, grid, stored
 from onnx2trt_py.arrays.ragged.batching import SMALL_TRIP
-from onnx2trt_py.arrays.ragged.handover import SORTED_ELEMENTS, padded_size, require_cheap
+from onnx2trt_py.arrays.ragged.handover import SORTED_ELEMENTS, require_cheap
 from onnx2trt_py.arrays.ragged.lengths import as_number, bound, capacity, varies
 from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
@@ -26,7 +26,7 @@ from onnx2trt_py.symbolic.shapes import Dim
 # In elements. Pieces of a tensor are mostly short; what has no bound was enlarged, as by a resize.
 _TILE_IF_BOUNDED, _TILE_OTHERWISE = SMALL_TRIP, 2**20
 _SHORTEST_TILE = 16
-_SORTED_TILE = 2**15
+_SORTED_TILE = 2**13  # One block of threads works through a row of a top-k layer, so a longer tile saves no time.
 _COMBINATIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 Summary = tuple[Value, ...]
@@ -87,10 +87,9 @@ def extremes(x: Ragged, count: Dim, axis: int, *, largest: bool) -> Summary:
     def best_of(candidates: Value) -> Summary:
         return p.top_k(candidates, count, axis, largest=largest, expects_nan=True)
 
-    if current().loop_depth or not varies(x.shape[axis]) or padded_size([x.shape[axis]]) <= _SORTED_TILE:
-        return best_of(x.padded(worst, spread([axis], [shapes.maximum(extents[axis], count)], extents)))
-    if not is_within(count, MAX_NATIVE_K):
-        require_cheap([x.shape[axis]], SORTED_ELEMENTS)
+    is_short = not varies(x.shape[axis]) or is_within(extents[axis], _SORTED_TILE)
+    if current().loop_depth or is_short or not is_within(count, MAX_NATIVE_K):
+        require_cheap([x.shape[axis]] * varies(x.shape[axis]), SORTED_ELEMENTS)
         return best_of(x.padded(worst, spread([axis], [shapes.maximum(extents[axis], count)], extents)))
     extents[axis], length = _SORTED_TILE, as_number(x.shape[axis])
 

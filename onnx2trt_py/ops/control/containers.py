@@ -22,7 +22,7 @@ from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, conflict
 
 MAX_SEPARATE_TENSORS = 4096
-_FEW_TENSORS = 16
+FEW_TENSORS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +166,7 @@ class Tensors(Composite):
         if isinstance(length, Size):
             return True
         cuts = [part for part in self.parts if isinstance(part, LazySplit) and part.is_even]
-        return length > _FEW_TENSORS and len(cuts) == len(self.parts) == 1
+        return length > FEW_TENSORS and len(cuts) == len(self.parts) == 1
 
     def stacks_with(self, dims: Shape) -> bool:
         """For a bulk sequence: whether a tensor of this shape could be stacked with it."""

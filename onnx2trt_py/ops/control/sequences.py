@@ -18,6 +18,7 @@ from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.importer.walk import Item, import_subgraph
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.ops.control.containers import (
+    FEW_TENSORS,
     Joined,
     LazySlice,
     LazySplit,
@@ -32,7 +33,7 @@ from onnx2trt_py.ops.control.containers import (
 from onnx2trt_py.ops.control.loop_spec import Trip, counted, loop_tracker
 from onnx2trt_py.ops.control.padded import Padded
 from onnx2trt_py.ops.control.repetition import repeat
-from onnx2trt_py.symbolic import dtypes, shapes
+from onnx2trt_py.symbolic import dtypes, folding, shapes
 from onnx2trt_py.symbolic.axes import normalize_axis
 from onnx2trt_py.symbolic.shapes import Size, conflict
 
@@ -139,7 +140,7 @@ def split_to_sequence(
     axis = normalize_axis(axis, x.rank)
     if split is None:
         return Tensors([LazySplit(x, axis, 1, bool(keepdims))])
-    if split.rank == 1 and isinstance(split.size, Size):
+    if split.rank == 1 and not folding.is_small(split.shape, FEW_TENSORS):
         width, highest, _ = ctx.checks.spans.of(split)
         if isinstance(width, int) and width == highest and width > 0:
             x = checks.require(x, checks.differ(split.size * width, x.shape[axis]), checks.NOT_ADDING_UP)

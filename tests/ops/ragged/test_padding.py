@@ -103,6 +103,15 @@ def test_the_best_of_several_tiles(largest):
     assert counts_read(assert_right(with_piece(nodes), feeds)) == 1
 
 
+def test_a_suppression_among_very_many_boxes():
+    text = """g (float[N,4] x, bool[N] keep) => (r) <int64[1] v0 = {0}, int64[2] two = {0, 1}, int64 i0 = {0},
+        int64 most = {40}, float half = {0.5}, int64[1] cap = {9000}> {
+        some = Compress<axis = 0>(x, keep)  first = Slice(some, v0, cap)  boxes = Unsqueeze(first, v0)
+        column = Gather<axis = 1>(first, i0)  ties = Round(column)  scores = Unsqueeze(ties, two)
+        r = NonMaxSuppression(boxes, scores, most, half) }"""
+    assert_right(text, [rows_kept(12_000, 0.9), rows_kept(50, 0.5)])
+
+
 def retinanet_like():
     """Each level keeps its best scores above a threshold, and one suppression runs on them all."""
     level = """s{0} = Conv(f{0}, scoring)  t{0} = Transpose<perm = [0, 2, 3, 1]>(s{0})  p{0} = Reshape(t{0}, all)

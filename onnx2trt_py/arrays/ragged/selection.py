@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.primitives import scattering
-from onnx2trt_py.arrays.ragged import movement
+from onnx2trt_py.arrays.primitives import checks, scattering
+from onnx2trt_py.arrays.ragged import guards, movement
 from onnx2trt_py.arrays.ragged.array import AnyArray, Ragged, as_ragged, broadcast_to, elementwise, stored
 from onnx2trt_py.arrays.ragged.handover import padded_size
 from onnx2trt_py.arrays.ragged.lengths import as_number, length_of
 from onnx2trt_py.arrays.tracing import current
+from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic.dtypes import BOOL
 
 _WIDE_ROW = 32
@@ -31,7 +32,14 @@ def update_rows(rows: AnyArray, positions: AnyArray, updates: AnyArray, reductio
     """As the primitive. The updates that are only padding go one past the last row, where they are dropped."""
     whole, is_used = as_ragged(rows).padded(), Ragged(BOOL, positions.shape, lambda _: current().literal(True, BOOL))
     places = p.where(is_used.padded(False), as_ragged(positions).padded(), as_number(whole.shape[0]))
-    values = broadcast_to(updates, (*positions.shape, *rows.shape[1:])).padded(None, places.shape + whole.shape[1:])
+    shape = (*positions.shape, *rows.shape[1:])
+    if updates.rank > len(shape):
+        raise invalid(f"the updates {updates!r} do not broadcast to {list(shape)}")
+    pairs = zip(updates.shape[::-1], shape[::-1], strict=False)
+    misfit = sum(checks.differ(own, full) * checks.differ(own, 1) for own, full in pairs)
+    values = broadcast_to(updates, shape).padded(None, places.shape + whole.shape[1:])
     if reduction is None and not current().loop_depth and padded_size(rows.shape[1:]) >= _WIDE_ROW:
-        return stored(scattering.replace_rows(whole, places, values), rows.shape)
-    return stored(scattering.update_rows(whole, places, values, reduction), rows.shape)
+        written = scattering.replace_rows(whole, places, values)
+    else:
+        written = scattering.update_rows(whole, places, values, reduction)
+    return guards.require(stored(written, rows.shape), misfit)

@@ -71,3 +71,9 @@ def test_a_function_with_no_rule_waits_for_the_length_or_is_refused():
     _, (found,) = plain_engine(OUTSIDE, [feed], {"x": ((1, 4), (30, 4)), "keep": ((1,), (30,))}, **options)
     np.testing.assert_array_equal(found["y"], np.sort(feed["x"][feed["keep"]], 0))
     assert "whose size in a loop depends on the trip or on data" in first_error(model_from(INSIDE), **options).desc()
+
+
+def test_updates_that_do_not_fit_their_mask_stand_out():
+    feed = {"x": rows(30), "keep": np.arange(30) % 3 > 0}
+    _, (found,) = plain_engine(OUTSIDE, [feed], **options_for(lambda x: x.at[x > 0].set(x[x > 1])))
+    assert np.isnan(found["y"]).all()

@@ -55,7 +55,7 @@ class Model(torch.nn.Module):
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("function", [assign, increment, both_sides, on_rows, scatter, repeat])
 def test_masks(function, dynamo, dynamic, tmp_path):
-    images = [np.random.default_rng(n).standard_normal((n, 4), np.float32) for n in (300, 7 if dynamic else 300)]
+    images = [np.random.default_rng(n).standard_normal((n, 4), np.float32) for n in (66, 7 if dynamic else 66)]
     images.append(-abs(images[1]) / 100)  # Nothing is chosen.
     axes = {"dynamic_shapes": [{0: "n"}]} if dynamo else {"dynamic_axes": {"x": {0: "n"}}}
     names = {"input_names": ["x"], "output_names": ["y"], "opset_version": 18} | (axes if dynamic else {})

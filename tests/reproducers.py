@@ -218,7 +218,7 @@ REPRODUCERS = {
     ),
     Quirk.TOP_K_INT32_INDICES: Reproducer(
         """g (float[N] x, bool[N] kept) => (y, at) <int64[1] k = {2}> {
-            some = Compress<axis = 0>(x, kept)  y, at = TopK(some, k) }""",
+            some = Compress<axis = 0>(x, kept)  unit = LpNormalization(some)  y, at = TopK(unit, k) }""",
         {"x": normal(12), "kept": np.arange(12) % 3 > 0},
     ),
     Quirk.MERGED_SUMS: Reproducer(
@@ -401,7 +401,8 @@ REPRODUCERS = {
     ),
     Quirk.SLICE_BEFORE_REDUCTION: Reproducer(
         """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] back = {-1}, int64[1] far = {-9}> {
-            u = Compress(x, keep)  least = ReduceMin(u)  r = Slice(least, back, far, zero, back)  y = Max(r, x) }""",
+            some = Compress(x, keep)  u = LpNormalization(some)  least = ReduceMin(u)
+            r = Slice(least, back, far, zero, back)  y = Add(r, x) }""",
         {"x": np.float32([1, 2, 9, 8, 5, 7]), "keep": np.arange(6) > 1},
     ),
     Quirk.HOISTED_KERNELS: Reproducer(

@@ -82,19 +82,15 @@ def convert_in_loop(ctx: Context, found: Route, inputs: list[Any], attributes: d
 
 def convert_padded(ctx: Context, found: Route, inputs: list[Any], attributes: dict[str, Any], plain: Convert) -> Any:
     """Outside loops. None leaves the node to its converter, which hands the lengths over to TensorRT."""
-    own = _rule_for(found) if isinstance(found, Converter) else None
-    if (
-        own is None
-        or own.only_in_loops
-        or not (any(map(handover.is_cut, inputs)) or own.applies_to(inputs, comes_late))
-    ):
+    if not isinstance(found, Converter) or (own := _rule_for(found)) is None or own.only_in_loops:
+        return None
+    if not (any(map(handover.is_cut, inputs)) or own.applies_to(inputs, comes_late)) or not handover.keeps_lengths(ctx):
+        return None
+    if not all(x is None or isinstance(x, Value) for x in inputs):  # Such as a tensor of more than eight axes.
         return None
     arrays = [ctx.once(as_ragged, x) if handover.is_cut(x) else x for x in inputs]
-    operands = [x for x in arrays if isinstance(x, Value | Ragged)]
-    if not handover.keeps_lengths(ctx) or len(operands) < len(arrays) - sum(x is None for x in arrays):
-        return None
+    operands = [x for x in arrays if x is not None]
     try:
-        assert isinstance(found, Converter)
         found.check(inputs, attributes)
         results = _apply(own, Plain(ctx, ctx.node, plain, attributes), arrays)
         return [handover.as_cut(y, operands) if isinstance(y, Ragged) else y for y in results]

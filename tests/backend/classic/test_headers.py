@@ -76,7 +76,8 @@ def test_cases_on_the_oldest_and_a_recent_release(name):
 @pytest.mark.parametrize("name", FORBIDDEN)
 def test_a_forbidden_layer_is_found_and_is_not_emitted(name):
     model, since, objection = FORBIDDEN[name]
-    with Quirk.BRANCH_LENGTHS.forced(on=False):
+    # Data-dependent sizes then reach TensorRT as they do with a classic release.
+    with Quirk.BRANCH_LENGTHS.forced(on=False), Quirk.NO_NON_ZERO_KERNEL.forced(on=False):
         unrestricted = imported(model)
     feeds = feeds_for(unrestricted)
     expected = run_oracle(model, feeds)[1]

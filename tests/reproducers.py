@@ -344,6 +344,28 @@ REPRODUCERS = {
         {"u": np.eye(32, dtype=np.float16)[::-1], "bias": integers(-1, 2, 32, dtype=np.float16)}
         | {"w": integers(-1, 2, 8, 32, 3, dtype=np.float16)},
     ),
+    Quirk.MERGED_ROWS_REDUCED: Reproducer(
+        """g (float[B,T,8] x) => (y) <int64[4] split = {0, 0, 2, 4}, int64[3] merged = {0, 0, 8}, int64[1] rows = {0}> {
+            s = Reshape(x, split)  q = Transpose<perm = [0, 2, 1, 3]>(s)  k = Transpose<perm = [0, 1, 3, 2]>(q)
+            p = MatMul(k, q)  a = MatMul(q, p)  h = Transpose<perm = [0, 2, 1, 3]>(a)  r = Reshape(h, merged)
+            o = MatMul(r, u)  f = Flatten<axis = 2>(o)  m = ReduceMax(f, rows)
+            y = Sub(f, m) }""",
+        {"x": integers(-1, 2, 3, 37, 8, dtype=np.float32)},
+        {"u": np.eye(8, dtype=np.float32)[::-1]},
+    ),
+    Quirk.RESHAPED_IMAGE: Reproducer(
+        """g (float[2,5,5] x, float[1,5,5,2] grid) => (y) <int64[1] zero = {0}> {
+            batch = Unsqueeze(x, zero)  warped = GridSample(batch, grid)  y = Squeeze(warped, zero) }""",
+        {
+            "x": np.arange(50, dtype=np.float32).reshape(2, 5, 5),
+            "grid": np.linspace(1, -1, 50, dtype="f").reshape(1, 5, 5, 2),
+        },
+    ),
+    Quirk.FUSED_BOOL_CAST: Reproducer(
+        "g (float[32,64] x, float[1] c) => (y) { p = MatMul(x, w)  d = Sub(p, c)  y = Cast<to = 9>(d) }",
+        {"x": np.eye(32, 64, dtype=np.float32), "c": np.float32([1])},
+        {"w": np.float32(np.arange(512).reshape(64, 8) % 3)},
+    ),
     Quirk.OWN_INPUT_ADDEND: Reproducer(
         """g (float16[B,32,1,W] x) => (y) {
             a = Conv(x, u)  s = Relu(a)  c = Conv<pads = [0, 3, 0, 3]>(s, v)  t = Relu(c)

@@ -64,6 +64,13 @@ def truncates_constants(layers: Layers, operand: Tensor) -> bool:
     return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
 
 
+def takes_in_bool_cast(layers: Layers, operand: Tensor | None) -> bool:
+    """For a cast to bool: whether a matrix product may take it in."""
+    if operand is None or "add_matrix_multiply" not in layers.used or not Quirk.FUSED_BOOL_CAST.affects(layers.trt):
+        return False
+    return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
+
+
 def reads_operand_early(layers: Layers, a: Tensor | None, b: Tensor | None) -> bool:
     """For an element-wise layer: whether a TF32 convolution may take it in, and read the other operand too soon.
 

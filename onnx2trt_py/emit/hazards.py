@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import zip_longest
 
 from onnx2trt_py.backend.api import Tensor, numpy_type
@@ -14,7 +15,7 @@ from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, has_difference
 PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
 _ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SCATTER", "SHAPE"])
 _WEIGHING = frozenset(["CAST", "ELEMENTWISE", "SELECT"])
-_KERNEL_DEPTH = 8
+_KERNEL_DEPTH, _WHOLE_KERNEL = 8, 64
 _FEW_LAYERS = 10
 
 
@@ -42,6 +43,15 @@ def inlines_many_layers(layers: Layers, operand: Tensor | None) -> bool:
         return False
     behind = layers.index.upstream([operand], lambda step: step.kind not in _ENDS_A_KERNEL, _FEW_LAYERS + 1)
     return sum(step.kind not in (*PLUMBING, "CONSTANT") for step in behind) > _FEW_LAYERS
+
+
+def samples_reshaped_image(layers: Layers, image: Tensor | None, results: Dim) -> bool:
+    """For a grid sampler with so many results: whether its kernel may take in a reshape of as many elements."""
+    if image is None or not Quirk.RESHAPED_IMAGE.affects(layers.trt):
+        return False
+    inlined = layers.index.upstream([image], lambda step: step.kind not in _ENDS_A_KERNEL, _WHOLE_KERNEL)
+    sources = (step.inputs[0].shape[:] for step in inlined if step.kind == "SHUFFLE")
+    return any(isinstance(results, Size) or -1 in dims or math.prod(dims) == results for dims in sources)
 
 
 def inlines_two_interpolations(layers: Layers, operand: Tensor | None) -> bool:

@@ -6,6 +6,8 @@ alike. It restores their order wrongly where a matrix product reads them transpo
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
@@ -43,18 +45,31 @@ def reads_rows_transposed(layers: Layers, factor: Tensor | None, *, is_transpose
     return _may_be_reordered(layers, step.inputs[0])
 
 
+def reduces_merged_rows(layers: Layers, operand: Tensor | None, axes: Collection[int]) -> bool:
+    """For a reduction or a softmax: whether it runs along a dynamic axis into which such rows were flattened."""
+    if operand is None or "add_matrix_multiply" not in layers.used or not Quirk.MERGED_ROWS_REDUCED.affects(layers.trt):
+        return False
+    *rows, _ = dims = operand.shape[:]
+    is_merged = -1 in rows and rows.index(-1) in axes and sum(dim != 1 for dim in dims) <= 2
+    return is_merged and _follows_merged_heads(layers, operand)
+
+
 def _is_affected(layers: Layers) -> bool:
     return "add_matrix_multiply" in layers.used and Quirk.ROWS_BY_TOKEN.affects(layers.trt)
 
 
 def _may_be_reordered(layers: Layers, x: Tensor) -> bool:
+    return x.shape[0] != 1 and _follows_merged_heads(layers, x)
+
+
+def _follows_merged_heads(layers: Layers, x: Tensor) -> bool:
     def passes(step: Step) -> bool:
         return step.kind in _ROW_BY_ROW or step.kind == "MATRIX_MULTIPLY" or _only_reshapes(layers, step)
 
     # With no product in between, the same transposition is rather the one that splits the heads.
     products = [step for step in layers.index.upstream([x], passes, _BLOCK_DEPTH) if step.kind == "MATRIX_MULTIPLY"]
     earlier = layers.index.upstream([step.inputs[0] for step in products], passes, _BLOCK_DEPTH)
-    return x.shape[0] != 1 and any(_order(layers, step) == _MERGE for step in earlier)
+    return any(_order(layers, step) == _MERGE for step in earlier)
 
 
 def _only_reshapes(layers: Layers, step: Step) -> bool:

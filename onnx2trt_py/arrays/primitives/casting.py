@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onnx2trt_py.arrays.primitives import doubles
+from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import concat, cut_to
 from onnx2trt_py.arrays.primitives.promotion import where
@@ -67,6 +68,8 @@ def _cast(x: Value, dtype: DType, saturate: bool, round_mode: str) -> Value:
     if wide.itemsize == 2 and hazards.narrows_nan_guard(emitter.layers, x.emitted):
         negated = -x  # Behind two more layers, it is not taken for part of an attention.
         x = -negated
+    if dtype == BOOL and epilogues.takes_in_bool_cast(emitter.layers, x.emitted):
+        x = scatter_barrier(x)
     result = emitter.wrap(convert_tensor(emitter.layers, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
     if wide == INT64 and epilogues.truncates_constants(emitter.layers, x.emitted):
         result = where(result == 0, 0, result)  # A selection does not join the product's kernel.

@@ -110,6 +110,8 @@ def _reduce_fixed(operation: str, x: Value, axes: list[int], keepdims: bool) -> 
     mask = sum(1 << axis for axis in axes)
     if x.emitted is not None and hazards.fuses_with_earlier_reduction(emitter.layers, x.emitted):
         x = optimization_barrier(x)
+    elif row_order.reduces_merged_rows(emitter.layers, x.emitted, axes):
+        x = scatter_barrier(x)
     layer = emitter.network.add_reduce(x, getattr(emitter.trt.ReduceOperation, operation), mask, keepdims)
     result = emitter.result(layer, None, shape, (operation, dtype, x.shape, mask, keepdims))
     if operation in ("SUM", "PROD"):
@@ -126,6 +128,8 @@ def softmax(x: Value, axis: int) -> Value:
     mask = 1 << normalize_axis(axis, x.rank)
     if x.rank == 1:  # The layer needs two axes.
         return softmax(with_rank(x, 2), 1).reshape(x.shape)
+    if row_order.reduces_merged_rows(x.emitter.layers, x.emitted, [normalize_axis(axis, x.rank)]):
+        x = scatter_barrier(x)
     layer = x.emitter.network.add_softmax(x)
     layer.axes = mask
     result = x.emitter.result(layer, x.dtype, x.shape, ("softmax", x.dtype, x.shape, mask))

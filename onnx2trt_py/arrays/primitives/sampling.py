@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.movement import strided
+from onnx2trt_py.arrays.primitives.generation import full
+from onnx2trt_py.arrays.primitives.indexing import scatter_elements
+from onnx2trt_py.arrays.primitives.movement import cut_to, strided
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.backend.api import outputs_of
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.layer_index import Step, reached
-from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32, is_float
-from onnx2trt_py.symbolic.shapes import Dim, is_static
+from onnx2trt_py.symbolic.dtypes import FLOAT16, FLOAT32, INT32, is_float
+from onnx2trt_py.symbolic.shapes import Dim, is_static, minimum, volume
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -103,8 +105,17 @@ def grid_sample(x: Value, grid: Value, mode: str, outside: str, *, align_corners
     """The names are from `trt.InterpolationMode` and `trt.SampleMode`."""
     emitter = x.emitter
     common = FLOAT16 if x.dtype == grid.dtype == FLOAT16 else FLOAT32
-    layer = emitter.network.add_grid_sample(x.astype(common), grid.astype(common))
+    image, shape = x.astype(common), (*x.shape[:2], *grid.shape[1:-1])
+    if hazards.samples_reshaped_image(emitter.layers, image.emitted, volume(shape)):
+        image = _stored(image)
+    layer = emitter.network.add_grid_sample(image, grid.astype(common))
     layer.interpolation_mode = getattr(emitter.trt.InterpolationMode, mode)
     layer.sample_mode = getattr(emitter.trt.SampleMode, outside)
     layer.align_corners = align_corners
-    return emitter.result(layer, common, (*x.shape[:2], *grid.shape[1:-1])).astype(x.dtype)
+    return emitter.result(layer, common, shape).astype(x.dtype)
+
+
+def _stored(x: Value) -> Value:
+    """As `scatter_barrier`, which would itself end in a reshape."""
+    corner = [minimum(dim, 1) for dim in x.shape]
+    return scatter_elements(x, full(x.emitter, corner, 0, INT32), cut_to(x, corner), 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from onnx2trt_py.backend.api import TensorRT
 from onnx2trt_py.backend.loading import describe_backend
-from onnx2trt_py.backend.log import captured_errors, reasons
+from onnx2trt_py.backend.log import captured_errors, log, reasons
 from onnx2trt_py.bindings.layout import Layout
 from onnx2trt_py.bindings.ports import Arrays, Port
 from onnx2trt_py.engine.plan import Plan
@@ -39,9 +40,12 @@ class Execution:
 
     def __init__(self, engine: Plan, options: RunOptions) -> None:
         self.context: Any = None
+        self._finish: Callable[[], object] = lambda: None
         self._owner, self._options = engine, options
         self.engine = engine.loaded
         self.device = Device(engine.device)
+        # In a cycle, finalizers run before `__del__`. This one keeps the device's own from running first.
+        self._finish = weakref.finalize(self, _finish_quietly, self.device)
         self.signature = Signature.of_engine(self.engine)
         inputs, outputs = self.signature.bindings.inputs, self.signature.bindings.written
         self.on_host = self.signature.shape_inputs | {
@@ -63,8 +67,7 @@ class Execution:
             raise RunFailed(f"TensorRT could not prepare the engine for this GPU: {reasons(errors)}")
 
     def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # At exit, CUDA may be gone already.
-            self.device.finish()
+        self._finish()
         self.context = self._config = self._cache = self.engine = None  # In this order, and before their memory.
 
     def _create_context(self, trt: TensorRT) -> Any:
@@ -76,7 +79,7 @@ class Execution:
             return self.engine.create_execution_context()
         config = self._config = self.engine.create_runtime_config()
         config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, options.specialization)
-        if options.cuda_graphs:
+        if options.cuda_graphs and _can_replay(trt, self.engine):
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         if options.runtime_cache is not None:
             self._cache = RuntimeCache(config, options.runtime_cache)
@@ -184,6 +187,23 @@ class Execution:
         if layout.size > (0 if buffer is None else buffer.size):
             raise RunFailed(f"TensorRT reports {layout.size} bytes of output {port.name!r}, more than it asked for")
         return 0 if buffer is None else int(buffer.handle), layout
+
+
+def _finish_quietly(device: Device) -> None:
+    with contextlib.suppress(Exception):  # At exit, CUDA may be gone already.
+        device.finish()
+
+
+def _can_replay(trt: TensorRT, engine: Any) -> bool:
+    """A CUDA graph would run some kernels with the sizes of an earlier call, where sizes depend on data."""
+    if engine.profiling_verbosity.name == "NONE":
+        reason = "the engine was built with no profiling verbosity, so it may have sizes that depend on data"
+    elif "trainStation" in engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.ONELINE):
+        reason = "the engine has sizes that depend on data"
+    else:
+        return True
+    log.warning("CUDA graphs stay off, since %s", reason)
+    return False
 
 
 @functools.cache

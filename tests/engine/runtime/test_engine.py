@@ -1,6 +1,7 @@
 import gc
 import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -299,3 +300,23 @@ def test_an_engine_on_a_gpu_that_is_not_the_current_one():
     y = engine_of(SUB, shapes={"n": 4}, device=1)(a=a, b=a * 2)["y"]
     assert (y.device.index, torch.cuda.current_device()) == (1, 0)
     assert_array_equal(y.cpu().numpy(), -ramp(4, 3))
+
+
+@gpu
+def test_cuda_graphs_do_not_replay_an_earlier_count(tmp_path, caplog):
+    text = "g (float[300] x, bool[300] k) => (y) { c = Compress(x, k)  h = Hardmax(c)  y = ReduceSum(h) }"
+    engine_of(text).save(tmp_path / "e")
+    engine, x = Engine.load(tmp_path / "e", cuda_graphs=True), np.arange(300, dtype=np.float32)
+    assert [engine(x=x, k=x < count)["y"].item() for count in (100, 100, 7, 200, 3)] == [1] * 5
+    assert "CUDA graphs stay off" in caplog.text
+
+
+@gpu
+def test_an_engine_in_a_cycle_is_collected():
+    engine = engine_of("g (float[3] x) => (y) { y = Neg(x) }")
+    assert_array_equal(engine(x=np.ones(3, np.float32))["y"], [-1] * 3)
+    cycle, alive = [engine], weakref.ref(engine)
+    cycle.append(cycle)
+    del engine, cycle
+    gc.collect()
+    assert alive() is None

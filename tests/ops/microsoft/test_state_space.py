@@ -1,6 +1,7 @@
 import functools
 
 import numpy as np
+import onnxruntime
 import pytest
 from helpers import first_error
 from hypothesis import given
@@ -11,6 +12,7 @@ from onnx2trt_py.testing.models import node_model
 
 check_microsoft = functools.partial(check_node, domain="com.microsoft", build=False)
 generators = st.integers(0, 99).map(np.random.default_rng)
+has_oracle = pytest.mark.skipif(onnxruntime.__version__ < "1.31", reason="this onnxruntime has no GatedDeltaNet")
 RULES = ["linear", "gated", "delta", "gated_delta"]
 
 
@@ -66,6 +68,7 @@ def test_linear_attention_gate(dtype, outputs):
     check_microsoft("LinearAttentionGate", *inputs, outputs=outputs, constants=[1, 2], dynamic=[0, 1])
 
 
+@has_oracle
 @given(generators, st.sampled_from(RULES), st.sampled_from(["batched", "flat", "packed"]))
 def test_gated_delta_net(rng, rule, layout):
     batch, tokens, heads = pick(rng, 1, 2), pick(rng, 1, 3), pick(rng, 2, 4)
@@ -86,6 +89,7 @@ def test_gated_delta_net(rng, rule, layout):
     check_microsoft("GatedDeltaNet", *inputs, outputs=2, dynamic=dynamic, **attributes)
 
 
+@has_oracle
 def test_gated_delta_net_as_qwen_has_it():
     rng = np.random.default_rng(0)
     q, k, v = (normal(rng, 2, 9, heads, 16).astype(np.float16) for heads in (2, 2, 4))

@@ -353,6 +353,17 @@ REPRODUCERS = {
         {"x": integers(-1, 2, 3, 37, 8, dtype=np.float32)},
         {"u": np.eye(8, dtype=np.float32)[::-1]},
     ),
+    Quirk.TWIN_RANGES: Reproducer(
+        """g (float[N,4,L,6] x) => (y) <float zero = {0}, float one = {1}, int64[3] others = {0, 2, 3},
+            int64[1,1] at = {0}, int64[1] last = {-1}, int64[1] end = {4611686018427387904}> {
+            sums = ReduceSum<keepdims = 0>(x, others)  keep = Greater(sums, zero)  some = Compress<axis = 1>(x, keep)
+            n = Shape<end = 1>(some)  s, order = TopK<axis = 0, largest = 0>(some, n)
+            a = Greater(s, one)  b = NonZero(a)  c = Transpose(b)  large = GatherND(s, c)
+            tail = Slice(large, last, end)  new = Neg(tail)  changed = ScatterND(large, at, new)
+            d = Greater(changed, one)  e = NonZero(d)  f = Transpose(e)  rest = GatherND(changed, f)
+            y = Softmax<axis = 0>(rest) }""",
+        {"x": integers(-5, 7, 2, 4, 150, 6, dtype=np.float32)},
+    ),
     Quirk.RESHAPED_IMAGE: Reproducer(
         """g (float[2,5,5] x, float[1,5,5,2] grid) => (y) <int64[1] zero = {0}> {
             batch = Unsqueeze(x, zero)  warped = GridSample(batch, grid)  y = Squeeze(warped, zero) }""",

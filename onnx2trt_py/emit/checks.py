@@ -34,7 +34,7 @@ class Checks(Generic[V]):
         self.marks: dict[Tensor, V] = {}  # The code of each tensor that is watched for NaN and infinity.
         self.passed: dict[Tensor, V] = {}  # The code that stands for a padded tensor, or one of a finished loop.
         self.station = 0  # The last part of a large graph in which a tensor is watched.
-        self._layers = layers
+        self._layers, self._data_sizes = layers, shape_tensors.data_sizes
         self._scanned = 0
         self._values_from_data: set[Tensor] = set()
         self._shapes_from_data: set[Tensor] = set()
@@ -51,6 +51,8 @@ class Checks(Generic[V]):
             if symbol.kind in ("DIMENSION", "ELEMENT") and not (tensor := symbol.operands[0]).is_network_input:
                 self._scan()
                 if tensor in (self._shapes_from_data if symbol.kind == "DIMENSION" else self._values_from_data):
+                    return False
+                if symbol.kind == "ELEMENT" and self._data_sizes.comes_from_data(tensor):
                     return False
         return True
 

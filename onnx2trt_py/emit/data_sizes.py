@@ -26,7 +26,7 @@ class DataSizes:
 
     def usable(self, vector: Tensor) -> Tensor:
         """The same INT64 vector, in a form that may decide a shape."""
-        if not self._comes_from_data(vector):
+        if not self.comes_from_data(vector):
             return vector
         layers = self._layers
         column = layers.reshape(vector, (-1, 1))
@@ -37,7 +37,8 @@ class DataSizes:
             layer = layers.proxy.add_topk(column, layers.trt.TopKOperation.MAX, 1, 1 << 1)
         return layers.reshape(layer.get_output(0), (-1,))
 
-    def _comes_from_data(self, tensor: Tensor) -> bool:
+    def comes_from_data(self, tensor: Tensor) -> bool:
+        """Whether the host cannot compute it."""
         known, pending = self._from_data, [tensor]
         while pending:
             current = pending.pop()

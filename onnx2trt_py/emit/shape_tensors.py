@@ -21,7 +21,7 @@ class ShapeTensors:
     def __init__(self, layers: Layers) -> None:
         self._layers = layers
         self._network = layers.proxy
-        self._data_sizes = DataSizes(layers)
+        self.data_sizes = DataSizes(layers)
         self._cache: dict[Any, Tensor] = {}
         self.sizes: dict[Tensor, tuple[Dim, ...]] = {}  # What each vector holds.
         self._unbounded: set[Size] = set()  # Computed from the elements of a tensor.
@@ -73,7 +73,7 @@ class ShapeTensors:
                 tensor = self._layers.reshape(tensor, (int(np.prod(tensor.shape[:])),))
             if numpy_type(tensor.dtype) != INT64:
                 tensor = self._network.add_cast(tensor, self._layers.trt.int64).get_output(0)
-            self._cache[key] = self._data_sizes.usable(tensor) if kind == "ELEMENT" else tensor
+            self._cache[key] = self.data_sizes.usable(tensor) if kind == "ELEMENT" else tensor
         return self._cache[key]
 
     def _emit_from_below(self, size: Size) -> Tensor:

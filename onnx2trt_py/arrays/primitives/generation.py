@@ -9,6 +9,8 @@ import numpy as np
 
 from onnx2trt_py.arrays.primitives.movement import expand
 from onnx2trt_py.arrays.primitives.routing import routed
+from onnx2trt_py.backend.api import Tensor
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.shapes import Dim, Size
@@ -33,11 +35,18 @@ def arange(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> 
 def iota(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> Value:
     """`arange` as a layer, so that what is computed from it does not swell the engine with constants."""
     counting = dtypes.INT64 if dtypes.carrier(dtype) == dtypes.INT64 else dtypes.INT32
+    is_shared = isinstance(count, Size) and Quirk.TWIN_RANGES.affects(emitter.trt)
+    tensor = emitter.once(_range, (emitter, count, counting)) if is_shared else _range((emitter, count, counting))
+    return emitter.wrap(tensor, counting, (count,)).astype(dtype)
+
+
+def _range(request: tuple[Emitter[Value], Dim, DType]) -> Tensor:
+    emitter, count, dtype = request
     layer = emitter.network.add_fill(
-        (0 if isinstance(count, Size) else count,), emitter.trt.FillOperation.LINSPACE, emitter.types[counting]
+        (0 if isinstance(count, Size) else count,), emitter.trt.FillOperation.LINSPACE, emitter.types[dtype]
     )
     if isinstance(count, Size):
         layer.set_input(0, emitter.shape_tensors.vector([count]))
-    layer.set_input(1, emitter.literal(0, counting).tensor())
-    layer.set_input(2, emitter.literal(1, counting, 1).tensor())
-    return emitter.result(layer, counting, (count,)).astype(dtype)
+    layer.set_input(1, emitter.literal(0, dtype).tensor())
+    layer.set_input(2, emitter.literal(1, dtype, 1).tensor())
+    return layer.get_output(0)

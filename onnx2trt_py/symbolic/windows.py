@@ -95,6 +95,10 @@ class Window:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
     @property
+    def has_padding(self) -> bool:
+        return any(amount != 0 for amount in self.before + self.after)
+
+    @property
     def has_plain_padding(self) -> bool:
         """Whether a layer's own settings can express it."""
         return bool(self.mode) or all(isinstance(amount, int) and amount >= 0 for amount in self.before + self.after)

@@ -35,7 +35,7 @@ def average_pool(x: Value, given: Window, *, ceil_mode: bool = False, counts_pad
         window = replace(unpadded, after=tuple(a - b for a, b in zip(window.after, given.after, strict=True)))
     if _fits_layer(x, window):
         return _pool("AVERAGE", x, window)
-    if not any(amount != 0 for amount in window.before + window.after):
+    if not window.has_padding:
         return _mean_with_zeros(x, window)
     ones = full(x.emitter, (1, 1, *x.shape[2:]), 1, x.dtype)
     mean = _mean_with_zeros(x, window) / _mean_with_zeros(ones, window)
@@ -52,7 +52,7 @@ def sum_pool(x: Value, window: Window) -> Value:
 
 def precise_mean(x: Value, window: Window, *, counts_padding: bool) -> Value:
     """The nearest float32 to each window's sum over its count, which the layer's own division does not give."""
-    if counts_padding or all(amount == 0 for amount in window.before + window.after):
+    if counts_padding or not window.has_padding:
         return precise_divide(_sums(x, window), x.emitter.literal(math.prod(window.kernel), FLOAT32))
     return precise_divide(_sums(x, window), _sums(full(x.emitter, (1, 1, *x.shape[2:]), 1, FLOAT32), window))
 
@@ -65,7 +65,7 @@ def _with_exact_form(y: Value, compute: Callable[[], Value]) -> Value:
 
 
 def _sums(x: Value, window: Window) -> Value:
-    if any(amount != 0 for amount in window.before + window.after):
+    if window.has_padding:
         x, window = padded(x, window)
     return slide([x.astype(FLOAT32)], lambda a, b: [a[0] + b[0]], window)[0]
 

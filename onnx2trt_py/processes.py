@@ -25,6 +25,9 @@ Notify: TypeAlias = Callable[[Any], None]
 Task: TypeAlias = Callable[[Notify], Any]
 """It runs in the child, and may send messages to the parent while it does."""
 
+EXEC_VARIABLE = "ONNX2TRT_PY_EXEC"
+"""It tells a Python under the `exec` command what to replace. Our own children need the real packages."""
+
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[4:]; import runpy; "
     "runpy.run_path(sys.argv[1])['serve'](int(sys.argv[2]), int(sys.argv[3]), sys.stdin.buffer)"
@@ -66,7 +69,8 @@ class Child:
     def _start(self) -> tuple[int, IO[bytes], IO[bytes]]:
         command = [sys.executable, "-c", _START, __file__, *map(str, (os.getpid(), self._shared, *sys.path))]
         shared = [self._shared] * (self._shared >= 0)
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=shared)
+        env = {name: value for name, value in os.environ.items() if name != EXEC_VARIABLE}
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=shared, env=env)
         self._process = process
         assert process.stdin and process.stdout
         return process.pid, process.stdin, process.stdout

@@ -1,4 +1,4 @@
-"""`exec`: another program, with this parser in the place of the stock one."""
+"""`exec`: another program, with this package in the place of the stock parser, or of onnxruntime."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from typer import Argument, Exit, Option
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import reporting, say
+from onnx2trt_py.errors import UsageError
 from onnx2trt_py.importer.converter_sources import registries
+from onnx2trt_py.processes import EXEC_VARIABLE
 from onnx2trt_py.settings.record import Settings
 
 _STARTUP = Path(__file__).with_name("startup")
@@ -27,20 +29,25 @@ def exec_command(
     original: Annotated[
         Path | None, Option(exists=True, help="For a tool that refits: the model that its engine was built from.")
     ] = None,
+    onnxruntime: Annotated[bool, Option("--onnxruntime", help="Run onnxruntime's sessions on TensorRT.")] = False,
+    cpu: Annotated[bool, Option("--cpu", help="Run those sessions on the CPU evaluator, for tests.")] = False,
     **flags: Any,
 ) -> None:
     """Run a Python tool, and its child processes, with this parser as trt.OnnxParser."""
     with reporting():
+        if cpu and not onnxruntime:
+            raise UsageError("--cpu needs --onnxruntime")
         keywords = options.keywords_of(flags)
         registries(Settings.of(keywords).converters, log.warning)  # A mistake shows now, and not deep inside the tool.
         for name in keywords.keys() & {"converters", "allow_folders", "samples"}:  # The tool may change its folder.
             keywords[name] = [os.path.abspath(one) if os.path.exists(one) else str(one) for one in keywords[name]]
-    if original is not None:
-        keywords["original"] = os.path.abspath(original)
-    settings = json.dumps(keywords, default=np.ndarray.tolist)
+    by_package = {"tensorrt": keywords | ({} if original is None else {"original": os.path.abspath(original)})}
+    if onnxruntime:
+        by_package["onnxruntime"] = keywords | ({"device": "cpu"} if cpu else {})
+    settings = json.dumps(by_package, default=np.ndarray.tolist)
     search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     try:
-        _become(command, os.environ | {"PYTHONPATH": search_path, "ONNX2TRT_PY_EXEC": settings})
+        _become(command, os.environ | {"PYTHONPATH": search_path, EXEC_VARIABLE: settings})
     except (OSError, ValueError) as error:
         say(f"error: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}", to_stderr=True)
         raise Exit(127 if isinstance(error, FileNotFoundError) else 126) from None  # As a shell has it.

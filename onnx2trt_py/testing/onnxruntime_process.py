@@ -50,9 +50,18 @@ def run(model: bytes, feeds: dict[str, Any], weights: dict[str, Any]) -> list[An
     return list(result)
 
 
-def _attempt(model: bytes, feeds: dict[str, Any], weights: dict[str, Any]) -> tuple[str, Any]:
+def real_onnxruntime() -> Any:
+    """Under `exec --onnxruntime` the module holds our own session, which cannot be its own judge."""
     import onnxruntime
 
+    real = vars(onnxruntime).get("__wrapped__", onnxruntime)
+    if not hasattr(real, "InferenceSession"):
+        raise ImportError("onnxruntime is not installed")
+    return real
+
+
+def _attempt(model: bytes, feeds: dict[str, Any], weights: dict[str, Any]) -> tuple[str, Any]:
+    onnxruntime = real_onnxruntime()
     stage, options = "load", onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

@@ -142,7 +142,7 @@ def _run_whole(
 
 def _run_onnxruntime(model: onnx.ModelProto, feeds: Mapping[str, NDArray[Any]], files: ModelFiles) -> list[Any]:
     try:
-        import onnxruntime
+        onnxruntime = onnxruntime_process.real_onnxruntime()
     except ImportError:
         raise _Unable("not installed (pip install onnxruntime)") from None
     for info in (*model.graph.input, *model.graph.output):

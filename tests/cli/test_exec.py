@@ -69,3 +69,48 @@ def test_a_missing_program(folder):
 
 def test_missing_converters_stop_it_before_the_program_starts(cli):
     assert "no such file" in cli("exec --converters absent.py -- ./absent", status=1)
+
+
+def test_cpu_needs_onnxruntime(cli):
+    assert "--cpu needs --onnxruntime" in cli("exec --cpu -- ./absent", status=2)
+
+
+SPY = """import sys, types
+spy = sys.modules["onnx2trt_py.session.replacement"] = types.ModuleType("spy")
+def replace_onnxruntime(module, **settings):
+    print(hasattr(module, "InferenceSession"), sorted(settings.items()))
+    module.InferenceSession = "ours"
+spy.replace_onnxruntime = replace_onnxruntime
+"""
+
+
+def printed(flags, program):
+    command = [*EXEC, *flags.split(), "--", sys.executable, "-c", program]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+
+
+def test_onnxruntime_is_replaced_once_but_not_for_verify_or_our_children(folder):
+    pytest.importorskip("onnxruntime")
+    program = """
+import onnxruntime, onnxruntime.capi
+from onnx2trt_py.processes import Child
+from onnx2trt_py.testing.onnxruntime_process import real_onnxruntime
+print(onnxruntime.InferenceSession, real_onnxruntime().InferenceSession.__name__, "tensorrt_rtx" in sys.modules)
+with Child() as child:
+    child.submit(lambda _: __import__("onnxruntime").InferenceSession.__module__.partition(".")[0])
+    print(child.result())
+"""
+    assert printed("--onnxruntime --cpu --fp16 --original m.onnx", SPY + program) == [
+        "True [('device', 'cpu'), ('precision', 'fp16')]",
+        "ours InferenceSession False",
+        "onnxruntime",
+    ]
+
+
+def test_an_absent_onnxruntime_is_filled_in(folder):
+    program = """
+sys.path[:] = [folder for folder in sys.path if "-packages" not in folder]
+from onnxruntime import InferenceSession
+print(InferenceSession)
+"""
+    assert printed("--onnxruntime", SPY + program) == ["False []", "ours"]

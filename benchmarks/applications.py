@@ -111,7 +111,7 @@ class Program:
         models = self.facts().get("models", {})
         for name, note in models.items():
             note["builds"] = sum(name in line for line in self.logged(BUILD))
-            if "tensorrt" not in note.get("provider", "").lower():
+            if note.pop("package", None) != "onnx2trt_py":
                 self.problems.append(f"{name} did not run on TensorRT")
         return models
 

@@ -185,7 +185,7 @@ EXAMPLES = {
 
 
 def watch_sessions():
-    """By model file, the session's class and the seconds that its constructor and its first run took."""
+    """By model file, the seconds that its session's constructor and first run took, and the package that ran it."""
     models = collections.defaultdict(lambda: {"seconds": 0.0})
     session = onnxruntime.InferenceSession
     construct, run, notes = session.__init__, session.run, {}
@@ -201,7 +201,7 @@ def watch_sessions():
         results = run(self, *args, **keywords)
         if note := notes.pop(id(self), None):
             note["seconds"] += time.perf_counter() - start
-            note["provider"] = self.get_providers()[0]
+            note["package"] = run.__module__.partition(".")[0]
         return results
 
     session.__init__, session.run = timed_construct, timed_run

@@ -14,6 +14,7 @@ import json
 import logging
 import os
 import pickle
+import random
 import sys
 import time
 from dataclasses import asdict, replace
@@ -45,6 +46,7 @@ from fuzz.steps import draw
 from reproducers import REPRODUCERS
 
 PRECISIONS = {"float32": None, "fp16": "fp16"}
+MOST_KERNEL_BYTES = 8 << 20  # Each check reads and writes the whole runtime cache twice.
 SHAPES = {
     "resnet50": {"min_shapes": "pixel_values:1x3x224x224", "opt_shapes": "pixel_values:1x3x224x224"}
     | {"max_shapes": "pixel_values:8x3x224x224"},
@@ -96,6 +98,7 @@ def without_workarounds(*quirks):
 
 
 def faults(name):
+    shared_gpu.cache_clear()  # Its process must start without the workaround.
     case = REPRODUCERS[Quirk[name]]
     source, feeds = Source(case.model()), {name: np.asarray(x) for name, x in case.feeds.items()}
     if not case.is_race:
@@ -105,7 +108,7 @@ def faults(name):
         turns = [{name: -x for name, x in feeds.items()}, feeds] if case.is_race else [feeds]
         shared_gpu().load(source, built.settings, 30, built.content)
         runs = shared_gpu().run(gpu_process.Work(turns, case.is_race))
-        return runs.failure or next(filter(None, map(case.mismatch, runs.results[-1])), None)
+        return (runs.failure and runs.failure.reason) or next(filter(None, map(case.mismatch, runs.results[-1])), None)
 
     with without_workarounds(Quirk[name], *(Quirk[other] for other in case.hidden_by)):
         network = import_model(source.model)
@@ -174,32 +177,57 @@ def cost(name, precision):
 PARTS = {"faults": faults, "race": race, "time": cost, "fuzz": fuzz, "sweep": sweep}
 
 
-def items_of(part, options):
+def groups_of(part, options):
+    """Compiling kernels is most of the time, so the items that share theirs go to one worker together."""
     if part == "faults":
-        return [[part, quirk.name] for quirk in REPRODUCERS if quirk.harm is Harm.VALUES]
+        return [[[part, quirk.name]] for quirk in REPRODUCERS if quirk.harm is Harm.VALUES]
     if part == "race":
-        return [[part]]
-    exports = (str(path.with_suffix(".onnx")) for path in sorted(options.exports.glob(f"{options.pattern}.pickle")))
-    names = {"time": SHAPES, "fuzz": range(options.first_seed, options.first_seed + options.graphs), "sweep": exports}
-    return [[part, str(name), precision] for name in names[part] for precision in PRECISIONS]
+        return [[[part]]]
+    if part == "time":
+        return [[[part, name, precision]] for name in SHAPES for precision in PRECISIONS]
+    if part == "fuzz":
+        seeds = range(options.first_seed, options.first_seed + options.graphs)
+        return [[[part, str(seed), precision] for precision in PRECISIONS] for seed in seeds]
+    architectures = collections.defaultdict(list)
+    for path in sorted(options.exports.glob(f"{options.pattern}.pickle")):
+        items = [[part, str(path.with_suffix(".onnx")), precision] for precision in PRECISIONS]
+        architectures[path.stem.rpartition("-")[0]] += items
+    return random.Random(0).sample([*architectures.values()], len(architectures))  # A run may be cut short.
 
 
-def job(item, _):
-    log.setLevel(logging.ERROR)
-    (part, *arguments), start = json.loads(item), time.perf_counter()
-    if part == "faults":  # Its process must start without the workaround.
-        shared_gpu.cache_clear()
+def measure(item):
+    (part, *arguments), start = item, time.perf_counter()
     try:
         record = PARTS[part](*arguments)
     except Miscompiled as error:
         record = {"outcome": "failed", "detail": str(error)}
     except Onnx2TrtError as error:
         record = {"outcome": "not built", "detail": str(error)[:300]}
-    return record | {"item": json.loads(item), "wall": round(time.perf_counter() - start, 1)}
+    return record | {"item": item, "wall": round(time.perf_counter() - start, 1)}
 
 
-def spoils_process(record):
-    return record["item"][0] not in ("fuzz", "sweep")
+def job(group, enter, *, results):
+    """Tells whether the worker must end, since the next item would find its kernels or lack a workaround."""
+    log.setLevel(logging.ERROR)
+    for item in (items := json.loads(group)):
+        enter(json.dumps(item))
+        note(results, measure(item))
+    if not is_listed(items[0]) and len(shared_gpu().kernels()) > MOST_KERNEL_BYTES:
+        shared_gpu()._kernels.unlink()
+    return is_listed(items[0])
+
+
+def is_listed(item):
+    return item[0] not in ("fuzz", "sweep")
+
+
+def note(results, record):
+    with results.open("a") as file:
+        file.write(json.dumps(record, default=str) + "\n")
+
+
+def read(results):
+    return [*map(json.loads, results.read_text().splitlines())] if results.exists() else []
 
 
 def report(records):
@@ -212,7 +240,7 @@ def report(records):
     print()
     print_header("Item", "Outcome", "Seconds", "Detail")
     for record in records:
-        if spoils_process(record) or record["outcome"] in ("repaired", "failed", "died"):
+        if is_listed(record["item"]) or record["outcome"] in ("repaired", "failed", "died"):
             shown = {key: record[key] for key in ("needs_samples", "ratio", "added", "detail") if record.get(key)}
             detail = " ".join(str(shown | (record.get("repair") or {})).split())[:300]
             print_row(" ".join(record["item"]), record["outcome"], f"{record.get('seconds', 0):.1f}", detail)
@@ -229,19 +257,15 @@ def main():
     arguments.add_argument("--workers", type=int, default=15)
     arguments.add_argument("--timeout", type=float, default=900, help="in seconds, for each item")
     options = arguments.parse_args()
-    lines = options.results.read_text().splitlines() if options.results.exists() else []
-    records = list(map(json.loads, lines))
-    done = [record["item"] for record in records]
-    items = [json.dumps(item) for part in options.parts for item in items_of(part, options) if item not in done]
-    for item, record in run_isolated(
-        job, items, workers=options.workers, timeout=options.timeout, taints=spoils_process
-    ):
-        if isinstance(record, Death):
-            record = {"item": json.loads(item), "outcome": "died", "detail": record.last_words}
-        records.append(record)
-        with options.results.open("a") as file:
-            file.write(json.dumps(record, default=str) + "\n")
-    report(records)
+    done = [record["item"] for record in read(options.results)]
+    groups = ([x for x in group if x not in done] for part in options.parts for group in groups_of(part, options))
+    work = functools.partial(job, results=options.results)
+    limits = {"workers": options.workers, "timeout": options.timeout}
+    for group, end in run_isolated(work, map(json.dumps, filter(None, groups)), **limits, taints=bool):
+        if isinstance(end, Death):
+            item = json.loads(group)[0] if end.stage == "start" else json.loads(end.stage)
+            note(options.results, {"item": item, "outcome": "died", "detail": end.last_words})
+    report(read(options.results))
 
 
 if __name__ == "__main__":

@@ -116,6 +116,7 @@ READING = [
     ),
     _flag("fuse", bool, "--no-fuse", "Convert each node on its own, without recognizing patterns.", _off),
     _flag("barriers", list[str], "--barrier NAME", f"Fuse nothing across this tensor or within this node.{_MANY}"),
+    _flag("respell", list[str], "--respell NODE", f"Compute this node without its usual kernels.{_MANY}"),
 ]
 PLUGINS = [
     _flag(

@@ -36,6 +36,8 @@ class Compiled:
     import_seconds: float
     build_seconds: float
     self_check: SelfCheck
+    kernels: bytes
+    """Those that TensorRT-RTX compiled for the self-check, as the content of a runtime cache, or nothing."""
 
 
 def compile(model: Any, settings: Settings, path: PathLike | None = None, progress: Progress | None = None) -> Compiled:
@@ -57,9 +59,11 @@ def compile(model: Any, settings: Settings, path: PathLike | None = None, progre
         with cuda.selected(settings.gpu):
             (settings, network, signature, content, _), report = checker.checked(first, build)
             plan = Plan(module_of(network), content, settings, sources=files)
+        kernels = checker.kernels()
     if settings.lean_runtime or settings.tempdir or settings.tempfile_controls:
         plan.load()  # These settings concern loading alone, so only that can try them.
-    return Compiled(plan, network, signature, settings, data_files(loaded), import_seconds, first.seconds, report)
+    seconds = import_seconds, first.seconds
+    return Compiled(plan, network, signature, settings, data_files(loaded), *seconds, report, kernels)
 
 
 def _build(source: Source, model: Model, progress: Progress | None, settings: Settings) -> Built:

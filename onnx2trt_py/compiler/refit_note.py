@@ -28,6 +28,7 @@ _FORMAT = 3
 _LONGEST_SETTING = 700  # An engine's name holds 4,095 bytes.
 _FLAGS = {
     "barriers": "--barrier",
+    "respell": "--respell",
     "calibration_table": "--calibration-table",
     "constants": "--constant",
     "io_types": "--io-type",

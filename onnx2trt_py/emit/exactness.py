@@ -165,7 +165,7 @@ class Exactness:
     def _is_neural(self, product: Step) -> bool:
         """Whether it multiplies a network's activations, other than to move points or to take a weighted mean."""
         factors = product.data_inputs[:2]
-        if product.position in self._layers.tf32_safe or self.moves_points(product):
+        if product.position in self._layers.record.tf32_safe or self.moves_points(product):
             return False
         if any(dequantized(self._layers, x) is not None for x in factors):
             return True

@@ -19,6 +19,12 @@ def node_of(layer: Layer) -> str | None:
     return match[1] if match else None
 
 
+def node_name_of(layer: Layer) -> str | None:
+    """Without the calls."""
+    node = node_of(layer)
+    return node and node.partition(" | ")[0]
+
+
 class Naming:
     """Notes what each layer and tensor belongs to, and names them in `apply`: in one pass, that takes half the time.
 

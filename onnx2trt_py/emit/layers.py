@@ -71,8 +71,7 @@ class Layers:
         self.multiplied_weights: set[str] = set()  # The quantized ones, by name.
         self.trip_counts: set[object] = set()
         self.allows_tf32 = True  # If not, all float32 products are split in the end.
-        self.tf32_safe: set[int] = set()  # The positions of the layers that TF32 takes nothing from.
-        self.quantizers: set[int] = set()  # Those of the layers that spell out a quantizer.
+        self.quantizers: set[int] = set()  # The positions of the layers that spell out a quantizer.
         self.boxes: list[Tensor] = []  # What a non-maximum suppression that is spelled out compares.
         self.spelled_out: dict[Tensor, Callable[[], Storage]] = {}  # For an attention layer's result, another way.
         self.exact_forms: dict[Tensor, Callable[[], Any]] = {}  # For a mean that is scaled, the same from its sum.
@@ -100,7 +99,11 @@ class Layers:
 
     def unharmed_by_tf32(self) -> AbstractContextManager[None]:
         """For products whose factors fit TF32. They are then not split to make them precise."""
-        return self._noting(self.tf32_safe)
+        return self._noting(self.record.tf32_safe)
+
+    def splitting(self) -> AbstractContextManager[None]:
+        """For arithmetic that takes a number apart. The evaluator's nudged runs leave it exact."""
+        return self._noting(self.record.splitting)
 
     def quantizing(self) -> AbstractContextManager[None]:
         """For a quantizer that is spelled out. Its rounding is meant to be coarse, and asks nothing of its input."""

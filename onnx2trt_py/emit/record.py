@@ -78,6 +78,10 @@ class NetworkRecord:
     """The values behind each weight name. `np.asarray` gives one element for each number, also for 4-bit types."""
     layer_weights: dict[tuple[int, str], str] = field(default_factory=dict)
     """Weight names by layer index and setting ("weights", "kernel", "bias"): TensorRT cannot read all types back."""
+    tf32_safe: set[int] = field(default_factory=set)
+    """The indices of the layers that TF32 takes nothing from."""
+    splitting: set[int] = field(default_factory=set)
+    """Those of the layers that split numbers into parts. They count on IEEE's rounding, which every GPU has."""
     plugin_settings: dict[int, list[object]] = field(default_factory=dict)
     """By layer index: the plugin's identity and its attributes, which a layer does not give back."""
     inputs: dict[str, Binding] = field(default_factory=dict)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,10 +16,38 @@ from onnx2trt_py.evaluator.step import Step
 
 MAX_ELEMENTS = 1 << 26  # Of a tensor that is computed. A layer may need several such, some in float64.
 _SIZE_INPUTS = {"FILL": 0, "RESIZE": 1, "SLICE": 2}
+_TELLING_SHARE, _TELLING_SECONDS = 0.05, 0.5  # After so much of an evaluation, its pace says how long it will take.
+_HOPELESS = 1.5  # Times the seconds that it was given.
+
+Observer: TypeAlias = Callable[[str, Array], None]
 
 
 class OverBudget(Onnx2TrtError):
     """It says nothing about the network or its inputs."""
+
+
+class Pace:
+    """Ends an evaluation early that cannot finish in time, by comparing it with an earlier one of the same network."""
+
+    def __init__(self) -> None:
+        self._shares: dict[str, float] = {}
+        """For each tensor, the share of its time after which the slowest evaluation so far had computed it."""
+        self._longest = 0.0
+
+    @contextlib.contextmanager
+    def watching(self, deadline: float) -> Iterator[Observer]:
+        start, reached = time.monotonic(), dict[str, float]()
+
+        def observe(name: str, _: Array) -> None:
+            reached[name] = seconds = time.monotonic() - start  # In a loop, the last trip counts.
+            share = self._shares.get(name, 0)
+            is_telling = share > _TELLING_SHARE and seconds > _TELLING_SECONDS
+            if is_telling and seconds / share > _HOPELESS * (deadline - start):
+                raise OverBudget("the evaluator would have run out of time")
+
+        yield observe
+        if (total := time.monotonic() - start) > self._longest:
+            self._longest, self._shares = total, {name: seconds / total for name, seconds in reached.items()}
 
 
 def require_time(deadline: float) -> None:

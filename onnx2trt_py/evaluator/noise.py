@@ -48,6 +48,8 @@ class Noise:
         kernel = KERNELS[step.kind]
         if self.keeps_float32:
             return kernel(step, *(x if x is None or x.dtype not in HALVES else x.astype(np.float32) for x in inputs))
+        if step.index in step.record.splitting:
+            return kernel(step, *inputs)
         if step.kind == "SCATTER":
             return kernel(step, *(_last_update_first(step, *inputs) if self._sign > 0 else inputs))  # type: ignore[arg-type]
         if step.kind in _COMPARING:
@@ -58,7 +60,7 @@ class Noise:
         if step.kind == "TOPK":
             return self._top_k(step, generator, *inputs)  # type: ignore[arg-type]
         if step.kind in _APPROXIMATE:
-            is_tf32 = self._tf32 and (step.kind in PRODUCTS or step.kind in FUSED_PRODUCTS)
+            is_tf32 = self._tf32 and loses_to_tf32(step)
             inputs = [x if x is None else self._disturbed(x, generator, _TF32_AMPLITUDE * is_tf32) for x in inputs]
             inputs = with_tf32_factors(step, inputs) if is_tf32 else inputs
         result = kernel(step, *inputs)
@@ -96,6 +98,11 @@ class Noise:
         order = (generator.permutation if self._pair > 1 else np.arange)(x.shape[axis])[:: -self._sign]
         values, indices = KERNELS["TOPK"](step, x.take(order, axis), count)
         return values, order[indices].astype(indices.dtype)
+
+
+def loses_to_tf32(step: Step) -> bool:
+    """In float32, unless its factors are whole numbers or were split into parts."""
+    return (step.kind in PRODUCTS or step.kind in FUSED_PRODUCTS) and step.index not in step.record.tf32_safe
 
 
 def _rounds(step: Step) -> bool:

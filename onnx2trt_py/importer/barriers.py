@@ -14,7 +14,7 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Network, Tensor, inputs_of
 from onnx2trt_py.emit.emitter import Emitter
 from onnx2trt_py.emit.layer_index import LayerIndex, Step, reached
-from onnx2trt_py.emit.layer_names import node_of
+from onnx2trt_py.emit.layer_names import node_name_of
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.settings.patterns import near_names
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32
@@ -38,7 +38,10 @@ class Site(NamedTuple):
 
 
 def sites(network: Network) -> Iterator[Site]:
-    """Where data flows, and where the builder would fold a scale into quantized weights. Sizes are left alone."""
+    """Where data flows, and where the builder would fold a scale into weights, or write an integer into a kernel.
+
+    Sizes are left alone.
+    """
     steps = LayerIndex(network).steps_since(0)
     readers: dict[Tensor, list[Step]] = {}
     for step in steps:
@@ -48,11 +51,13 @@ def sites(network: Network) -> Iterator[Site]:
     variable = reached([*inputs_of(network), *states], lambda x: [y for one in readers.get(x, ()) for y in one.outputs])
     data = {x for x in variable if x.dtype.name in _COPIED_TYPES and not x.is_shape_tensor}
     for step in (step for step in steps if step.kind not in _UNTOUCHED):
-        node = node_of(step.layer)
+        node = node_name_of(step.layer)
+        computes_on_data = step.kind == "ELEMENTWISE" and not data.isdisjoint(step.inputs)
         for slot, tensor in enumerate(step.inputs):
             is_scale = step.kind == "DEQUANTIZE" and slot == 1 and step.inputs[0] not in variable
-            if tensor in data or (is_scale and tensor.dtype.name in _COPIED_TYPES):
-                yield Site(step, slot, tensor, node and node.partition(" | ")[0])
+            is_literal = computes_on_data and tensor not in variable and tensor.dtype.name in ("INT32", "INT64")
+            if tensor in data or is_literal or (is_scale and tensor.dtype.name in _COPIED_TYPES):
+                yield Site(step, slot, tensor, node)
 
 
 def add_barriers(emitter: Emitter[Value], names: Sequence[str]) -> None:

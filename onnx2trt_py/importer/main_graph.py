@@ -30,6 +30,7 @@ from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.precision.refinement import refine
 from onnx2trt_py.importer.precision.rehearsal import Work
 from onnx2trt_py.importer.recovery import Diagnosis
+from onnx2trt_py.importer.respelling import respell
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
 from onnx2trt_py.settings.shapes import Dimensions
@@ -113,6 +114,8 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
         ctx.precision.finish(ctx.log)
     if not is_rehearsal:
         refine(ctx)
+        if settings.respell:
+            respell(ctx, settings.respell)
         if settings.barriers:
             add_barriers(ctx, settings.barriers)
     if ctx.weak_typing:

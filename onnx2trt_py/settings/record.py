@@ -184,6 +184,7 @@ class Settings:
     fuse: bool = _setting(PARSER, True, _switch)
     runtime_checks: bool = _setting(PARSER, False, _switch)
     barriers: tuple[str, ...] = _setting(PARSER, (), _names)
+    respell: tuple[str, ...] = _setting(PARSER, (), _names)
     converters: tuple[Callable[..., Any] | PathLike, ...] = _setting(PARSER, (), _several, GIVEN)
     allow_folders: tuple[PathLike, ...] = _setting(PARSER, (), _paths, GIVEN)
     copy_weights: bool | None = _setting(PARSER, None, None, GIVEN)

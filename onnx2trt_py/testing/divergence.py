@@ -10,12 +10,13 @@ import numpy as np
 from onnx2trt_py.bindings.ports import Arrays, is_float
 from onnx2trt_py.emit.record import PrecisionReport
 from onnx2trt_py.evaluator.compare import Judgement, Verdict
+from onnx2trt_py.evaluator.compare.tolerances import HALF_TOLERANCES
 from onnx2trt_py.importer.precision.choice import TYPES
 from onnx2trt_py.model.graph import Node
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.testing.reports import Comparison, Divergence
-from onnx2trt_py.testing.tolerances import HALF_TOLERANCES, Tolerances, judge_coarsely, judge_strictly
+from onnx2trt_py.testing.tolerances import Tolerances, judge_coarsely, judge_strictly
 
 _INFINITE_ON_PURPOSE = ("Constant", "ConstantOfShape", "Log")
 

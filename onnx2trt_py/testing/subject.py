@@ -26,7 +26,7 @@ _JUMP = 0.1  # A larger relative move is no rounding error, but another outcome 
 @dataclass(frozen=True)
 class Subject:
     network: Network
-    """For nudged runs. It computes what `run` does, though perhaps with other layers."""
+    """For nudged runs. It computes what `run` does."""
     settings: Settings
     tolerances: Tolerances
     takes_tf32: bool

@@ -9,12 +9,16 @@ from onnx2trt_py.backend.api import Network, numpy_type
 from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
+from onnx2trt_py.evaluator.compare.tolerances import (
+    FLOAT32_TOLERANCE,
+    HALF_TOLERANCES,
+    QUANTIZED_TOLERANCE,
+    TF32_TOLERANCE,
+)
 from onnx2trt_py.evaluator.compare.verdicts import MARGIN
 from onnx2trt_py.model.graph import Body, Node
 from onnx2trt_py.model.reader import Model
 
-HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-_EXACT, _QUANTIZED = 1e-3, 5e-2  # One last bit before a quantizer may be a whole step after it.
 _ARITHMETIC = (
     "ACTIVATION", "ATTENTION_OUTPUT", "CONVOLUTION", "CUMULATIVE", "DECONVOLUTION", "EINSUM", "ELEMENTWISE",
     "MATRIX_MULTIPLY", "NORMALIZATION", "POOLING", "REDUCE", "RESIZE", "SCALE", "SOFTMAX", "UNARY",
@@ -39,15 +43,16 @@ class Tolerances:
         kinds = {(layer.type.name, numpy_type(layer.get_output(0).dtype).name) for layer in layers}
         halves = [HALF_TOLERANCES[dtype] for _, dtype in kinds if dtype in HALF_TOLERANCES]
         has_products = any((kind, "float32") in kinds for kind in PRODUCTS | FUSED_PRODUCTS)
-        default = _QUANTIZED if is_quantized else max(halves, default=_EXACT)
+        default = QUANTIZED_TOLERANCE if is_quantized else max(halves, default=FLOAT32_TOLERANCE)
         return cls(given, is_quantized, bool(halves), has_products, default)
 
     def with_tf32(self) -> Tolerances:
-        """It has as many bits as float16, and gets at least its tolerance."""
-        return replace(self, least=HALF_TOLERANCES["float16"])
+        return replace(self, least=TF32_TOLERANCE)
 
     def of(self, outputs: Arrays) -> dict[str, float]:
-        usual = {name: max(self.default, HALF_TOLERANCES.get(x.dtype.name, _EXACT)) for name, x in outputs.items()}
+        usual = {
+            name: max(self.default, HALF_TOLERANCES.get(x.dtype.name, FLOAT32_TOLERANCE)) for name, x in outputs.items()
+        }
         chosen = usual if self.given is None else dict.fromkeys(outputs, self.given)
         return {name: max(limit, self.least) for name, limit in chosen.items()}
 

@@ -127,7 +127,7 @@ class Trial:
             return overflow
         if not (first := search.first_wrong()):
             return None
-        name, settings = first.output.name, replace(unedited(subject.settings), tf32=True)
+        name, settings = first.output.name, unedited(subject.settings)
         network = import_model(with_outputs(self.proto, [name]), settings, self.path)
         ends_there = self._subject(network, settings, None, tf32=subject.takes_tf32)
         found = ends_there.judge(self.declared(feeds), {name: search.expected[name]}, search.actual)
@@ -168,8 +168,6 @@ class Trial:
         tolerances = Tolerances.for_network(self._edited, network, self._tolerance)
         tf32 = tf32 and settings.tf32 and not is_tf32_overridden() and tolerances.has_float32_products
         run = runner.run if runner else functools.partial(run_on_cpu, network, tf32=tf32)
-        if not settings.tf32:  # Its products may be split into parts, and a nudge would spoil the splitting.
-            network = import_model(self._loaded, replace(settings, tf32=True))
         return Subject(network, settings, tolerances, tf32, runner is not None, run)
 
     def _compiled(self, source: Source, settings: Settings, samples: Sequence[Arrays]) -> Compiled:

@@ -5,6 +5,7 @@ import pytest
 
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.evaluator import evaluate
+from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.models import as_model
 
 RANDOM = np.random.default_rng(0)
@@ -21,6 +22,17 @@ def test_a_product_moves_by_its_last_bits_and_a_pair_moves_oppositely(tf32, low,
     plain, _, up, down, *_ = runs("g (float[32,32] a, float[32,32] b) => (y) { y = MatMul(a, b) }", tf32, a=a, b=b)
     assert low < np.linalg.norm(up - plain) / np.linalg.norm(plain) < high
     assert np.corrcoef((up - plain).ravel(), (down - plain).ravel())[0, 1] < -0.3
+
+
+@pytest.mark.parametrize("tail", ["y = Identity(p)", "t = Mul(p, k)  n = Cast<to = 7>(t)  y = Identity(p)"])
+def test_a_split_product_moves_as_little_as_one_in_float32(tail):
+    a, b = np.float32(RANDOM.standard_normal((2, 32, 32)))
+    text = f"g (float[32,32] a, float[32,32] b) => (y) <float k = {{9}}> {{ p = MatMul(a, b)  {tail} }}"
+    is_exact = "Cast" in tail  # It is then split although TF32 is allowed.
+    network = import_model(as_model(text.replace("(y)", "(y, n)") if is_exact else text)[0], Settings(tf32=is_exact))
+    for nudge in (1, 2):
+        moved = evaluate(network, {"a": a, "b": b}, tf32=True, nudge=nudge)["y"] - a @ b
+        assert 1e-6 < np.linalg.norm(moved) / np.linalg.norm(a @ b) < 1e-5
 
 
 def test_arithmetic_on_whole_numbers_stays_exact():

@@ -30,6 +30,7 @@ NOTED = {
     "int64": "keep",
     "fuse": False,
     "barriers": ["first"],
+    "respell": ["first"],
     "runtime_checks": True,
     "sparsity": "force",
     "workspace": "64M",

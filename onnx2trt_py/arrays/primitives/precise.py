@@ -6,6 +6,7 @@ side by side along the axis that the product sums over.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -91,13 +92,14 @@ def _parts(x: Any) -> tuple[Any, Any, Any]:
     It fails for an infinity or a NaN, and in a weakly typed network that computes it in 16 bits. A large number is
     rounded towards zero, so that its low part has its sign and an overflow gives infinity, not NaN.
     """
-    magnitude, room = abs(x), 2.0 ** (_FLOAT32_BITS - _TF32_BITS)
-    is_large = magnitude > 2.0**_TF32_BITS
-    shrunk = x * _where(is_large, (1 - 2.0**-_TF32_BITS) / room, 1.0)
-    high = _rounded(shrunk, _TF32_BITS) * _where(is_large, room, 1.0)
-    low = x * _where(magnitude > _LARGEST, 1 - 2.0**-22, 1.0) - high
-    is_split = abs(low) <= magnitude * 2.0 ** (2 - _TF32_BITS)
-    return _where(is_split, low, 0.0), _where(is_split, high, 0.0), _where(is_split, high, x)
+    with contextlib.nullcontext() if isinstance(x, np.ndarray) else x.emitter.layers.splitting():
+        magnitude, room = abs(x), 2.0 ** (_FLOAT32_BITS - _TF32_BITS)
+        is_large = magnitude > 2.0**_TF32_BITS
+        shrunk = x * _where(is_large, (1 - 2.0**-_TF32_BITS) / room, 1.0)
+        high = _rounded(shrunk, _TF32_BITS) * _where(is_large, room, 1.0)
+        low = x * _where(magnitude > _LARGEST, 1 - 2.0**-22, 1.0) - high
+        is_split = abs(low) <= magnitude * 2.0 ** (2 - _TF32_BITS)
+        return _where(is_split, low, 0.0), _where(is_split, high, 0.0), _where(is_split, high, x)
 
 
 def _rounded(x: Any, bits: int) -> Any:

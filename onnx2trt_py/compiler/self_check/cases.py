@@ -6,24 +6,30 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.feeds import made_up_feeds, read_samples
-from onnx2trt_py.bindings.ports import Arrays, is_float
-from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
+from onnx2trt_py.bindings.ports import Arrays, Bindings, is_float
 from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.engine.tf32 import is_tf32_overridden
 from onnx2trt_py.errors import quoted
 from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.evaluator.arrays import Array
-from onnx2trt_py.evaluator.budget import MAX_ELEMENTS, OverBudget
+from onnx2trt_py.evaluator.budget import MAX_ELEMENTS, Observer, OverBudget, Pace
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, form_mismatch, judge, relative_error
+from onnx2trt_py.evaluator.compare.tolerances import (
+    FLOAT32_TOLERANCE,
+    HALF_TOLERANCES,
+    QUANTIZED_TOLERANCE,
+    TF32_TOLERANCE,
+)
 from onnx2trt_py.evaluator.graph import Graph
+from onnx2trt_py.evaluator.noise import loses_to_tf32
 from onnx2trt_py.settings.record import Sample, Settings
 
 EVALUATION_SECONDS = 6.0
@@ -33,11 +39,10 @@ _NUDGES = (0, 1, 2, 9, 10, 3, 4, 11, 12, 13, 14, 15, 16)  # Fine and coarse pair
 _NUDGED_RUNS = (0, 3, 7, len(_NUDGES))  # More are made only while a difference stays unexplained.
 _FEWEST_TO_BLAME = 7
 _STEERED_BY_DATA = ("CONDITION", "LOOP_OUTPUT", "NMS", "NON_ZERO")
-# Relative errors. A fault of the compiler is coarse, and what lies within these needs no nudged run.
-_FLOAT32_TOLERANCE, _TF32_TOLERANCE = 1e-3, 1e-2
 _PEAKS = 5  # A single element or column may be off by so many tolerances.
 _SMALL_COLUMNS = 0.05  # The share of columns that may be too near zero for that.
-_TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "QUANTIZE": 1e-1, "DYNAMIC_QUANTIZE": 1e-1}
+_ROUNDING = HALF_TOLERANCES | dict.fromkeys(["QUANTIZE", "DYNAMIC_QUANTIZE"], QUANTIZED_TOLERANCE)
+_TOLERANCES = {name: 2 * one for name, one in _ROUNDING.items()}  # The evaluator rounds so too, in its own way.
 
 
 @dataclass
@@ -58,9 +63,10 @@ class Reference:
         self._tf32 = not is_tf32_overridden() and (settings.tf32 or is_rtx(module_of(network)))
         kinds = {step.kind for step in graph.needed}
         types = {numpy_type(step.layer.get_output(0).dtype).name for step in graph.needed if step.outputs}
-        has_tf32 = self._tf32 and settings.tf32 and not kinds.isdisjoint(PRODUCTS | FUSED_PRODUCTS)
-        least = _TF32_TOLERANCE if has_tf32 else _FLOAT32_TOLERANCE
+        has_tf32 = self._tf32 and settings.tf32 and any(map(loses_to_tf32, graph.needed))
+        least = TF32_TOLERANCE if has_tf32 else FLOAT32_TOLERANCE
         self._tolerance = max([least, *(_TOLERANCES.get(name, 0) for name in kinds | types)])
+        self._has_halves = not types.isdisjoint(HALF_TOLERANCES)
         random = graph.random_outputs()
         self.random_outputs = [port.onnx_name for port in signature.bindings.outputs if port.name in random]
         index = LayerIndex(network)
@@ -76,12 +82,13 @@ class Reference:
         self, inputs: Sequence[tuple[str, Arrays | None]], after_first: Callable[[], None] = lambda: None
     ) -> None:
         """As many as the evaluator finishes in time. None stands for inputs that are too large to make."""
-        deadline = time.monotonic() + EVALUATION_SECONDS
+        deadline, pace = time.monotonic() + EVALUATION_SECONDS, Pace()
         for place, feeds in inputs:
             try:
                 if feeds is None:
                     raise OverBudget("its inputs are too large for the evaluator")
-                self.cases.append(Case(place, feeds, self._evaluate(feeds, deadline)))
+                with pace.watching(deadline) as observe:
+                    self.cases.append(Case(place, feeds, self._evaluate(feeds, deadline, observe=observe)))
             except Exception as error:  # Not even a defect of the evaluator may fail a build.
                 prefix = "" if isinstance(error, OverBudget) else "the evaluator stops: "
                 self.left_out.setdefault(place, f"{prefix}{error}")
@@ -91,10 +98,16 @@ class Reference:
         for case in self.cases:
             self.left_out.pop(case.place, None)
 
-    def _evaluate(self, feeds: Arrays, deadline: float, nudge: int | None = None) -> Arrays:
+    def _evaluate(
+        self, feeds: Arrays, deadline: float, nudge: int | None = None, observe: Observer | None = None
+    ) -> Arrays:
         bindings, tf32 = self._signature.bindings, self._tf32 and nudge is not None
-        found = evaluate(self._network, bindings.to_network(feeds), tf32=tf32, nudge=nudge, deadline=deadline)
-        return {name: x for name, x in bindings.from_network(found).items() if name not in self.random_outputs}
+        found = evaluate(
+            self._network, bindings.to_network(feeds), tf32=tf32, nudge=nudge, deadline=deadline, observe=observe
+        )
+        results = (bindings if nudge is None else unchecked(bindings)).from_network(found)
+        names = (port.onnx_name for port in bindings.outputs)
+        return {name: results[name] for name in names if name not in self.random_outputs}
 
     def judge(self, case: Case, results: Arrays) -> dict[str, Judgement]:
         """A mismatch is one that the nudged runs cannot explain."""
@@ -126,12 +139,19 @@ class Reference:
         try:
             while case.takes_nudges and len(case.nudged) < count:
                 nudge = _NUDGES[len(case.nudged)]
-                case.nudged.append(self._evaluate(case.feeds, start + self._nudging_seconds, nudge))
+                is_known = nudge == 0 and not self._has_halves  # That run only spares the rounding to 16 bits.
+                deadline = start + self._nudging_seconds
+                case.nudged.append(case.expected if is_known else self._evaluate(case.feeds, deadline, nudge))
         except (OverBudget, MemoryError):
             pass
         except Exception:
             case.takes_nudges = False
         self._nudging_seconds -= time.monotonic() - start
+
+
+def unchecked(bindings: Bindings) -> Bindings:
+    """A run-time check raises nothing with these. What it objects to shows in the values, which nudged runs judge."""
+    return replace(bindings, outputs=bindings.written, check=None)
 
 
 def _is_close(actual: Array, expected: Array, tolerance: float) -> bool:

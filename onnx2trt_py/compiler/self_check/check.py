@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import shlex
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.importing import Source
 from onnx2trt_py.compiler.self_check.cases import EVALUATION_SECONDS, Reference, inputs_for
 from onnx2trt_py.compiler.self_check.gpu_process import GpuProcess
-from onnx2trt_py.compiler.self_check.repair import Candidates, find_barriers
+from onnx2trt_py.compiler.self_check.repair import Candidates, Remedy, find_remedies, with_remedies
 from onnx2trt_py.compiler.self_check.shrinking import write_failing_graph
 from onnx2trt_py.compiler.self_check.trials import Trial, try_engine
 from onnx2trt_py.engine.signature import Signature
@@ -29,11 +28,11 @@ from onnx2trt_py.settings.record import Settings
 
 _RUN_SECONDS = 300.0  # TensorRT-RTX compiles its kernels in that time.
 _SEARCH_SECONDS = 600.0
-_SEARCH_SECONDS_AFTER_FAILURE = 120.0
-_OUT_OF_MEMORY = re.compile(r"out.?of.?memory|no memory|MemoryAllocation|memory ran out", re.IGNORECASE)
+_SEARCH_SECONDS_AFTER_TIMEOUT = 120.0
 _PATIENCE = 3  # A trial may take so many times as long as the first engine did, and a minute more.
 _PHASE = "Checking the engine"
 _GAPS_SHOWN = 3
+_WAY_OUT = "--no-self-check (self_check=False) gives the engine as it is."
 
 
 class Built(NamedTuple):
@@ -49,15 +48,20 @@ class Repair:
     fault: str
     nodes: list[str]
     barriers: list[str]
-    """All that the engine has. With this setting, any import gives the repaired network."""
+    respell: list[str]
+    """All that the engine has of both. With these settings, any import gives the repaired network."""
     failing_graph: Path | None
 
     def __str__(self) -> str:
-        flags = " ".join(f"--barrier={shlex.quote(name)}" for name in self.barriers)
+        flags = [f"--barrier={shlex.quote(name)}" for name in self.barriers]
+        flags += [f"--respell={shlex.quote(name)}" for name in self.respell]
+        keywords = [f"{key}={names!r}" for key in ("barriers", "respell") if (names := getattr(self, key))]
+        means = "Other layers, which may be much slower," if self.respell else "Barriers"
         written = f" The smallest graph that fails is in {self.failing_graph}." if self.failing_graph else ""
         return (
-            f"TensorRT miscompiled the model: {self.fault}. Barriers at the nodes {quoted(self.nodes)} repaired the "
-            f"engine. To repeat that without a GPU, give {flags}, or barriers={self.barriers!r} in Python.{written}"
+            f"TensorRT miscompiled the model: {self.fault}. {means} at the nodes {quoted(self.nodes)} repaired the "
+            f"engine. To repeat that without a GPU, give {' '.join(flags)}, or {', '.join(keywords)} in Python."
+            f"{written}"
         )
 
 
@@ -81,7 +85,7 @@ class SelfCheck:
 
 
 class Miscompiled(Onnx2TrtError):
-    """The engine gives wrong values, and nothing repairs it."""
+    """The engine gives wrong values or fails on valid inputs, and nothing repairs it."""
 
 
 def obstacle(settings: Settings) -> str | None:
@@ -120,6 +124,9 @@ class Checker(contextlib.ExitStack):
         log.info("%s", report)
         return built, report
 
+    def kernels(self) -> bytes:
+        return self._gpu.kernels() if self._obstacle is None else b""
+
     def _checked(self, built: Built, build: Callable[[Settings], Built]) -> tuple[Built, SelfCheck]:
         reference = Reference(built.network, built.signature, built.settings)
         if self._progress:
@@ -129,12 +136,16 @@ class Checker(contextlib.ExitStack):
         if self._progress:
             self._progress.advance(_PHASE, 1)
         first = try_engine(self._gpu, reference) if reference.cases else None
+        if first and first.failure and _cause(first) == "engine":  # Once may be the machine's fault.
+            log.warning("the engine does not run, and is tried again: %s", first.failure.reason)
+            self._load(built)
+            first = try_engine(self._gpu, reference)
         if self._progress:
             self._progress.finish(_PHASE)
-        if first is None or not (first.mismatch or _fails_by_itself(first)):
+        if first is None or _cause(first) not in ("values", "engine", "time"):
             return built, _report(reference, first)
 
-        fault = first.mismatch or f"the engine does not run: {first.failure}"
+        fault = first.mismatch or f"the engine does not run: {first.failure and first.failure.reason}"
         log.warning("%s; looking for a repair", fault)
         candidates, written = Candidates.of(self._model, built.network), None
         with quietly():
@@ -143,21 +154,21 @@ class Checker(contextlib.ExitStack):
                 arguments = self._gpu, self._model, built.settings, reference.cases, self._progress
                 written = path if write_failing_graph(path, *arguments) else None
         if repaired is not None:
-            mended, last = repaired
-            added = [name for name in mended.settings.barriers if name not in built.settings.barriers]
-            nodes = dict.fromkeys(node for name in added for node in candidates.nodes_around[name])
-            repair = Repair(fault, list(nodes), list(mended.settings.barriers), written)
+            mended, remedies, last = repaired
+            nodes = dict.fromkeys(node for one in remedies for node in candidates.nodes_around[one.name])
+            repair = Repair(fault, [*nodes], [*mended.settings.barriers], [*mended.settings.respell], written)
             log.warning("%s", repair)
             return mended, replace(_report(reference, last), repair=repair)
-        if first.mismatch is None:  # That is loud when it recurs, and the machine may be at fault.
-            log.warning("no repair was found, so calls of this engine may fail")
+        if _cause(first) == "time":  # Others may have kept the GPU busy.
+            log.warning("no repair was found, so calls of this engine may not end")
             return built, _report(reference, first)
+        if first.mismatch is None:
+            raise Miscompiled(f"on valid inputs {fault}\nNothing repairs it. {_WAY_OUT}")
         advice = "--failing-graph FILE writes the smallest graph that fails, for a report to NVIDIA"
         if path:
             advice = f"The smallest graph that fails is in {path}" if written else "No part of it fails on its own"
         raise Miscompiled(
-            f"the engine differs from the CPU evaluator, and no barrier repairs it: {fault}.\n"
-            f"{advice}. --no-self-check (self_check=False) gives the engine as it is."
+            f"the engine differs from the CPU evaluator, and nothing repairs it: {fault}.\n{advice}. {_WAY_OUT}"
         )
 
     def _load(self, built: Built) -> None:
@@ -170,28 +181,24 @@ class Checker(contextlib.ExitStack):
         first: Trial,
         candidates: Candidates,
         build: Callable[[Settings], Built],
-    ) -> tuple[Built, Trial] | None:
+    ) -> tuple[Built, list[Remedy], Trial] | None:
         seconds = 60 + _PATIENCE * (built.seconds + EVALUATION_SECONDS + (first.seconds if first.mismatch else 0))
 
-        def adding(names: list[str]) -> Settings:
-            return replace(built.settings, barriers=tuple(dict.fromkeys([*built.settings.barriers, *names])))
-
-        def repairs(names: list[str]) -> bool:
-            self._gpu.load(self._source, adding(names), seconds)
+        def repairs(remedies: list[Remedy]) -> bool:
+            self._gpu.load(self._source, with_remedies(built.settings, remedies), seconds)
             return try_engine(self._gpu, reference).repairs(first)
 
-        limit = _SEARCH_SECONDS if first.mismatch else _SEARCH_SECONDS_AFTER_FAILURE
-        for names in find_barriers(candidates, repairs, limit, self._progress):
+        limit = _SEARCH_SECONDS_AFTER_TIMEOUT if _cause(first) == "time" else _SEARCH_SECONDS
+        for remedies in find_remedies(candidates, repairs, limit, self._progress):
             with contextlib.suppress(Onnx2TrtError):
-                self._load(mended := build(adding(names)))
+                self._load(mended := build(with_remedies(built.settings, remedies)))
                 if (last := try_engine(self._gpu, reference)).repairs(first):
-                    return mended, last
+                    return mended, remedies, last
         return None
 
 
-def _fails_by_itself(trial: Trial) -> bool:
-    """An engine that does not load may be meant for another GPU."""
-    return trial.was_loaded and trial.failure is not None and not _OUT_OF_MEMORY.search(trial.failure)
+def _cause(trial: Trial) -> str | None:
+    return "values" if trial.mismatch else trial.failure.cause if trial.failure else None
 
 
 def _report(reference: Reference, trial: Trial | None) -> SelfCheck:
@@ -199,8 +206,8 @@ def _report(reference: Reference, trial: Trial | None) -> SelfCheck:
     gaps += [f"at {place}, {reason}" for place, reason in reference.left_out.items()]
     if trial is None:
         return SelfCheck("not at all", gaps=gaps)
-    if trial.failure is not None:
-        gaps.insert(0, f"it does not run: {trial.failure}" if trial.was_loaded else trial.failure)
+    if failure := trial.failure:
+        gaps.insert(0, failure.reason if failure.cause == "loading" else f"it does not run: {failure.reason}")
     gaps += [f"output {name!r} shows nothing at {place}: {why}" for (name, place), why in trial.unshown.items()]
     places = {place for _, place in trial.matched}
     compared = list(dict.fromkeys(case.place for case in reference.cases if case.place in places))

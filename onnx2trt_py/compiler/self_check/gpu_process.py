@@ -8,13 +8,14 @@ import functools
 import itertools
 import logging
 import os
+import re
 import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.compiler.builder.process import BuilderProcess
 from onnx2trt_py.compiler.builder.refittable import build_with_note
 from onnx2trt_py.compiler.importing import Source, import_for_build
+from onnx2trt_py.compiler.self_check.cases import unchecked
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
@@ -35,6 +37,9 @@ from onnx2trt_py.settings.record import Settings
 _ROUNDS = 6  # A race shows only in some runs.
 _SECONDS_FOR_ROUNDS = 0.5
 _LONGEST_REASON = 500
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|no memory|memory ran out|MemoryAllocation|alloc_failed|bad_alloc|(to|not) allocate", re.IGNORECASE
+)
 
 
 class Work(NamedTuple):
@@ -43,13 +48,18 @@ class Work(NamedTuple):
     """They leave no pause between kernels, so races show more often."""
 
 
+class Failure(NamedTuple):
+    reason: str
+    cause: Literal["loading", "memory", "time", "engine"]
+    """Only the last is the engine's fault for certain. One that does not load may be meant for another GPU."""
+
+
 @dataclass
 class Runs:
     results: list[list[Arrays]]
     """For each set of inputs, the different results that it gave."""
-    failure: str | None = None
+    failure: Failure | None = None
     """Why the runs ended early."""
-    was_loaded: bool = False
 
 
 class GpuProcess(contextlib.ExitStack):
@@ -97,22 +107,32 @@ class GpuProcess(contextlib.ExitStack):
 
     def run(self, work: Work) -> Runs:
         """After each `load`."""
-        runs = Runs([[] for _ in work.feeds])
+        runs, loaded = Runs([[] for _ in work.feeds]), list[str]()
         try:
             if self._error is not None:
                 raise self._error
-            self._wait(lambda _: setattr(runs, "was_loaded", True))
+            self._wait(loaded.append)
             self._submit(functools.partial(_run, work, self._kernels))
             self._wait(lambda message: runs.results[message[0]].append(message[1]))
         except Exception as error:  # Whatever the child raised.
-            runs.failure = textwrap.shorten(str(error), _LONGEST_REASON, placeholder=" ...")
-            if isinstance(error, Crash):
-                is_late = time.monotonic() - self._since >= self._seconds
-                runs.failure = f"it took more than {self._seconds:.0f} s" if is_late else f"its process ended {error}"
+            runs.failure = self._failure(error, was_loaded=bool(loaded))
             if self._child is not None:
                 self._child.close()
                 self._child = None
         return runs
+
+    def kernels(self) -> bytes:
+        """The content of a runtime cache, or nothing."""
+        return self._kernels.read_bytes() if self._kernels.exists() else b""
+
+    def _failure(self, error: Exception, *, was_loaded: bool) -> Failure:
+        is_crash = isinstance(error, Crash)
+        if is_crash and time.monotonic() - self._since >= self._seconds:
+            return Failure(f"it took more than {self._seconds:.0f} s", "time" if was_loaded else "loading")
+        text = f"its process ended {error}" if is_crash else str(error) or type(error).__name__
+        reason = textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...")
+        is_starved = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text)
+        return Failure(reason, "loading" if not was_loaded else "memory" if is_starved else "engine")
 
 
 _loaded: list[tuple[Plan, Execution]] = []  # In the child, from `_load` to `_run`.
@@ -139,7 +159,13 @@ def _load(engine: Any, settings: Settings, kernels: Path, notify: Notify) -> Non
         plan = Plan(load_backend(settings.backend), memoryview(engine), settings)
         plan.release_bytes()
         notify("loaded")
-        _loaded.append((plan, Execution(plan, RunOptions("NONE", runtime_cache=kernels if is_rtx(plan.trt) else None))))
+        _loaded.append((plan, _started(plan, RunOptions("NONE", runtime_cache=kernels if is_rtx(plan.trt) else None))))
+
+
+def _started(plan: Plan, options: RunOptions) -> Execution:
+    execution = Execution(plan, options)
+    execution.signature = replace(execution.signature, bindings=unchecked(execution.signature.bindings))
+    return execution
 
 
 def _run(work: Work, kernels: Path, notify: Notify) -> None:
@@ -160,7 +186,7 @@ def _run(work: Work, kernels: Path, notify: Notify) -> None:
     # With TensorRT-RTX, calls take general kernels at first, and later ones that were compiled for their shapes.
     if is_rtx(plan.trt) and (len(groups) > 1 or work.takes_cuda_graphs):
         del execution  # Two contexts may not fit the GPU.
-        execution = Execution(plan, RunOptions("EAGER", work.takes_cuda_graphs, kernels))
+        execution = _started(plan, RunOptions("EAGER", work.takes_cuda_graphs, kernels))
         _repeat(run_once, groups[0])
         execution.save_cache()
 

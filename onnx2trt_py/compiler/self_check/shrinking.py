@@ -132,7 +132,7 @@ def _values_of(names: list[str], model: Model, settings: Settings, cases: Sequen
     if not names:
         return [{} for _ in cases]
     plain = replace(settings, outputs=tuple(names), io_types={}, input_formats=(), output_formats=(), profiles=())
-    network = import_model(model, replace(plain, barriers=()))
+    network = import_model(model, replace(plain, barriers=(), respell=()))
     bindings = Bindings.of_network(network)
     feeds = (bindings.to_network(without_removed(network, case.feeds)) for case in cases)
     return [bindings.from_network(evaluate(network, one)) for one in feeds]

@@ -6,15 +6,14 @@ import time
 from dataclasses import dataclass
 
 from onnx2trt_py.compiler.self_check.cases import Case, Reference
-from onnx2trt_py.compiler.self_check.gpu_process import GpuProcess, Work
+from onnx2trt_py.compiler.self_check.gpu_process import Failure, GpuProcess, Work
 from onnx2trt_py.evaluator.compare import Verdict
 
 
 @dataclass(frozen=True)
 class Trial:
-    failure: str | None
+    failure: Failure | None
     """Why the engine was not built, loaded or run to the end."""
-    was_loaded: bool
     matched: set[tuple[str, str]]
     """Each output at each place where some inputs showed it to be right."""
     unshown: dict[tuple[str, str], str]
@@ -46,10 +45,10 @@ def try_engine(gpu: GpuProcess, reference: Reference) -> Trial:
             for name, found in judgements.items():
                 if found.verdict is Verdict.MISMATCH:
                     mismatch = f"output {name!r} is wrong at {case.place}: {found.reason}"
-                    return Trial(runs.failure, True, set(), {}, taken, mismatch, case, name)
+                    return Trial(runs.failure, set(), {}, taken, mismatch, case, name)
                 if found.verdict is Verdict.MATCH:
                     matched.add((name, case.place))
                 else:
                     unshown[name, case.place] = found.reason
     unshown = {key: reason for key, reason in unshown.items() if key not in matched}
-    return Trial(runs.failure, runs.was_loaded, matched, unshown, taken)
+    return Trial(runs.failure, matched, unshown, taken)

@@ -14,6 +14,7 @@ from onnx2trt_py.arrays.primitives import pooling, precise, reduce
 from onnx2trt_py.arrays.primitives.sliding import padded
 from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.emitter import Emitter
@@ -23,7 +24,7 @@ from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.errors import ErrorCode, unsupported
 from onnx2trt_py.symbolic.dtypes import FLOAT32
 from onnx2trt_py.symbolic.shapes import volume
-from onnx2trt_py.symbolic.windows import Window
+from onnx2trt_py.symbolic.windows import Padding, Window
 
 _SAME_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -46,6 +47,7 @@ def refine(emitter: Emitter[Value]) -> None:
             if step.kind in PRODUCTS:
                 split = {"MATRIX_MULTIPLY": _split_matmul, "EINSUM": _split_einsum}.get(step.kind, _split_convolution)
                 split(emitter, step, exact=step.position in exact)
+                layers.record.tf32_safe.add(step.position)
             elif compute := layers.exact_forms.get(step.outputs[0]):
                 _set_inputs(step, exact_form := compute(), emitter.literal(1, FLOAT32, exact_form.rank))
             else:
@@ -57,7 +59,8 @@ def refine(emitter: Emitter[Value]) -> None:
 
 def _may_take_tf32(emitter: Emitter[Value], step: Step) -> bool:
     """A product of two dequantized factors is one of integers."""
-    if step.kind not in PRODUCTS | FUSED_PRODUCTS or not step.outputs or step.position in emitter.layers.tf32_safe:
+    is_product = step.kind in PRODUCTS | FUSED_PRODUCTS and bool(step.outputs)
+    if not is_product or step.position in emitter.layers.record.tf32_safe:
         return False
     return sum(dequantized(emitter.layers, x) is not None for x in step.data_inputs[:2]) < 2
 
@@ -120,8 +123,7 @@ def _correct_pooling(emitter: Emitter[Value], step: Step) -> None:
     kernel, mode = tuple(layer.window_size_nd), layer.padding_mode.name
     leading, sizes = x.shape[: -len(kernel)], x.shape[-len(kernel) :]
     batched = x if len(leading) == 2 else x.reshape((volume(leading), 1, *sizes))
-    padding = _SAME_PADDINGS.get(mode) or list(zip(layer.pre_padding, layer.post_padding, strict=True))
-    window = Window.of(batched.shape, kernel, tuple(layer.stride_nd), padding)
+    window = Window.of(batched.shape, kernel, tuple(layer.stride_nd), padding_of(layer))
     counts_padding = not layer.average_count_excludes_padding
     if mode == "EXPLICIT_ROUND_UP":  # Only a user's own layer has it. What it adds never counts.
         if counts_padding:
@@ -134,6 +136,10 @@ def _correct_pooling(emitter: Emitter[Value], step: Step) -> None:
     layer.padding_mode = emitter.trt.PaddingMode.EXPLICIT_ROUND_DOWN
     layer.window_size_nd = layer.stride_nd = (1,) * len(kernel)
     layer.pre_padding = layer.post_padding = (0,) * len(kernel)
+
+
+def padding_of(layer: Layer) -> Padding:
+    return _SAME_PADDINGS.get(layer.padding_mode.name) or list(zip(layer.pre_padding, layer.post_padding, strict=True))
 
 
 def _set_inputs(step: Step, *values: Value) -> None:

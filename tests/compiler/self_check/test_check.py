@@ -44,7 +44,7 @@ def every_sine(network):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Its `plant` changes each network, and its `spoil` each result. It rounds otherwise than the check's own runs."""
+    """Its `plant` changes each network, or gives a failure, and its `spoil` each result. It rounds in its own way."""
 
     class StandIn(gpu_process.GpuProcess):
         plant, spoil = staticmethod(lambda network: None), staticmethod(lambda results: [results])
@@ -56,10 +56,11 @@ def gpu(monkeypatch):
             self.network = import_model(source.model, settings)
 
         def run(self, work):
-            self.plant(network := self.network)
-            ports = Bindings.of_network(network)
+            if error := self.plant(network := self.network):
+                return gpu_process.Runs([[] for _ in work.feeds], self._failure(error, was_loaded=True))
+            ports = cases.unchecked(Bindings.of_network(network))
             results = (evaluate(network, ports.to_network(one), nudge=7) for one in work.feeds)
-            return gpu_process.Runs([self.spoil(ports.from_network(one)) for one in results], None, True)
+            return gpu_process.Runs([self.spoil(ports.from_network(one)) for one in results])
 
     monkeypatch.setattr(check, "obstacle", lambda settings: None if settings.self_check else "off")
     monkeypatch.setattr(check, "GpuProcess", StandIn)
@@ -123,6 +124,48 @@ def test_no_engine_is_written_if_nothing_repairs_it(gpu, cli, tmp_path):
     assert "was not checked" in cli("build m.onnx -o e --shapes N=2 --no-self-check")
 
 
+def test_a_wrong_kernel_is_repaired_by_respelling_its_node(gpu):
+    def transposed_second_product(network):
+        for step in steps_of(network):
+            if step.kind == "MATRIX_MULTIPLY" and step.layer.name == "m2":
+                step.layer.op1 = type(step.layer.op1).TRANSPOSE
+
+    gpu.plant = staticmethod(transposed_second_product)
+    repair = report(BLOCKS, max_shapes={"N": 4}).repair
+    assert (repair.barriers, repair.respell, repair.nodes) == ([], ["m2"], ["m2"])
+    assert "give --respell=m2, or respell=['m2'] in Python" in str(repair)
+
+
+def test_an_engine_that_keeps_failing_on_valid_inputs_fails_the_build(gpu):
+    gpu.plant = staticmethod(lambda _: RuntimeError("no kernel fits"))
+    with pytest.raises(check.Miscompiled, match="does not run: no kernel fits"):
+        report("g (float[4,8] x) => (y) { y = Exp(x) }")
+
+
+@pytest.mark.parametrize(
+    ("errors", "checked"),
+    [
+        ([RuntimeError("unspecified launch failure")], "whole"),
+        ([RuntimeError("x " * 999 + "CUDA_ERROR_OUT_OF_MEMORY")] * 2, "not at all"),
+        ([MemoryError()] * 2, "not at all"),
+    ],
+)
+def test_a_passing_failure_or_a_lack_of_memory_is_not_the_engines_fault(gpu, errors, checked):
+    coming = iter(errors)
+    gpu.plant = staticmethod(lambda _: next(coming, None))
+    found = report("g (float[4,8] x) => (y) { y = Exp(x) }")
+    assert (found.checked, found.repair) == (checked, None)
+
+
+def test_an_error_of_one_percent_shows_in_split_products():
+    model = model_from("g (float[8,8] x) => (y) { a = MatMul(x, w)  y = MatMul(a, a) }", w=WEIGHTS)
+    first = compile(model, Settings(tf32=False, self_check=False))
+    reference = cases.Reference(first.network, first.signature, first.settings)
+    reference.add_cases([("sample", {"x": WEIGHTS})])
+    (case,) = reference.cases
+    assert reference.judge(case, {"y": case.expected["y"] * np.float32(1.01)})["y"].verdict == "mismatch"
+
+
 def test_one_wrong_run_among_right_ones_is_a_mismatch(gpu):
     gpu.spoil = staticmethod(lambda results: [results, {"y": results["y"][::-1]}])
     with pytest.raises(check.Miscompiled):
@@ -149,7 +192,7 @@ def test_wrong_scores_beside_large_boxes_are_a_mismatch(gpu, rows):
             """(float[9] x) => (y) <bool yes = {1}> { y = Loop(, yes, x) <body = b (int64 i, bool go, v) => (on, w) {
                 w = Abs(v)  top = ReduceMax<keepdims = 0>(w)  on = Equal(top, top) }> }""",
             "not at all",
-            "ran out of time",
+            "out of time",
         ),
     ],
 )

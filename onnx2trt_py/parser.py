@@ -200,7 +200,8 @@ class OnnxParser(ModelLoader):
         flags = frozenset(name for name, flag in self._trt.OnnxParserFlag.__members__.items() if self.get_flag(flag))
         if "REPORT_CAPABILITY_DLA" in flags and self._state.builder_config is None:
             raise ModelError(ErrorCode.INVALID_VALUE, "REPORT_CAPABILITY_DLA needs set_builder_config")
-        with importing(self._network, self._log, model, self._settings, replace(self._state, flags=flags)) as ctx:
+        self._state = replace(self._state, flags=flags)
+        with importing(self._network, self._log, model, self._settings, self._state) as ctx:
             self._node_outputs = ctx.node_outputs
             try:
                 import_graph(ctx)

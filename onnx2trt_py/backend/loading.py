@@ -68,6 +68,8 @@ def _import(package: str) -> TensorRT:
         trt = importlib.import_module(package)
     except Exception as error:  # A broken installation fails in any way.
         raise Onnx2TrtError(f"cannot import {package} ({error}): {install}") from error
+    if package == "tensorrt" and is_rtx(trt) and not _is_installed(package):  # `exec` gives it that name too.
+        raise Onnx2TrtError(f"classic TensorRT is not installed: {install}")
     if not hasattr(trt, "Builder"):
         raise Onnx2TrtError(f"{trt!r} is not TensorRT: rename it if it is yours, and {install}")
     if not is_rtx(trt) and tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_RELEASE:

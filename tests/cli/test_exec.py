@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import model_from
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals")
 
@@ -21,6 +23,10 @@ class Parser(OnnxParser): pass
 logger = Logger(Logger.ERROR)
 network = Builder(logger).create_network(0)
 assert Parser(network, logger).parse_from_file("../m.onnx")
+import tensorrt, tensorrt_rtx
+from onnx2trt_py.backend.loading import automatic_choice
+assert tensorrt.Logger is Logger and tensorrt.__version__[:3] == "10." and tensorrt_rtx.__version__[:2] == "1."
+assert automatic_choice() == ("rtx", "classic TensorRT is not installed")
 print(sitecustomize.MARK, *{network[i].get_output(0).dtype.name for i in range(network.num_layers)})
 """
 
@@ -43,6 +49,17 @@ def test_polygraphy_reads_a_model_that_the_stock_parser_refuses(folder):
     assert stock.returncode and "Twice" in stock.stdout + stock.stderr
     subprocess.run([*EXEC, "--converters", "acme.py", "--", *command], env=environment, check=True)
     assert (folder / "m.engine").stat().st_size
+
+
+def test_polygraphy_builds_in_half_precision_with_its_own_flag(folder):
+    model = model_from(
+        "g (float[8,512] x) => (float[8,512] y) { y = MatMul(x, w) }",
+        w=(w := np.random.default_rng(0).standard_normal((512, 512), np.float32)),
+    )
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    polygraphy = Path(sys.executable).with_name("polygraphy")
+    subprocess.run([*EXEC, "--", polygraphy, *["convert", "m.onnx", "--fp16", "-o", "m.engine"]], check=True)
+    assert w.nbytes / 2 < (folder / "m.engine").stat().st_size < w.nbytes
 
 
 def test_a_child_in_another_folder_gets_the_options_and_its_own_sitecustomize(folder):

@@ -27,7 +27,7 @@ class _Finder:
             return None
         if spec := self._installed(name):
             spec.loader = _Loader(name, str(spec.origin))
-        elif name == "onnxruntime":
+        elif name == "onnxruntime" or (name == "tensorrt" and self._installed("tensorrt_rtx")):
             spec = ModuleSpec(name, _Absent(), is_package=True)  # type: ignore[arg-type]
         return spec
 
@@ -49,16 +49,24 @@ class _Loader(SourceFileLoader):
             _replace_onnxruntime(module)
         elif hasattr(module, "OnnxParser"):
             _replacements.enter_context(_ours("replacement").replace_stock_parser(module, **_SETTINGS["tensorrt"]))
+            if module.__name__ == "tensorrt":
+                _ours("legacy").serve_old_scripts(module)
 
 
 class _Absent:
-    """The loader of a package that is not installed."""
+    """The loader of a package that is not installed. Its module has no origin, so our own code knows that it is not."""
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        _replace_onnxruntime(module)
+        if module.__name__ == "onnxruntime":
+            _replace_onnxruntime(module)
+            return
+        rtx = importlib.import_module("tensorrt_rtx")
+        names = {name: item for name, item in vars(rtx).items() if name == "__version__" or not name.startswith("__")}
+        vars(module).update(names, tensorrt=module)  # Annotations name `trt.tensorrt.ICudaEngine`.
+        _ours("legacy").serve_old_scripts(module)
 
 
 def _replace_onnxruntime(module: ModuleType) -> None:

@@ -112,6 +112,7 @@ def is_guarded(gap):
 @pytest.mark.parametrize("release", RELEASES)
 def test_our_source_fits_classic_tensorrt(bindings, release):
     files = [*ROOT.glob("onnx2trt_py/**/*.py"), *ROOT.glob("examples/*.py")]
+    files = [file for file in files if file.parent.name != "legacy"]  # It supplies the names that a release lacks.
     sources = {file.relative_to(ROOT).as_posix(): file.read_text(encoding="utf-8") for file in files}
     gaps = [f"{gap.file}:{gap.line}: {gap.name} {gap.problem}" for gap in unguarded(sources, bindings, release)]
     assert not gaps, f"in TensorRT {release}:\n" + "\n".join(gaps)

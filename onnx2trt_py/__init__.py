@@ -11,23 +11,31 @@ from onnx2trt_py.parser import OnnxParser
 from onnx2trt_py.plugins.loading import load_plugin_library
 from onnx2trt_py.refitter import OnnxParserRefitter
 from onnx2trt_py.replacement import replace_stock_parser
+from onnx2trt_py.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from onnx2trt_py.compiler.build import build
     from onnx2trt_py.engine.engine import Engine
-
-__version__ = "0.2.0"
+    from onnx2trt_py.session.session import InferenceSession
+    from onnx2trt_py.session.values import OrtValue
 
 # Imported on first use: a program that only parses does not pay for them.
-_LAZY = {"build": "onnx2trt_py.compiler.build", "Engine": "onnx2trt_py.engine.engine"}
+_LAZY = {
+    "build": "onnx2trt_py.compiler.build",
+    "Engine": "onnx2trt_py.engine.engine",
+    "InferenceSession": "onnx2trt_py.session.session",
+    "OrtValue": "onnx2trt_py.session.values",
+}
 
 __all__ = [
     "Context",
     "Engine",
+    "InferenceSession",
     "InvalidModel",
     "Onnx2TrtError",
     "OnnxParser",
     "OnnxParserRefitter",
+    "OrtValue",
     "Unsupported",
     "Value",
     "build",

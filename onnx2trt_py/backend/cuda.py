@@ -9,6 +9,11 @@ from typing import Any
 
 from onnx2trt_py.errors import Onnx2TrtError
 
+_PROBLEMS = {
+    "cudaErrorInsufficientDriver": "there is no NVIDIA driver, or it is too old for the installed cuda-bindings",
+    "cudaErrorNoDevice": "CUDA sees no GPU",
+}
+
 
 class CudaError(Onnx2TrtError):
     """CUDA is absent, or a call failed."""
@@ -29,12 +34,8 @@ def call(function: str, *arguments: object) -> Any:
         status, *results = getattr(runtime(), function)(*arguments)
     except RuntimeError as error:  # A CUDA library could not be loaded.
         raise CudaError(str(error)) from error
-    if status.name == "cudaErrorInsufficientDriver":
-        raise CudaError("there is no NVIDIA driver, or it is too old for the installed cuda-bindings")
-    if status.name == "cudaErrorNoDevice":
-        raise CudaError("CUDA sees no GPU")
-    if status.name != "cudaSuccess":
-        raise CudaError(f"{function} failed with {status.name}")
+    if int(status):
+        raise CudaError(_PROBLEMS.get(status.name) or f"{function} failed with {status.name}")
     return results[0] if results else None
 
 

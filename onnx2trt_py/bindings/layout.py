@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,15 @@ class Layout:
     vector_axis: int = -1
     vector_length: int = 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         """In bytes."""
         return (self._slots + 1) // 2 if self.dtype.name in FOUR_BIT else self._slots * self.dtype.itemsize
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the bytes are those of a numpy array in C order."""
+        return self.strides is None and self.dtype.name not in FOUR_BIT
 
     def encode(self, array: NDArray[Any]) -> NDArray[np.uint8]:
         if self.strides is None:
@@ -37,7 +43,7 @@ class Layout:
         return to_bytes(slots).view(np.uint8)
 
     def decode(self, data: NDArray[np.uint8]) -> NDArray[Any]:
-        if self.dtype.name in FOUR_BIT:
+        if not self.is_plain and self.dtype.name in FOUR_BIT:
             data = np.stack([data & 0xF, data >> 4], axis=-1).reshape(-1)[: self._slots]
         slots = data != 0 if self.dtype == np.bool_ else data.view(self.dtype)
         return slots.reshape(self.shape) if self.strides is None else slots[self._offsets(self.strides)]

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from onnx2trt_py import __version__
 from onnx2trt_py.cli.build import build
 from onnx2trt_py.cli.build_visual import build_visual
+from onnx2trt_py.cli.cache import cache
 from onnx2trt_py.cli.doctor import doctor
 from onnx2trt_py.cli.exec import exec_command
 from onnx2trt_py.cli.inspect import inspect
@@ -15,6 +15,7 @@ from onnx2trt_py.cli.refit import refit
 from onnx2trt_py.cli.run import run
 from onnx2trt_py.cli.trtexec import TrtexecCommand
 from onnx2trt_py.cli.verify import verify
+from onnx2trt_py.version import __version__
 
 app = typer.Typer(
     help="Turn ONNX models into TensorRT engines. Exit status: 0 success, 1 a fault of the model, 2 wrong usage.",
@@ -27,6 +28,7 @@ app = typer.Typer(
 for command in (build, verify, inspect, plugins, run, refit, build_visual):
     app.command(no_args_is_help=True, cls=TrtexecCommand if command in (build, run) else None)(command)
 app.command()(doctor)
+app.command()(cache)
 app.command("exec", no_args_is_help=True, context_settings={"allow_interspersed_args": False})(exec_command)
 
 

@@ -40,8 +40,15 @@ class Compiled:
     """Those that TensorRT-RTX compiled for the self-check, as the content of a runtime cache, or nothing."""
 
 
-def compile(model: Any, settings: Settings, path: PathLike | None = None, progress: Progress | None = None) -> Compiled:
-    """`model` and `path` are as for `OnnxParser.parse`."""
+def compile(
+    model: Any,
+    settings: Settings,
+    path: PathLike | None = None,
+    progress: Progress | None = None,
+    *,
+    seeks_node: bool = True,
+) -> Compiled:
+    """`model` and `path` are as for `OnnxParser.parse`. `seeks_node` spends a minute on the cause of a failed build."""
     start, source = time.perf_counter(), Source(model, Path(path) if path else None)
     loaded = source.load(settings)
     files = source_files(loaded, settings)
@@ -53,7 +60,7 @@ def compile(model: Any, settings: Settings, path: PathLike | None = None, progre
         with cuda.selected(settings.gpu if settings.samples or settings.keep_fp32 else None):
             settings = within_max_error(loaded, settings, progress)
             settings = with_chosen_nodes(loaded, settings)
-        build = functools.partial(_build, source, loaded, progress)
+        build = functools.partial(_build, source, loaded, progress, seeks_node)
         first = build(settings)
         import_seconds = time.perf_counter() - start - first.seconds
         with cuda.selected(settings.gpu):
@@ -66,12 +73,12 @@ def compile(model: Any, settings: Settings, path: PathLike | None = None, progre
     return Compiled(plan, network, signature, settings, data_files(loaded), *seconds, report, kernels)
 
 
-def _build(source: Source, model: Model, progress: Progress | None, settings: Settings) -> Built:
+def _build(source: Source, model: Model, progress: Progress | None, seeks_node: bool, settings: Settings) -> Built:
     with BuilderProcess(source, model, settings) as builder, cuda.selected(settings.gpu):
         network, profiles = import_for_build(model, settings)
         signature, imported = Signature.of_network(network, profiles), time.perf_counter()
         try:
             content = builder.finish(network, profiles, progress)
         except BuildFailed as failure:
-            raise node_at_fault(failure, source, settings, signature) from None
+            raise node_at_fault(failure, source, settings, signature) if seeks_node else failure from None
     return Built(settings, network, signature, content, time.perf_counter() - imported)

@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx2trt_py import __version__
 from onnx2trt_py.backend.api import Network, TensorRT, module_of
 from onnx2trt_py.bindings.ports import Bindings, Port
 from onnx2trt_py.bindings.profiles import Profile, Range
@@ -26,6 +25,7 @@ from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.proto import data_files
 from onnx2trt_py.model.reader import Model
+from onnx2trt_py.version import __version__
 
 _MARK = " onnx-origin="
 

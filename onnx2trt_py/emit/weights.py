@@ -18,7 +18,7 @@ from onnx2trt_py.model.files import is_mapped
 from onnx2trt_py.model.tensors import Array, DType, Packed, bit_width
 from onnx2trt_py.symbolic import dtypes, folding
 from onnx2trt_py.symbolic.dtypes import FLOAT32, FP4, FP8, INT4, INT8, QUANTIZED, UINT8
-from onnx2trt_py.symbolic.shapes import Shape
+from onnx2trt_py.symbolic.shapes import Shape, check_rank
 
 NO_DOUBLE = "TensorRT has no double precision: double tensors are computed and bound as float32."
 
@@ -81,6 +81,7 @@ class Weights:
         tensors, name = weight.tensors, weight.name
         if shared and shape in tensors:
             return tensors[shape]
+        check_rank(len(shape))
         if tensors and dtype not in QUANTIZED:
             with self._naming.helpers():
                 return self._layers.reshape(next(iter(tensors.values())), shape)

@@ -127,7 +127,11 @@ class Plan:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         require_destinations(self._sources, [Path(path)])
-        write_whole(path, self._serialize() if self._content is None else self._content)
+        write_whole(path, self.content)
+
+    @property
+    def content(self) -> bytes | memoryview:
+        return self._serialize() if self._content is None else self._content
 
     def _serialize(self) -> memoryview:
         """An engine that was stripped and refitted would by default be stripped again."""

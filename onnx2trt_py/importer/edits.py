@@ -1,4 +1,4 @@
-"""The model as `outputs=` and `constants=` leave it."""
+"""The model as `outputs`, `constants` and `input_shapes` leave it."""
 
 from __future__ import annotations
 
@@ -11,23 +11,31 @@ from onnx2trt_py.bindings.ports import by_value, fits
 from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError
 from onnx2trt_py.model.graph import Graph, Initializer, Port, as_name
 from onnx2trt_py.model.reader import Model
-from onnx2trt_py.model.tensors import Array, to_proto
+from onnx2trt_py.model.tensors import Array, dtype_to_onnx, to_proto
 from onnx2trt_py.settings.patterns import near_names
 from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.shapes import Dimensions
 
 
 def edited(model: Model, settings: Settings) -> Model:
     """Inputs and weights go with the nodes that read them, if no output needs those any longer."""
     graph = model.graph
-    if not settings.outputs and not settings.constants:
+    if not (settings.outputs or settings.constants or settings.input_shapes):
         return model
     constants = [_constant(model, name, value) for name, value in settings.constants.items()]
     outputs = _outputs(graph, settings.outputs)
     needed = _read_by(graph.with_ports(graph.inputs, graph.initializers, outputs))
     gone = _read_by(graph) - needed | settings.constants.keys()
-    inputs = [port for port in graph.inputs if port.name not in gone]
+    inputs = [_reshaped(port, settings.input_shapes.get(port.name)) for port in graph.inputs if port.name not in gone]
     weights = [one for one in graph.initializers if one.name in needed and one.name not in gone]
     return model.with_graph(graph.with_ports(inputs, weights + constants, outputs))
+
+
+def _reshaped(port: Port, dimensions: Dimensions | None) -> Port:
+    if dimensions is None or port.dtype is None:
+        return port
+    tensor = onnx.helper.make_tensor_type_proto(dtype_to_onnx(port.dtype), dimensions)
+    return Port(port.name, onnx.helper.make_optional_type_proto(tensor) if port.is_optional else tensor)
 
 
 def _read_by(graph: Graph) -> set[str]:

@@ -11,7 +11,6 @@ from typing import Any
 
 import onnx
 
-from onnx2trt_py.arrays.primitives.movement import check_rank
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph
 from onnx2trt_py.importer import dispatch, schemas, walk
@@ -23,6 +22,7 @@ from onnx2trt_py.importer.rewriting import nodes_to_import
 from onnx2trt_py.model.graph import Function, Graph, Node, Port
 from onnx2trt_py.model.limits import MAX_NESTING
 from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic.shapes import check_rank
 
 # A stand-in is neither constant nor as static as the real value, so these say nothing about the nodes after it.
 _DUE_TO_STAND_INS = (ErrorCode.UNSUPPORTED_NODE_DYNAMIC, ErrorCode.UNSUPPORTED_NODE_INPUT)

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.patterns import near_names
-from onnx2trt_py.settings.shapes import Bounds, profiles_of
+from onnx2trt_py.settings.shapes import Bounds, Dimensions, profiles_of
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -114,7 +114,7 @@ def _table(value: PathLike | Mapping[str, float] | None) -> Path | dict[str, flo
     return _by_name(value, "scales by tensor name", float) if isinstance(value, Mapping) else _path(value)
 
 
-def _bytes(size: int | str | None) -> int | None:
+def byte_count(size: int | str | None) -> int | None:
     """A number counts bytes. A text is read as on the command line, where the unit is MiB unless it says otherwise."""
     text = size if isinstance(size, str) else f"{size}B"
     if match := re.fullmatch(r"(?:WORKSPACE:)?(\d{1,19}(?:\.\d+)?) ?(?:([KMG])(?:I?B)?|(B))?", text.upper()):
@@ -197,7 +197,7 @@ class Settings:
     backend: str = _setting(BUILD, "auto", _one_of("auto", "tensorrt", "rtx"), GIVEN)
     device: int | Literal["cpu"] | None = _setting(BUILD, None, _device, GIVEN)
     plugin_libs: tuple[PathLike, ...] = _setting(BUILD, (), _paths, GIVEN)
-    workspace: int | None = _setting(BUILD, None, _bytes)
+    workspace: int | None = _setting(BUILD, None, byte_count)
     optimization_level: int | None = _setting(BUILD, None, _one_of(*range(6), None))
     timing_cache: Path | None = _setting(BUILD, None, _path, GIVEN)
     profiling_verbosity: str | None = _setting(BUILD, None, _one_of("layer_names_only", "detailed", "none", None))
@@ -216,6 +216,8 @@ class Settings:
     tempfile_controls: tuple[str, ...] = _setting(BUILD, (), _controls, GIVEN)
 
     profiles: tuple[Bounds, ...] = _setting(INTERNAL, (), tuple, SHOWN)
+    input_shapes: Mapping[str, Dimensions] = _setting(INTERNAL, (), dict, SHOWN)
+    """They take the place of the shapes that the model declares."""
     trusts_maxima: bool = _setting(INTERNAL, True, _switch, SHOWN)
     """Whether the import may choose layers that serve only up to the profiles' largest sizes."""
     kept: Mapping[str, str] = _setting(INTERNAL, (), dict, SETTLED)

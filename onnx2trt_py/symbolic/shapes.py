@@ -453,3 +453,8 @@ def fixed(dims: Iterable[Dim]) -> tuple[int, ...]:
 
 Shape: TypeAlias = tuple[Dim, ...]
 MAX_RANK = 8
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise unsupported(f"a tensor has rank {rank}, and TensorRT allows {MAX_RANK}", ErrorCode.UNSUPPORTED_NODE_SHAPE)

@@ -28,6 +28,7 @@ FUNCTION = '<domain: "local", opset_import: ["": 20, "local": 1]>'
         (f"{HEAD} {{ y = Concat(x, x) }}", "lacks its attribute 'axis'"),
         (f"{HEAD} <int64[9] s = {{1,1,1,1,1,1,1,1,3}}> {{ y = Reshape(x, s) }}", "rank 9"),
         ("g (float[1,1,1,1,1,1,1,1,1] x) => (float y) { y = Neg(x) }", "input 'x': it has rank 9"),
+        (f"{HEAD} {{ y = Constant<value = float[1,1,1,1,1,1,1,1,1] {{2}}>() }}", "rank 9"),
         (f"{HEAD} <int64[1] s = {{-4}}> {{ y = ConstantOfShape(s) }}", "negative dimension"),
         (f"{HEAD} <float[2] w = {{1, 2}}> {{ y = Add(x, w) }}", "3 and 2 do not broadcast"),
         (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
-from onnx2trt_py.arrays.primitives.movement import can_fold, check_rank, pad_to, reshape, strided
+from onnx2trt_py.arrays.primitives.movement import can_fold, pad_to, reshape, strided
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.features import Feature
@@ -22,6 +22,7 @@ from onnx2trt_py.symbolic.shapes import (
     Size,
     as_symbol,
     ceil_divide,
+    check_rank,
     clamp,
     is_static,
     less,

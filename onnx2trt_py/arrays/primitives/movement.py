@@ -13,16 +13,16 @@ from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import row_order
 from onnx2trt_py.emit.storage import as_stored
-from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import folding
 from onnx2trt_py.symbolic.axes import normalize_axes, normalize_axis, spread
 from onnx2trt_py.symbolic.broadcasting import broadcast_shapes
 from onnx2trt_py.symbolic.shapes import (
-    MAX_RANK,
     Dim,
     Shape,
     Size,
     best_known,
+    check_rank,
     choose,
     clamp,
     equal,
@@ -38,11 +38,6 @@ if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Operand, Value
 
 _MAX_FOLDED_SIZES = 64
-
-
-def check_rank(rank: int) -> None:
-    if rank > MAX_RANK:
-        raise unsupported(f"a tensor has rank {rank}, and TensorRT allows {MAX_RANK}", ErrorCode.UNSUPPORTED_NODE_SHAPE)
 
 
 def can_fold(shape: Sequence[Dim], *operands: Value) -> bool:

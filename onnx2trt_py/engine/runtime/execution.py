@@ -24,6 +24,8 @@ from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.shapes import Shape
 
+_REMEMBERED_SHAPES = 256
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -32,7 +34,7 @@ class RunOptions:
     specialization: Literal["NONE", "EAGER", "LAZY"] = "LAZY"
     """When kernels are compiled for a new input shape: never, before its first run, or in the background."""
     cuda_graphs: bool = False
-    runtime_cache: Path | None = None
+    runtime_cache: Path | bytes | None = None
 
 
 class Execution:
@@ -57,6 +59,8 @@ class Execution:
         self.layouts: dict[str, Layout] = {}
         """For the present shapes. An output whose size depends on the data has none."""
         self._configured: object = None
+        self._known: dict[object, tuple[int, dict[str, Layout]]] = {}
+        """The profile and the layouts for shapes that were set before."""
         self._buffers: dict[str, Buffer] = {}
         self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
@@ -89,18 +93,19 @@ class Execution:
         if self._cache is not None:
             self._cache.save()
 
+    def compiled_kernels(self) -> memoryview | None:
+        return None if self._cache is None else self._cache.content()
+
     def configure(self, shapes: Mapping[str, Shape], host_inputs: Arrays, profile: int | None = None) -> None:
         """Sets the inputs' shapes and the values of those on the host. The same ones again cost nothing."""
-        wanted = (shapes, [array.tobytes() for array in host_inputs.values()], profile)
+        wanted = (*shapes.items(), *((name, array.tobytes()) for name, array in host_inputs.items()), profile)
         if wanted == self._configured:
             return
         self._configured = None
         self._addresses.clear()
         signature, context = self.signature, self.context
-        for port in signature.bindings.inputs:
-            signature.require_shape(port, shapes[port.name])
-        values = {name: tuple(host_inputs[name].ravel().tolist()) for name in signature.shape_inputs}
-        index = signature.choose_profile({**shapes, **values}, profile)
+        known = self._known.get(wanted)
+        index, self.layouts = known or (self._profile_for(shapes, host_inputs, profile), {})
         with captured_errors() as errors:
 
             def require(success: bool, action: str) -> None:
@@ -113,12 +118,22 @@ class Execution:
             for port in signature.bindings.inputs:
                 if -1 in port.shape:
                     require(context.set_input_shape(port.name, shapes[port.name]), f"size {port.name!r}")
-            self.layouts = {port.name: self._layout(port, shapes[port.name]) for port in signature.bindings.inputs}
+                if not known:
+                    self.layouts[port.name] = self._layout(port, shapes[port.name])
             for name, array in host_inputs.items():
                 self.upload(name, array)
-            for port in signature.bindings.written:
+            for port in () if known else signature.bindings.written:
                 require(self._size_output(port), f"size {port.name!r} for these inputs")
-        self._configured = wanted
+        if len(self._known) >= _REMEMBERED_SHAPES:
+            self._known.clear()
+        self._configured, self._known[wanted] = wanted, (index, self.layouts)
+
+    def _profile_for(self, shapes: Mapping[str, Shape], host_inputs: Arrays, wanted: int | None) -> int:
+        signature = self.signature
+        for port in signature.bindings.inputs:
+            signature.require_shape(port, shapes[port.name])
+        values = {name: tuple(host_inputs[name].ravel().tolist()) for name in signature.shape_inputs}
+        return signature.choose_profile({**shapes, **values}, wanted)
 
     def _size_output(self, port: Port) -> bool:
         if port.name in self._allocators:
@@ -128,6 +143,7 @@ class Execution:
         if all(size >= 0 for size in shape):
             self.layouts[port.name] = self._layout(port, shape)
             return True
+        self._known.clear()  # They would give this output a layout.
         self._allocators[port.name] = _allocator_class(self._owner.trt)(self.device.allocate)
         return bool(self.context.set_output_allocator(port.name, self._allocators[port.name]))
 

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from onnx2trt_py.bindings.ports import Arrays, Port
+from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.engine.plan import Plan
+from onnx2trt_py.engine.runtime.device_array import DeviceArray
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.signature import RunFailed
+from onnx2trt_py.settings.shapes import Shape
 
 __all__ = ["RunFailed", "Runner", "run_on_arrays"]
+
+Target: TypeAlias = Callable[[Shape, np.dtype[Any]], DeviceArray]
+"""Gives the memory for an output of this shape and type."""
 
 
 class Runner:
@@ -40,26 +46,43 @@ class Runner:
         return name in self.execution.signature.shape_inputs
 
 
-def run_on_arrays(execution: Execution, arrays: Arrays, profile: int | None = None) -> Arrays:
-    """Takes the engine's names and types, and gives the model's."""
-    bindings, on_host = execution.signature.bindings, execution.on_host
+def run_on_arrays(
+    execution: Execution,
+    arrays: Mapping[str, Any],
+    profile: int | None = None,
+    targets: Mapping[str, Target] | None = None,
+) -> dict[str, Any]:
+    """Takes the engine's names and types, and gives the model's.
+
+    With `targets`, the run follows the default stream, and an input may be a `DeviceArray`. An output that has a
+    target, by the model's name, goes there unless it must be converted on the host.
+    """
+    bindings, on_host, device = execution.signature.bindings, execution.on_host, execution.device
     shapes = {name: array.shape for name, array in arrays.items()}
-    with execution.device.turn():
-        execution.configure(shapes, {name: array for name, array in arrays.items() if name in on_host}, profile)
+    host_inputs = {name: np.asarray(array) for name, array in arrays.items() if name in on_host}
+    downloads, on_gpu = {}, {}
+    with device.turn(None if targets is None else 0):
+        execution.configure(shapes, host_inputs, profile)
         for name, array in arrays.items():
-            if name not in on_host:
-                execution.upload(name, array)
+            if isinstance(array, DeviceArray) and name not in on_host and execution.layouts[name].is_plain:
+                device.copy(execution.bind_own(name).handle, array.address, array.nbytes)
+            elif name not in on_host:
+                execution.upload(name, np.asarray(array))
         for port in bindings.written:
             if port.name in execution.layouts:
                 execution.bind_own(port.name)
         execution.enqueue()
-        results = {port.name: _download(execution, port) for port in bindings.written}
-    return bindings.from_network(results)
-
-
-def _download(execution: Execution, port: Port) -> NDArray[Any]:
-    address, layout = execution.result(port)
-    data = np.empty(layout.size, np.uint8)
-    execution.device.copy(data.ctypes.data, address, layout.size)
-    execution.device.stream.sync()
-    return layout.decode(data)
+        try:
+            for port in bindings.written:
+                address, layout = execution.result(port)
+                if targets and port.onnx_name in targets and layout.is_plain and port.dtype == port.onnx_dtype:
+                    on_gpu[port.onnx_name] = targets[port.onnx_name](layout.shape, port.dtype)
+                    device.copy(on_gpu[port.onnx_name].address, address, layout.size)
+                else:
+                    downloads[port.name] = layout, (data := np.empty(layout.size, np.uint8))
+                    device.copy(data.ctypes.data, address, layout.size)
+        finally:
+            device.stream.sync()
+    if on_gpu:
+        bindings = replace(bindings, outputs=[port for port in bindings.outputs if port.name in downloads])
+    return bindings.from_network({name: layout.decode(data) for name, (layout, data) in downloads.items()}) | on_gpu

@@ -13,12 +13,12 @@ from onnx2trt_py.files import write_whole
 class RuntimeCache:
     """It only saves time, so no fault of its file stops a run."""
 
-    def __init__(self, config: Any, path: Path) -> None:
-        self._path = path
+    def __init__(self, config: Any, source: Path | bytes) -> None:
+        """Whoever gives bytes in place of a file also keeps the `content`."""
+        self._path = source if isinstance(source, Path) else None
         self._cache = config.create_runtime_cache()
-        self._may_write = True
         try:
-            content = path.read_bytes() if path.exists() else b""
+            content = source if isinstance(source, bytes) else source.read_bytes() if source.exists() else b""
         except OSError as error:
             self._leave_alone(f"cannot be read ({error.strerror})")
         else:
@@ -28,12 +28,16 @@ class RuntimeCache:
         config.set_runtime_cache(self._cache)
 
     def _leave_alone(self, problem: str) -> None:
-        self._may_write = False
-        log.warning("%s %s, so it is neither used nor replaced: delete it, or name another file", self._path, problem)
+        path, self._path = self._path, None
+        if path is not None:
+            log.warning("%s %s, so it is neither used nor replaced: delete it, or name another file", path, problem)
+
+    def content(self) -> memoryview:
+        return memoryview(self._cache.serialize()).cast("B")
 
     def save(self) -> None:
         try:
-            if self._may_write:
-                write_whole(self._path, memoryview(self._cache.serialize()))
+            if self._path is not None:
+                write_whole(self._path, self.content())
         except Onnx2TrtError as error:
             log.warning("%s", error)

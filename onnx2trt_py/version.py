@@ -1,0 +1,3 @@
+"""This package's release."""
+
+__version__ = "0.2.0"

@@ -150,9 +150,17 @@ def _run_on(session: Any, names: Sequence[str] | None, given: Mapping[str, Any],
 
 
 def _noting(base: Any, name: str, real: Any) -> Callable[..., Any]:
-    def method(options: Any, *arguments: Any, **keywords: Any) -> Any:
+    def theirs(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return list(map(theirs, item))
+        return real.OrtValue.ortvalue_from_numpy(item.numpy()) if isinstance(item, OrtValue) else item
+
+    def method(options: Any, *arguments: Any) -> None:
         options.unserved = name
-        return real and getattr(base, name)(options, *arguments, **keywords)
+        if real is not None:
+            converted = theirs(arguments)
+            vars(options).setdefault("kept_alive", []).append(converted)  # onnxruntime does not own their memory.
+            getattr(base, name)(options, *converted)
 
     return method
 

@@ -215,7 +215,8 @@ class Engines:
         if settings.device == "cpu":
             engine = _Engine(name, coverage, compiled.network, True)
         else:
-            engine = self._start(name, coverage, compiled.plan, b"")
+            engine = self._start(name, coverage, compiled.plan, compiled.kernels)
+            engine.has_kernels = False
         self._model.require_unchanged()
         about = {"model": self._model.title, "precision": settings.precision, "coverage": coverage.to_json()}
         self._cache.write(name, about, content)

@@ -21,6 +21,11 @@ from onnx2trt_py.processes import EXEC_VARIABLE
 from onnx2trt_py.settings.record import Settings
 
 _STARTUP = Path(__file__).with_name("startup")
+_SESSION_SETTINGS = {
+    "--cpu": ("device", "cpu"),
+    "--no-runtime-checks": ("runtime_checks", False),
+    "--no-self-check": ("self_check", False),
+}
 
 
 @options.taking(*options.EDITS, *options.HALF, *options.SAMPLES, *options.GUARDS, *options.CODE, *options.READING)
@@ -31,19 +36,25 @@ def exec_command(
     ] = None,
     onnxruntime: Annotated[bool, Option("--onnxruntime", help="Run onnxruntime's sessions on TensorRT.")] = False,
     cpu: Annotated[bool, Option("--cpu", help="Run those sessions on the CPU evaluator, for tests.")] = False,
+    unchecked_runs: Annotated[
+        bool, Option("--no-runtime-checks", help="Let those sessions return NaN, also for a bad index.")
+    ] = False,
+    unchecked_engines: Annotated[bool, Option("--no-self-check", help="Do not check those sessions' engines.")] = False,
     **flags: Any,
 ) -> None:
     """Run a Python tool, and its child processes, with this parser as trt.OnnxParser."""
     with reporting():
-        if cpu and not onnxruntime:
-            raise UsageError("--cpu needs --onnxruntime")
+        given = {"--cpu": cpu, "--no-runtime-checks": unchecked_runs, "--no-self-check": unchecked_engines}
+        for_sessions = [flag for flag, is_given in given.items() if is_given]
+        if for_sessions and not onnxruntime:
+            raise UsageError(f"{for_sessions[0]} needs --onnxruntime")
         keywords = options.keywords_of(flags)
         registries(Settings.of(keywords).converters, log.warning)  # A mistake shows now, and not deep inside the tool.
         for name in keywords.keys() & {"converters", "allow_folders", "samples"}:  # The tool may change its folder.
             keywords[name] = [os.path.abspath(one) if os.path.exists(one) else str(one) for one in keywords[name]]
     by_package = {"tensorrt": keywords | ({} if original is None else {"original": os.path.abspath(original)})}
     if onnxruntime:
-        by_package["onnxruntime"] = keywords | ({"device": "cpu"} if cpu else {})
+        by_package["onnxruntime"] = keywords | dict(map(_SESSION_SETTINGS.__getitem__, for_sessions))
     settings = json.dumps(by_package, default=np.ndarray.tolist)
     search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     try:

@@ -50,7 +50,9 @@ class Coverage:
         return cls(shapes, values, frozenset(items["untied"]), frozenset(items["bounded"]), constants)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"untied": sorted(self.untied), "bounded": sorted(self.bounded)}
+        """Other values stay out of it, since they may be a user's tokens."""
+        values = {name: self.values[name] for name in self.bounded}
+        return vars(self) | {"values": values, "untied": sorted(self.untied), "bounded": sorted(self.bounded)}
 
     @property
     def _limits(self) -> Profile:

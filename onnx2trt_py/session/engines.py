@@ -252,5 +252,5 @@ class _Narrator(contextlib.ExitStack):
 
 
 def _concerns_user(record: logging.LogRecord) -> bool:
-    """The ends of a profile are our guesses, and need not be inputs that the model takes."""
-    return "values are not self-consistent" not in record.getMessage()
+    """The ends of a profile are our guesses, which the model need not take. An empty input is often unused."""
+    return not any(text in record.getMessage() for text in ("values are not self-consistent", "Unused Input"))

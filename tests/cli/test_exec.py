@@ -117,8 +117,8 @@ with Child() as child:
     child.submit(lambda _: __import__("onnxruntime").InferenceSession.__module__.partition(".")[0])
     print(child.result())
 """
-    assert printed("--onnxruntime --cpu --fp16 --original m.onnx", SPY + program) == [
-        "True [('device', 'cpu'), ('precision', 'fp16')]",
+    assert printed("--onnxruntime --cpu --no-runtime-checks --fp16 --original m.onnx", SPY + program) == [
+        "True [('device', 'cpu'), ('precision', 'fp16'), ('runtime_checks', False)]",
         "ours InferenceSession False",
         "onnxruntime",
     ]

@@ -109,6 +109,13 @@ def test_the_folder_is_private_and_a_shared_one_is_not_trusted(start, builds, ca
     assert "other users can write" in caplog.text
 
 
+def test_no_tokens_are_stored(device):
+    session = InferenceSession(model_from("g (int64[n] tokens) => (int64[n] y) { y = Neg(tokens) }"), device=device)
+    session.run(None, {"tokens": [31337]})
+    (entry,) = Cache().entries()
+    assert "31337" not in str(entry.about)
+
+
 def test_the_entries_used_longest_ago_make_room(monkeypatch, cache_folder):
     monkeypatch.setenv("ONNX2TRT_PY_CACHE_SIZE", "35K")
     cache = Cache()

@@ -97,7 +97,8 @@ class Exactness:
             kinds = self._numbers.of_factors(product)
             if max(kinds) == Kind.SELECTION:  # TF32 holds both factors.
                 return False
-            if is_exact := Kind.SELECTION in kinds or (Kind.WHOLE in kinds and Kind.FRACTIONS not in kinds):
+            is_whole = Kind.WHOLE in kinds and Kind.FRACTIONS not in kinds
+            if is_exact := Kind.SELECTION in kinds or is_whole or self._numbers.has_crowded_table(product):
                 exact.append(product.outputs[0])
             return is_exact
 

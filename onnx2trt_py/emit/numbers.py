@@ -10,9 +10,14 @@ from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.hazards import PLUMBING
 from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.symbolic import dtypes
 
 _MAX_DEPTH = 60
+_MAX_EXAMINED = 1 << 20  # Numbers of a table, along each axis.
+_NARROW = 1 / 8
+_CLOSE = 2.0**-8  # What bfloat16 cannot tell apart, which has the fewest bits.
+_CHANCE = 1e-7
 _MOVING = frozenset(
     {*PLUMBING, "SLICE", "GATHER", "SCATTER", "CONCATENATION", "SELECT", "ONE_HOT", "NEG", "ABS", "RELU", "MIN", "MAX"}
     | {"PROD", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT", "ITERATOR"}
@@ -39,6 +44,13 @@ class Numbers:
         kinds = [self._of(x, _MAX_DEPTH) for x in product.data_inputs[:2]]
         kernel = self._layers.record.weights_of(product.position, "kernel")
         return kinds if kernel is None else [kinds[0], _of_array(kernel)]
+
+    def has_crowded_table(self, product: Step) -> bool:
+        """Whether a constant factor's numbers differ mostly in their last bits, as prices or dates do."""
+        steps = [self._layers.index.origin(x, (*PLUMBING, "SLICE", "GATHER")) for x in product.data_inputs[:2]]
+        weights_of = self._layers.record.weights_of
+        tables = [weights_of(product.position, "kernel"), *(weights_of(step.position) for step in steps if step)]
+        return any(_is_crowded(np.asarray(table)) for table in tables if table is not None)
 
     def has_magnitude(self, x: Tensor, magnitude: float) -> bool:
         """Whether it is a constant with this magnitude throughout."""
@@ -72,3 +84,25 @@ def _of_array(weights: object) -> Kind:
         if (numbers != np.rint(numbers)).any():
             return Kind.FRACTIONS
     return Kind.SELECTION if np.abs(numbers).max(initial=0) <= 1 else Kind.WHOLE
+
+
+@np.errstate(all="ignore")
+def _is_crowded(table: Array) -> bool:
+    """Trained weights have near ties too, but they spread as widely as they are large.
+
+    A line of the table is crowded if it has a near tie, and the middle half of its different magnitudes is narrow. A
+    short line may be so by chance, so it takes many such lines, or one that chance does not explain.
+    """
+    table = np.atleast_1d(table.squeeze())
+    for axis in range(table.ndim if table.size > 1 else 0):
+        lines = np.atleast_2d(np.moveaxis(table, axis, -1))[:: 1 + table.size // _MAX_EXAMINED]
+        numbers = np.sort(np.abs(lines.reshape(-1, table.shape[axis]).astype(np.float32)))
+        gaps = np.diff(numbers, prepend=np.float32(0))
+        is_new = (gaps > 0) & np.isfinite(numbers)
+        counts, different = is_new.sum(1, keepdims=True), np.sort(np.where(is_new, numbers, np.inf))
+        low, high = (np.take_along_axis(different, at, 1) for at in (counts // 4, counts - 1 - counts // 4))
+        widths = (high - low) / high
+        crowded = (widths[:, 0] < _NARROW) & (is_new & (gaps < _CLOSE * numbers)).any(1)
+        if crowded.mean() > 1 / 4 or (widths[crowded] ** (counts[crowded] // 2 - 1) < _CHANCE).any():
+            return True
+    return False

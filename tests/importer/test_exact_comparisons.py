@@ -58,6 +58,51 @@ def test_an_ordering_of_selected_fractions_is_exact(product):
     assert build_for(imported(model), {"i": CHOICES})
 
 
+PRICES = IDS / 7
+PLAIN = RANDOM.standard_normal((64, 16), np.float32)
+TABLES = {
+    "fractions": PRICES,
+    "negative": -PRICES,
+    "masked": np.where(PLAIN > 0, PRICES, np.float32(-1e9)),
+    "sparse": PRICES * (PLAIN > 0.5),
+    "one row": np.where(np.arange(64)[:, None] == 9, PRICES, np.sign(PLAIN) / 3),
+    "pairs": PLAIN[:, :1] * np.float32([1, 1.0001]),
+}
+
+
+@pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
+@pytest.mark.parametrize("table", TABLES)
+def test_an_input_that_selects_from_close_fractions_is_ordered_exactly(table, precision):
+    text = "g (float[1024,64] x) => (y) { p = MatMul(x, w)  y = ArgMax<axis=1, keepdims=0>(p) }"
+    actual = run_with_tf32(model_from(text, w=TABLES[table]), {"x": ONE_HOT}, precision=precision)["y"]
+    np.testing.assert_array_equal(actual, TABLES[table][CHOICES].argmax(1))
+
+
+@pytest.mark.parametrize(
+    ("product", "table"),
+    [
+        ("p = MatMul(x, w)", PRICES[:, :1]),
+        ("p = Gemm<transB=1>(x, w)", PRICES.T),
+        ('p = Einsum<equation="ik,jk->ij">(x, w)', PRICES.T),
+        ("u = Unsqueeze(x, two)  c = Conv(u, w)  p = Flatten(c)", PRICES.T[..., None]),
+    ],
+    ids=["one column", "Gemm", "Einsum", "Conv"],
+)
+def test_close_fractions_meet_a_threshold_exactly(product, table):
+    text = f"g (float[1024,64] x) => (y) {{ {product}  y = Less(p, limit) }}"
+    actual = run_with_tf32(model_from(text, w=table, two=[2], limit=ID / 7), {"x": ONE_HOT})["y"]
+    np.testing.assert_array_equal(actual, IDS[CHOICES, : actual.shape[1]] < ID)
+
+
+@pytest.mark.parametrize("shape", [(768, 2), (768, 8), (5, 768), (512, 4000)], ids=str)
+@pytest.mark.parametrize("draw", ["normal", "uniform"])
+def test_a_linear_classifier_has_near_ties_and_keeps_its_speed(shape, draw):
+    weights = np.float32(getattr(np.random.default_rng(0), draw)(size=shape))
+    text = f"g (float[8,{shape[0]}] x) => (y) {{ p = MatMul(x, w)  y = ArgMax<axis=1>(p) }}"
+    (product,) = layers_of(imported(model_from(text, w=weights)), "MATRIX_MULTIPLY")
+    assert product.get_input(0).shape[-1] == shape[0]
+
+
 def test_an_ordering_of_products_of_integers_is_exact():
     text = """g (int32[1024,64] i, int32[64,16] j) => (y) {
         a = Cast<to=1>(i)  b = Cast<to=1>(j)  p = MatMul(a, b)  y = ArgMax<axis=1, keepdims=0>(p)

@@ -305,16 +305,18 @@ def test_a_linear_model_takes_no_tf32():
 
 def test_verify_shows_what_tf32_spoils(monkeypatch):
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
-    text = "g (float[1024,64] x) => (y, p) { p = MatMul(x, w)  y = Less(p, limit) }"
-    model = model_from(text, w=(table := ids(5000) + 0.5), limit=table[0])  # Nothing shows that `x` selects.
-    few_ties = verify(model, {"x": ONE_HOT}, device="cpu")
+    # Nothing in the graph shows that `x` selects, or what `w` holds.
+    text = "g (float[1024,64] x, float[64,16] w) => (y, p) { p = MatMul(x, w)  y = Less(p, limit) }"
+    table = ids(5000) + 0.5
+    few_ties = verify(model_from(text, limit=table[0]), {"x": ONE_HOT, "w": table}, device="cpu")
     assert few_ties and "at ties, which rounding decides; TF32 is the cause" in few_ties.outputs[0].remark
-    model = model_from(text, w=5000 + table % 2, limit=np.float32(5001))  # TF32 makes them all 5,000.
-    result = verify(model, {"x": ONE_HOT}, device="cpu", tolerance=1e-5)
+    model = model_from(text, limit=np.float32(5001))
+    feeds = {"x": ONE_HOT, "w": 5000 + table % 2}  # TF32 makes them all 5,000.
+    result = verify(model, feeds, device="cpu", tolerance=1e-5)
     flags, numbers = result.outputs
     assert not result and "TF32 is the cause" in flags.problem and result.divergence.operator == "Less"
     assert numbers.error > 1e-5 and not numbers.problem
-    assert verify(model, {"x": ONE_HOT}, device="cpu", tf32=False)
+    assert verify(model, feeds, device="cpu", tf32=False)
 
 
 def test_verify_does_not_blame_tf32_for_another_fault(monkeypatch):

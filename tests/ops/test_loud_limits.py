@@ -51,3 +51,42 @@ def test_an_interval_of_bev_pool_with_two_cells():
     expected = np.float32([2, 1, np.nan]).reshape(1, 1, 3, 1)
     attributes = {"domain": "mmdeploy", "out_height": 1, "out_width": 3, "dynamic": False}
     check_node("bev_pool_v2", depth, features, *ranks, expected=expected, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("cells", "starts", "lengths"),
+    [([0, 0, 3, 3], [0, 2], [2, 2]), ([0, 0, -1, -1], [0, 2], [2, 2]), ([0, 0, 1, 1], [0, 2], [2, 3])],
+    ids=["beyond", "negative", "overhang"],
+)
+def test_bev_pool_out_of_range(cells, starts, lengths):
+    depth, features = np.ones((1, 1, 2, 2), np.float32), np.ones((1, 2, 2, 1), np.float32)
+    ranks = map(np.int32, ([0, 1, 2, 3], [0, 1, 2, 3], cells, starts, lengths))
+    attributes = {"domain": "mmdeploy", "out_height": 1, "out_width": 3, "dynamic": False, "build": False}
+    check_node("bev_pool_v2", depth, features, *ranks, expected=np.full((1, 1, 3, 1), np.nan, "f"), **attributes)
+
+
+@pytest.mark.parametrize("offsets", [[1, 1, 2], [0, 2, 1], [0, 1, 4]], ids=str)
+def test_invalid_offsets_of_embedding_bag(offsets):
+    inputs = np.ones((5, 2), np.float32), np.int64([0, 3, 4]), np.int64(offsets)
+    settings = {"domain": "org.pytorch.aten", "operator": "embedding_bag", "dynamic": False, "build": offsets[0] == 1}
+    check_node("ATen", *inputs, expected=np.full((3, 2), np.nan, "f"), **settings)
+
+
+@pytest.mark.parametrize(
+    ("cell", "count", "first_cloud"),
+    [
+        ((2, 2), 2, [[0, 0, np.nan], [0, np.nan, 0]]),
+        ((1, 3), 2, [[0, 0, 0], [np.nan, np.nan, 0]]),
+        ((-1, 2), 2, [[0, 0, np.nan], [0, np.nan, 0]]),
+        ((0, 0), 3, [[np.nan, 0, 0], [0, np.nan, 0]]),
+        ((0, 0), -1, [[np.nan, 0, 0], [0, np.nan, 0]]),
+        ((9, -9), 1, [[0, 0, 0], [0, 1, 0]]),
+    ],
+    ids=["row", "column", "negative", "count", "negative count", "unused slot"],
+)
+def test_a_pillar_outside_the_canvas(cell, count, first_cloud):
+    coordinates = np.int32([[[0, 0, 1, 1], [0, 0, *cell]], [[0, 0, 0, 0], [0, 0, 1, 2]]])
+    inputs = np.float32([[[1], [2]], [[3], [4]]]), coordinates, np.int32([count, 2])
+    expected = np.float32([first_cloud, [[3, 0, 0], [0, 0, 4]]])[:, None]
+    settings = {"dense_shape": [2, 3], "dynamic": False, "build": cell == (2, 2)}
+    check_node("PillarScatterPlugin", *inputs, expected=expected, **settings)

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
-from onnx2trt_py.arrays.primitives.checks import checked
+from onnx2trt_py.arrays.primitives.checks import checked, spoil_if
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.errors import invalid, unsupported
 from onnx2trt_py.importer.context import Context
@@ -131,6 +131,9 @@ def embedding_bag(
     if mode:
         sizes = xp.zeros(count).at[bags].add(1.0, mode="drop")[:, None]
         pooled = xp.where(sizes > 0, pooled / sizes if mode == 1 else pooled, 0)
+    is_first = xp.arange(offsets.shape[0]) == 0
+    is_invalid = xp.where(is_first, offsets != 0, offsets < xp.roll(offsets, 1)) | (offsets > indices.shape[0])
+    pooled = spoil_if(is_invalid.any(), pooled, "the offsets must rise from 0, and stay within the indices")
     return pooled.astype(weight.dtype), *[_ForGradient()] * 3
 
 

@@ -183,4 +183,7 @@ def bev_pool(
     weighted = rows.astype(xp.float32) * depth.ravel()[xp.where(inside, depth_ranks, 0)].astype(xp.float32)[:, None]
     weighted = spoil_if(strays[:, None], weighted, "an interval holds the points of several cells")
     y = xp.zeros((area, channels)).at[xp.where(inside, cells, area)].add(weighted, mode="drop")
+    overhangs = (lengths != 0) & ((starts < 0) | (lengths < 0) | (lengths > cells.shape[0] - starts))
+    is_invalid = overhangs.any() | (inside & ((cells < 0) | (cells >= area))).any()
+    y = spoil_if(is_invalid, y, "a cell or an interval is out of range")
     return y.astype(features.dtype).reshape(1, out_height, out_width, channels)

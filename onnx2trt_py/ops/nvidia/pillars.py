@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2trt_py import arrays as xp
+from onnx2trt_py.arrays.primitives.checks import spoil_if
 from onnx2trt_py.arrays.primitives.compaction import count_before
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid, unsupported
@@ -105,9 +106,15 @@ def pillar_scatter(
     batch, pillars, channels = shaped(features, "the features", None, None, None).shape
     coordinates = shaped(coordinates, "the coordinates", batch, pillars, 4).astype(xp.int32)
     numbers, images = xp.arange(pillars, dtype=xp.int32), xp.arange(batch, dtype=xp.int32)[:, None]
-    rows = xp.where(numbers < counts.astype(xp.int32).reshape(batch, 1), coordinates[..., 2], dense_shape[0])
+    counts, cells = counts.astype(xp.int32).reshape(batch, 1), coordinates[..., 2:]
+    is_used = (numbers < counts) | (counts < 0)  # The kernel reads a count as unsigned.
+    is_outside = (cells < 0) | (cells >= np.array(dense_shape, np.int32))
+    is_invalid = (is_used & is_outside.any(-1)).any(-1, keepdims=True) | (counts < 0) | (counts > pillars)
+    features = spoil_if(is_invalid[..., None], features, "a pillar lies outside the canvas, or its count is wrong")
+    cells = xp.where(is_outside, 0, cells)
+    rows = xp.where(is_used, cells[..., 0], dense_shape[0])
     canvas = xp.zeros((batch, *dense_shape, channels), dtype=features.dtype)
-    return xp.moveaxis(canvas.at[images, rows, coordinates[..., 3]].set(features, mode="drop"), -1, 1)
+    return xp.moveaxis(canvas.at[images, rows, cells[..., 1]].set(features, mode="drop"), -1, 1)
 
 
 @stands_in_for("DecodeBbox3DPlugin", domain=DOMAINS, reference=references.decode_boxes)

@@ -231,6 +231,9 @@ def pillar_scatter(features: Array, coordinates: Array, counts: Array, *, dense_
         features, coordinates = features[None], coordinates[None]
     y = np.zeros((len(features), features.shape[2], *dense_shape), features.dtype)
     for image, count in enumerate(counts.ravel()):
+        cells = coordinates[image, :count, 2:]
+        if count != len(cells) or (cells < 0).any() or (cells >= dense_shape).any():
+            raise ValueError("a pillar lies outside the canvas, or its count is wrong")
         for pillar, (_, _, row, column) in zip(features[image, :count], coordinates[image], strict=False):
             y[image, :, row, column] = pillar
     return y

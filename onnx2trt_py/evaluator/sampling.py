@@ -39,8 +39,8 @@ def _neighbours(coordinates: Array, mode: str, a: float) -> list[tuple[Array, Ar
 
 @computes_in_float32("RESIZE")
 def resize(step: Step, x: Array, size: Array | None = None) -> Array:
-    scales = list(step.layer.scales) if size is None else []
-    if scales:
+    if size is None and step.layer.shape is None:  # TensorRT warns if a layer with a shape is asked for its scales.
+        scales = step.layer.scales
         shape = [math.floor(np.float32(n) * np.float32(scale)) for n, scale in zip(x.shape, scales, strict=True)]
     else:
         shape = list(step.layer.shape) if size is None else integers(size)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import tensorrt_rtx as trt
 
-from onnx2trt_py.evaluator import windows
+from onnx2trt_py.compiler.importing import import_model
+from onnx2trt_py.evaluator import evaluate, windows
+from onnx2trt_py.testing.models import as_model
 
 MODES = trt.PaddingMode
 
@@ -90,6 +92,14 @@ def test_resize(net, normal, onnxruntime_node, transformation, settings, attribu
     mode = transformation.name.lower()
     expected = onnxruntime_node("Resize", x, None, None, shape, coordinate_transformation_mode=mode, **attributes)
     assert_close(net.run(layer), expected)
+
+
+def test_resize_leaves_tensorrt_nothing_to_warn_of(caplog):
+    model = "g (float[1,1,2,2] x) => (y) <int64[4] s = {1,1,4,4}> { y = Resize(x, , , s) }"
+    x = np.float32([[[[1, 2], [3, 4]]]])
+    y = evaluate(import_model(as_model(model)[0]), {"x": x})["y"]
+    np.testing.assert_array_equal(y, x.repeat(2, 2).repeat(2, 3))
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("scale", [0.3, 0.7, 0.9, 1.3, 2.1, 2.3])

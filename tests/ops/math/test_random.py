@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx2trt_py import build
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
@@ -41,6 +42,13 @@ def test_uniform_and_normal(sample):
     np.testing.assert_allclose(draws.std(1), [0.866, 0.866, 3, 3], rtol=0.02)
     np.testing.assert_allclose((abs(draws[2:] - 1) < 3).mean(1), 0.6827, atol=0.012)
     np.testing.assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.025)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param(None, marks=pytest.mark.gpu)])
+def test_each_call_of_an_engine_draws_new_numbers(device):
+    engine = build(as_model(f"g (float[{COUNT}] x) => (y) {{ y = RandomNormalLike(x) }}")[0], device=device)
+    draws = [engine(x=np.zeros(COUNT, np.float32))["y"] for _ in range(3)]
+    np.testing.assert_allclose(np.corrcoef(draws), np.eye(3), atol=0.03)
 
 
 def test_bernoulli(sample):

@@ -26,7 +26,7 @@ from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.compiler.builder.process import BuilderProcess
 from onnx2trt_py.compiler.builder.refittable import build_with_note
 from onnx2trt_py.compiler.importing import Source, import_for_build
-from onnx2trt_py.compiler.self_check.cases import unchecked
+from onnx2trt_py.compiler.self_check.cases import shapes_of, unchecked
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
@@ -171,7 +171,7 @@ def _started(plan: Plan, options: RunOptions) -> Execution:
 def _run(work: Work, kernels: Path, notify: Notify) -> None:
     """Inputs of one shape take turns, so that a value left over from the last run is wrong."""
     (plan, execution), feeds = _loaded.pop(), work.feeds
-    groups = [list(group) for _, group in itertools.groupby(range(len(feeds)), lambda i: _shapes(feeds[i]))]
+    groups = [list(group) for _, group in itertools.groupby(range(len(feeds)), lambda i: shapes_of(feeds[i]))]
     seen: set[tuple[object, ...]] = set()
 
     def run_once(index: int) -> None:
@@ -199,7 +199,3 @@ def _repeat(run: Callable[[int], None], group: list[int]) -> None:
         if deadline is not None and time.monotonic() > deadline:
             break
         deadline = deadline or time.monotonic() + _SECONDS_FOR_ROUNDS  # The first round compiles kernels.
-
-
-def _shapes(feed: Arrays) -> list[tuple[int, ...]]:
-    return [array.shape for array in feed.values()]

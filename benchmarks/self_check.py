@@ -9,6 +9,7 @@ Each result is appended to a file as it comes, and a second run goes on from the
 import argparse
 import collections
 import contextlib
+import fnmatch
 import functools
 import json
 import logging
@@ -184,7 +185,9 @@ def groups_of(part, options):
     if part == "race":
         return [[[part]]]
     if part == "time":
-        return [[[part, name, precision]] for name in SHAPES for precision in PRECISIONS]
+        return [
+            [[part, name, precision]] for name in fnmatch.filter(SHAPES, options.pattern) for precision in PRECISIONS
+        ]
     if part == "fuzz":
         seeds = range(options.first_seed, options.first_seed + options.graphs)
         return [[[part, str(seed), precision] for precision in PRECISIONS] for seed in seeds]
@@ -251,7 +254,7 @@ def main():
     arguments.add_argument("parts", nargs="*", default=list(PARTS), metavar="PART", help=", ".join(PARTS))
     arguments.add_argument("--results", type=Path, default=Path("self_check.jsonl"))
     arguments.add_argument("--exports", type=Path, default=CACHE / "sweep")
-    arguments.add_argument("--pattern", default="*", help="of the exports' file names")
+    arguments.add_argument("--pattern", default="*", help="of the exports' file names, or of the models that are timed")
     arguments.add_argument("--graphs", type=int, default=500)
     arguments.add_argument("--first-seed", type=int, default=0)
     arguments.add_argument("--workers", type=int, default=15)

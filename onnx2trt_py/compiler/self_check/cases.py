@@ -35,6 +35,7 @@ from onnx2trt_py.settings.record import Sample, Settings
 EVALUATION_SECONDS = 6.0
 _NUDGING_SECONDS = 60.0
 _MOST_SAMPLES = 4
+_MINIMUM = "minimum"
 _NUDGES = (0, 1, 2, 9, 10, 3, 4, 11, 12, 13, 14, 15, 16)  # Fine and coarse pairs.
 _NUDGED_RUNS = (0, 3, 7, len(_NUDGES))  # More are made only while a difference stays unexplained.
 _FEWEST_TO_BLAME = 7
@@ -53,6 +54,10 @@ class Case:
     expected: Arrays
     nudged: list[Arrays] = field(default_factory=list)
     takes_nudges: bool = True
+
+    @property
+    def is_minimum(self) -> bool:
+        return self.place.endswith(_MINIMUM)
 
 
 class Reference:
@@ -97,6 +102,10 @@ class Reference:
                     after_first()
         for case in self.cases:
             self.left_out.pop(case.place, None)
+
+    def leave_out(self, case: Case, reason: str) -> None:
+        self.cases = [one for one in self.cases if one is not case]
+        self.left_out[case.place] = reason
 
     def _evaluate(
         self, feeds: Arrays, deadline: float, nudge: int | None = None, observe: Observer | None = None
@@ -199,7 +208,7 @@ def _samples(network: Network, signature: Signature, samples: Sequence[Sample]) 
 def _made_up(signature: Signature) -> Iterator[tuple[str, Arrays | None]]:
     """Two sets at each optimum, which can take turns."""
     ports, seen = signature.bindings.inputs, []
-    for end, title, seeds in ((1, "optimum", (0, 1)), (0, "minimum", (2,)), (2, "maximum", (4,))):
+    for end, title, seeds in ((1, "optimum", (0, 1)), (0, _MINIMUM, (2,)), (2, "maximum", (4,))):
         for number, profile in enumerate(signature.profiles):
             if (sizes := {name: each[end] for name, each in profile.items()}) in seen:
                 continue

@@ -135,14 +135,10 @@ class Checker(contextlib.ExitStack):
         reference.add_cases(inputs_for(built.network, built.signature, self._samples), lambda: self._load(built))
         if self._progress:
             self._progress.advance(_PHASE, 1)
-        first = try_engine(self._gpu, reference) if reference.cases else None
-        if first and first.failure and _cause(first) == "engine":  # Once may be the machine's fault.
-            log.warning("the engine does not run, and is tried again: %s", first.failure.reason)
-            self._load(built)
-            first = try_engine(self._gpu, reference)
+        first = self._first_trial(built, reference)
         if self._progress:
             self._progress.finish(_PHASE)
-        if first is None or _cause(first) not in ("values", "engine", "time"):
+        if first is None or _cause(first) not in ("values", "engine", "sizes", "time"):
             return built, _report(reference, first)
 
         fault = first.mismatch or f"the engine does not run: {first.failure and first.failure.reason}"
@@ -170,6 +166,23 @@ class Checker(contextlib.ExitStack):
         raise Miscompiled(
             f"the engine differs from the CPU evaluator, and nothing repairs it: {fault}.\n{advice}. {_WAY_OUT}"
         )
+
+    def _first_trial(self, built: Built, reference: Reference) -> Trial | None:
+        has_failed = False
+        while reference.cases:
+            trial = try_engine(self._gpu, reference)
+            if trial.mismatch or (failure := trial.failure) is None:
+                return trial
+            if failure.cause == "sizes" and trial.unfinished and trial.unfinished.is_minimum:
+                # A minimum is 1 unless one is given, and need not be a size that the model takes.
+                reference.leave_out(trial.unfinished, failure.reason)
+            elif failure.cause == "engine" and not has_failed:  # Once may be the machine's fault.
+                log.warning("the engine does not run, and is tried again: %s", failure.reason)
+                has_failed = True
+            else:
+                return trial
+            self._load(built)
+        return None
 
     def _load(self, built: Built) -> None:
         self._gpu.load(self._source, built.settings, _RUN_SECONDS, built.content)

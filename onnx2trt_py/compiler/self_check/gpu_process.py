@@ -28,7 +28,7 @@ from onnx2trt_py.compiler.builder.refittable import build_with_note
 from onnx2trt_py.compiler.importing import Source, import_for_build
 from onnx2trt_py.compiler.self_check.cases import shapes_of, unchecked
 from onnx2trt_py.engine.plan import Plan
-from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
+from onnx2trt_py.engine.runtime.execution import Execution, RunOptions, SizesRefused
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.importer.converter_sources import registries
 from onnx2trt_py.processes import Child, Crash, Notify, Task
@@ -50,8 +50,8 @@ class Work(NamedTuple):
 
 class Failure(NamedTuple):
     reason: str
-    cause: Literal["loading", "memory", "time", "engine"]
-    """Only the last is the engine's fault for certain. One that does not load may be meant for another GPU."""
+    cause: Literal["loading", "memory", "time", "sizes", "engine"]
+    """An engine that does not load may be meant for another GPU, and others may have taken its memory or time."""
 
 
 @dataclass
@@ -132,7 +132,9 @@ class GpuProcess(contextlib.ExitStack):
         text = f"its process ended {error}" if is_crash else str(error) or type(error).__name__
         reason = textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...")
         is_starved = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text)
-        return Failure(reason, "loading" if not was_loaded else "memory" if is_starved else "engine")
+        if not was_loaded or is_starved:
+            return Failure(reason, "memory" if was_loaded else "loading")
+        return Failure(reason, "sizes" if isinstance(error, SizesRefused) else "engine")
 
 
 _loaded: list[tuple[Plan, Execution]] = []  # In the child, from `_load` to `_run`.

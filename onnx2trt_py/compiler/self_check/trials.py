@@ -23,6 +23,8 @@ class Trial:
     mismatch: str | None = None
     wrong_case: Case | None = None
     wrong_output: str = ""
+    unfinished: Case | None = None
+    """The first that gave no result."""
 
     @property
     def is_sound(self) -> bool:
@@ -51,4 +53,5 @@ def try_engine(gpu: GpuProcess, reference: Reference) -> Trial:
                 else:
                     unshown[name, case.place] = found.reason
     unshown = {key: reason for key, reason in unshown.items() if key not in matched}
-    return Trial(runs.failure, matched, unshown, taken)
+    unfinished = next((case for case, results in zip(reference.cases, runs.results, strict=True) if not results), None)
+    return Trial(runs.failure, matched, unshown, taken, unfinished=unfinished)

@@ -37,6 +37,10 @@ class RunOptions:
     runtime_cache: Path | bytes | None = None
 
 
+class SizesRefused(RunFailed):
+    """TensorRT rejects the inputs' sizes, before any kernel runs."""
+
+
 class Execution:
     """Names are the engine's. Methods are for use inside `device.turn()`."""
 
@@ -110,7 +114,7 @@ class Execution:
 
             def require(success: bool, action: str) -> None:
                 if not success:
-                    raise RunFailed(f"TensorRT could not {action}: {reasons(errors)}")
+                    raise SizesRefused(f"TensorRT could not {action}: {reasons(errors)}")
 
             if index != context.active_optimization_profile:
                 require(context.set_optimization_profile_async(index, self.device.handle), "change profile")

@@ -1,5 +1,7 @@
 """The self-check, with the evaluator as the runner of networks in which a fault is planted, and on a real GPU."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +14,7 @@ from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.compiler.refit_note import Note
 from onnx2trt_py.compiler.self_check import cases, check, gpu_process
 from onnx2trt_py.emit.layer_index import LayerIndex, steps_of
+from onnx2trt_py.engine.runtime.execution import SizesRefused
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.settings.record import Settings
@@ -155,6 +158,36 @@ def test_a_passing_failure_or_a_lack_of_memory_is_not_the_engines_fault(gpu, err
     gpu.plant = staticmethod(lambda _: next(coming, None))
     found = report("g (float[4,8] x) => (y) { y = Exp(x) }")
     assert (found.checked, found.repair) == (checked, None)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_only_at_a_minimum_may_tensorrt_refuse_the_sizes(gpu, monkeypatch, rows):
+    def run(self, work, run=gpu.run):
+        runs = run(self, work)
+        for index in [index for index, feeds in enumerate(work.feeds) if len(feeds["x"]) == rows][:1]:
+            runs.results[index:] = [[] for _ in runs.results[index:]]
+            runs.failure = self._failure(SizesRefused("no such size"), was_loaded=True)
+        return runs
+
+    monkeypatch.setattr(gpu, "run", run)
+    check_it = functools.partial(
+        report, "g (float[N] x) => (y) { y = Exp(x) }", opt_shapes={"N": 2}, max_shapes={"N": 4}
+    )
+    if rows == 4:
+        with pytest.raises(check.Miscompiled, match="no such size"):
+            check_it()
+    else:
+        found = check_it()
+        assert (found.gaps, len(found.compared)) == (["at the profile's minimum, no such size"], 2)
+
+
+@pytest.mark.gpu
+def test_an_image_that_is_pooled_to_nothing_at_the_minimum_fails_no_build():
+    text = """g (float[1,8,H,W] x) => (y) {
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  y = ConvTranspose<strides = [2, 2]>(p, w) }"""
+    model = model_from(text, w=np.ones((8, 8, 3, 3), np.float32))
+    found = report(model, opt_shapes={"H": 8, "W": 8}, max_shapes={"H": 16, "W": 16})
+    assert (found.checked, len(found.compared)) == ("in part", 2)
 
 
 def test_an_error_of_one_percent_shows_in_split_products():

@@ -364,6 +364,19 @@ REPRODUCERS = {
             y = Softmax<axis = 0>(rest) }""",
         {"x": integers(-5, 7, 2, 4, 150, 6, dtype=np.float32)},
     ),
+    Quirk.TWIN_COUNTS: Reproducer(
+        """g (int32[N,L,8] x) => (z, y) <int32 zero = {0}, int32 one = {1}, int32 three = {3}, int64[1] start = {0}> {
+            sums = ReduceSum<keepdims = 0>(x, inner)  keep = Greater(sums, zero)  some = Compress<axis = 0>(x, keep)
+            total = ReduceSum<keepdims = 0>(some)  is_positive = Greater(total, zero)
+            z = If(is_positive) <then_branch = t () => (p) { p = Neg(some) },
+                                 else_branch = e () => (q) { q = Abs(some) }>
+            peaks = ReduceMax<keepdims = 0>(some, outer)
+            a = Greater(peaks, one)  b = NonZero(a)  c = Transpose(b)  large = GatherND(peaks, c)  new = Neg(large)
+            d = Greater(peaks, one)  f = NonZero(d)  at = Transpose(f)  n = Shape<end = 1>(at)
+            updates = Slice(new, start, n)  changed = ScatterND(peaks, at, updates)  y = Min(changed, three) }""",
+        {"x": np.random.default_rng(19).integers(-5, 7, (3, 19, 8), np.int32)},
+        {"inner": np.array([1, 2]), "outer": np.array([0, 2])},
+    ),
     Quirk.RESHAPED_IMAGE: Reproducer(
         """g (float[2,5,5] x, float[1,5,5,2] grid) => (y) <int64[1] zero = {0}> {
             batch = Unsqueeze(x, zero)  warped = GridSample(batch, grid)  y = Squeeze(warped, zero) }""",

@@ -44,6 +44,7 @@ class Quirk(enum.Enum):
     NARROWED_NAN_GUARD = FAILURE, "An attention is not built if a NaN guard and then a cast follow its softmax"
     OWN_INPUT_ADDEND = VALUES, "A dynamic 16-bit convolution that adds its own input is wrong, or has no kernel"
     TWIN_RANGES = VALUES, "Two ranges of one dynamic length are merged in a kernel, which then stores only one"
+    TWIN_COUNTS = VALUES, "Two equal counts are merged where a size clips them, and the kernel stores only one"
     RESHAPED_IMAGE = VALUES, "Between a reshape and its inverse, a grid sampler reads each result's own pixel"
     FUSED_BOOL_CAST = FAILURE, "A matrix product that has taken in a cast to bool does not load"
     MERGED_ROWS_REDUCED = FAILURE, "After heads are merged, a reduction along the merged batch and tokens is not built"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnx2trt_py.arrays.primitives.elementwise import clip
+from onnx2trt_py.arrays.primitives.elementwise import clip, minimum
 from onnx2trt_py.arrays.primitives.scanning import cumsum
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.bounds import interval
@@ -28,6 +28,8 @@ def size_from(count: Value, at_most: Dim | None) -> Size:
     emitter = count.emitter
     number = emitter.wrap(count.tensor(), count.dtype).astype(INT64).reshape((1,))
     if not emitter.layers.index.is_from_shapes(number.tensor()):
+        if Quirk.TWIN_COUNTS.affects(emitter.trt):  # The clip below hides this limit, which no other count has.
+            number = minimum(number, INT32_MAX + 1 + emitter.layers.network.num_layers)
         # TensorRT would try to compute all that lies behind it on the host, but stops at a cumulative layer.
         is_wide = Quirk.INT32_SIZE.affects(emitter.trt)
         number = cumsum(number if is_wide else clip(number, 0, INT32_MAX).astype(INT32), 0)

@@ -173,9 +173,12 @@ def serve(parent: int, shared: int, tasks: IO[bytes], task: Task | None = None) 
     threading.Thread(target=watch_parent, daemon=True).start()
     while task is not None or tasks.peek(1):  # type: ignore[attr-defined]
         try:
-            answer((task or pickle.load(tasks))(lambda message: send("message", message)))
+            task = task or pickle.load(tasks)
+            answer(task(lambda message: send("message", message)))
         except Exception as error:
             send("error", _portable(error))
+            if task is None:  # The rest of the stream makes no sense, and answers to it could fill the pipe.
+                return
         task = None
 
 

@@ -167,3 +167,16 @@ def test_a_child_answers_raises_and_crashes(fork):
         child.submit(lambda _: os._exit(3))
         with pytest.raises(Crash, match="exit status 3"):
             child.result()
+
+
+def test_a_task_that_the_child_cannot_unpickle_is_an_error_and_no_deadlock():
+    class Unloadable:
+        def __reduce__(self):
+            return __import__, ("absent_in_the_child",)
+
+    with Child() as child:
+        child.submit([Unloadable(), *(bytes([n % 256]) * 100 for n in range(20_000))])
+        with pytest.raises(ModuleNotFoundError, match="absent_in_the_child"):
+            child.result()
+        with pytest.raises(Crash):
+            child.result()

@@ -23,6 +23,7 @@ _IRRELEVANT = (
     "strongly typed is enabled by default",
     "Was not able to infer kOPT value",
     "used only at compile-time, but is not being removed",
+    "Resize scale factors are not set",  # When a network is read back.
     "that might or might not be zero",  # As in any Reshape whose sizes are computed.
 )
 _captures: dict[int, list[str]] = {}

@@ -18,7 +18,6 @@ from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.settings.shapes import Bounds, Dimensions, Shape
 
 SMALL = 64  # TensorRT's limit on the elements of a tensor that decides a shape.
-_LEAST_MAXIMUM = 8
 _FROM_ONE = 32  # Below this, a size is likely a batch or a count, which may fall to 1.
 
 
@@ -174,7 +173,7 @@ def _widened(old: Range, sizes: Shape, below: bool, above: bool) -> Range:
         if has_varied and below and least > 0:
             least = 1 if least < _FROM_ONE else 1 << (least.bit_length() - 3)
         if has_varied and above and most > 0:
-            most = max(_LEAST_MAXIMUM, 2 << (most - 1).bit_length())
+            most = 16 if most < 8 else max(128, 2 << most.bit_length())  # A sequence grows fastest while it is short.
         lows.append(min(low, least))
         highs.append(max(high, most))
     return Range(tuple(lows), sizes, tuple(highs))

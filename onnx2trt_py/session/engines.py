@@ -8,6 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -57,7 +58,7 @@ class _Engine:
         if isinstance(self.runner, Execution):
             return run_on_arrays(self.runner, arrays, None, targets)
         with self._lock:
-            results = self._bindings.from_network(evaluate(self.runner, arrays))
+            results = self._bindings.from_network(evaluate(self.runner, arrays, repeats_draws=False))
         return {name: array.copy() for name, array in results.items()}  # The evaluator may give views of weights.
 
 
@@ -109,9 +110,7 @@ class Engines:
                 return engine
             if self._settings.device is None:  # All engines live on the GPU that was current at the first call.
                 self._settings = replace(self._settings, device=cuda.call("cudaGetDevice"))
-            self._model.require_unchanged()
-            key = key_of(load_backend(self._settings.backend), self._model.digest, self._settings)
-            self._model.require_unchanged()
+            key = self._key()
 
             def stored() -> _Engine | None:
                 found = ((name, coverage) for name, coverage in self._stored(key).items() if serves(coverage))
@@ -126,6 +125,15 @@ class Engines:
                         raise NoEngine(f"{self._model.title}: {error}") from error
             self._use([*self._loaded[1 - _MOST_ENGINES :], engine])
             return engine
+
+    def _key(self) -> str:
+        settings = self._settings
+        with ThreadPoolExecutor(1) as pool:
+            if settings.gpu is not None:  # CUDA takes as long to start as the model takes to hash.
+                pool.submit(cuda.call, "cudaSetDevice", settings.gpu)
+            key = key_of(load_backend(settings.backend), self._model.digest, settings)
+        self._model.require_unchanged()
+        return key
 
     def _use(self, engines: list[_Engine]) -> None:
         watched = {name for one in engines for name in (*one.coverage.bounded, *dict(one.coverage.constants))}
@@ -157,8 +165,7 @@ class Engines:
             return None
 
     def _start(self, name: str, coverage: Coverage, plan: Plan, kernels: bytes) -> _Engine:
-        plan.require_weights()
-        execution = Execution(plan, RunOptions(runtime_cache=kernels if is_rtx(plan.trt) else None))
+        execution = Execution(plan, RunOptions(runtime_cache=kernels if is_rtx(plan.trt) else None, fits_scratch=True))
         plan.release_bytes()
         return _Engine(name, coverage, execution, bool(kernels))
 

@@ -15,7 +15,7 @@ from onnx2trt_py.backend import cuda
 from onnx2trt_py.bindings.ports import CheckFailed
 from onnx2trt_py.compiler.importing import ImportFailed
 from onnx2trt_py.engine.runtime.runner import Target
-from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError, quoted
+from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError, UsageError, quoted
 from onnx2trt_py.session.engines import Engines, NoEngine
 from onnx2trt_py.session.errors import Kind, SessionError, failure, refusal
 from onnx2trt_py.session.model import ModelMetadata, NodeArg, SessionModel, node_args
@@ -45,6 +45,8 @@ class InferenceSession:
         keywords = {name: value for name, value in keywords.items() if name not in _ONNXRUNTIME_KEYWORDS}
         # Applications subclass sessions, so our own attributes have a prefix.
         self._trt_settings = settings = Settings.of({"runtime_checks": True} | keywords)
+        if settings.strip_weights:
+            raise UsageError("a session cannot run an engine that has no weights: leave out strip_weights")
         is_file = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_file else None
         self._model_bytes = None if is_file else path_or_bytes

@@ -44,7 +44,7 @@ def test_a_second_start_builds_nothing_and_learns_on(start, builds, cli):
     assert [start(), start(), builds()] == [3, 3, 1]
     assert [start(3), start(5), start(1), builds()] == [3, 3, 3, 2]
     (entry,) = cli("cache --json")["engines"]
-    assert (entry["inputs"], os.path.basename(entry["model"])) == ("x [1..8, 300]", "m.onnx")
+    assert (entry["inputs"], os.path.basename(entry["model"])) == ("x [1..16, 300]", "m.onnx")
     assert "m.onnx" in cli("cache")
     assert "0 engines" in cli("cache --clear")
     assert [start(), builds()] == [3, 3]

@@ -12,6 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as theirs
 
 from onnx2trt_py import InferenceSession, Onnx2TrtError
 from onnx2trt_py.backend import cuda
+from onnx2trt_py.engine.runtime import execution
 from onnx2trt_py.session import engines
 
 AFFINE = "g (float[n, 3] x) => (float[n, 3] y, float[n, 3] z) <float two = {2}> { y = Mul(x, two) z = Neg(x) }"
@@ -34,6 +35,7 @@ def both(device):
                 assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
                 assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
+        call.session = ours
         return call
 
     return make
@@ -276,6 +278,30 @@ def test_threads_share_a_subclass(device):
     with ThreadPoolExecutor(8) as pool:
         for x, y in zip(inputs, pool.map(session, inputs), strict=True):
             assert_array_equal(y, 2 * x)
+
+
+def test_random_numbers_differ_from_call_to_call(device):
+    session = InferenceSession(model_from("g (float[9] x) => (float[9] y) { y = RandomNormalLike(x) }"), device=device)
+    assert not np.array_equal(*(session.run(None, {"x": floats(9)}) for _ in range(2)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "last",
+    ["y = Tanh(c)", "z = Constant<value_float = 0.5>() k = Greater(c, z) y = NonZero(k)"],
+    ids=["plain", "counted"],
+)
+def test_scratch_memory_follows_the_calls(both, builds, monkeypatch, last):
+    monkeypatch.setattr(execution, "_LARGE_SCRATCH", 0)
+    call = both(
+        f"g (float[n, 64] x) => (y) {{ s = Sign(x) a = Transpose(s) b = MatMul(s, a) c = MatMul(b, s) {last} }}",
+        max_shapes={"n": 30_000},
+    )
+    call(x=floats(30, 64))
+    for rows in (700, 5, 900, 700, 30):
+        call(x=floats(rows, 64))
+    (engine,) = call.session._trt_engines[1]._loaded
+    assert (builds(), engine.runner._scratch.size < 1 << 26) == (1, True)
 
 
 @pytest.mark.gpu

@@ -161,7 +161,8 @@ def _load(engine: Any, settings: Settings, kernels: Path, notify: Notify) -> Non
         plan = Plan(load_backend(settings.backend), memoryview(engine), settings)
         plan.release_bytes()
         notify("loaded")
-        _loaded.append((plan, _started(plan, RunOptions("NONE", runtime_cache=kernels if is_rtx(plan.trt) else None))))
+        options = RunOptions("NONE", runtime_cache=kernels if is_rtx(plan.trt) else None, fits_scratch=True)
+        _loaded.append((plan, _started(plan, options)))
 
 
 def _started(plan: Plan, options: RunOptions) -> Execution:

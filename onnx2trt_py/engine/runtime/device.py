@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from numpy.typing import NDArray
 from onnx2trt_py.backend.cuda import call, is_capturing, runtime
 
 _DEFAULT_STREAMS = (0, 1, 2)  # The null, legacy and per-thread handles.
+_STAGING_BYTES = 1 << 18
 
 
 def _release_with(owner: object, function: str, *arguments: object) -> None:
@@ -134,6 +136,12 @@ class Device:
         buffer = Buffer(size, "cudaMallocAsync", "cudaFree", self._own.handle)  # Freeing it waits for no other work.
         self._own.sync()  # The memory may serve on another stream.
         return buffer
+
+    @functools.cached_property
+    def staging(self) -> NDArray[np.uint8]:
+        """Pinned memory for small results. Each copy into pageable memory would wait for the GPU by itself."""
+        self._pinned = self.allocate(_STAGING_BYTES, on_host=True)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * _STAGING_BYTES).from_address(self._pinned.handle))
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Between any two addresses, in the stream's order. Pageable memory has been read when this returns."""

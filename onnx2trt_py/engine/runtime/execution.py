@@ -25,16 +25,19 @@ from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.shapes import Shape
 
 _REMEMBERED_SHAPES = 256
+_LARGE_SCRATCH = 256 << 20  # Below this, to fit it to the shapes would cost more time than it saves memory.
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """All are TensorRT-RTX's, which compiles kernels when it runs."""
+    """The first three are TensorRT-RTX's, which compiles kernels when it runs."""
 
     specialization: Literal["NONE", "EAGER", "LAZY"] = "LAZY"
     """When kernels are compiled for a new input shape: never, before its first run, or in the background."""
     cuda_graphs: bool = False
     runtime_cache: Path | bytes | None = None
+    fits_scratch: bool = False
+    """Scratch memory follows the calls, and not the profile's maximum. It then moves, which no CUDA graph survives."""
 
 
 class SizesRefused(RunFailed):
@@ -69,6 +72,8 @@ class Execution:
         self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
         self._cache: RuntimeCache | None = None
+        self._fits_scratch = options.fits_scratch and self.engine.device_memory_size_v2 >= _LARGE_SCRATCH
+        self._scratch: Buffer | None = None
         with self.device.selected(), captured_errors() as errors:
             self.context = self._create_context(engine.trt)
         if self.context is None:
@@ -79,13 +84,15 @@ class Execution:
         self.context = self._config = self._cache = self.engine = None  # In this order, and before their memory.
 
     def _create_context(self, trt: TensorRT) -> Any:
-        options = self._options
+        options, allocations = self._options, trt.ExecutionContextAllocationStrategy
+        allocation = allocations.USER_MANAGED if self._fits_scratch else allocations.STATIC
         strategies = getattr(trt, "DynamicShapesKernelSpecializationStrategy", None)
         if strategies is None:
             if options.cuda_graphs or options.runtime_cache:
                 raise UsageError(f"cuda_graphs and runtime_cache need TensorRT-RTX, not {describe_backend(trt)}")
-            return self.engine.create_execution_context()
+            return self.engine.create_execution_context(allocation)
         config = self._config = self.engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(allocation)
         config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, options.specialization)
         if options.cuda_graphs and _can_replay(trt, self.engine):
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
@@ -106,17 +113,19 @@ class Execution:
         if wanted == self._configured:
             return
         self._configured = None
-        self._addresses.clear()
         signature, context = self.signature, self.context
         known = self._known.get(wanted)
         index, self.layouts = known or (self._profile_for(shapes, host_inputs, profile), {})
+        changes_profile = index != context.active_optimization_profile
+        if host_inputs or changes_profile:  # TensorRT reads a shape's values anew when it is given their address.
+            self._addresses.clear()
         with captured_errors() as errors:
 
             def require(success: bool, action: str) -> None:
                 if not success:
                     raise SizesRefused(f"TensorRT could not {action}: {reasons(errors)}")
 
-            if index != context.active_optimization_profile:
+            if changes_profile:
                 require(context.set_optimization_profile_async(index, self.device.handle), "change profile")
                 self.device.stream.sync()
             for port in signature.bindings.inputs:
@@ -128,9 +137,19 @@ class Execution:
                 self.upload(name, array)
             for port in () if known else signature.bindings.written:
                 require(self._size_output(port), f"size {port.name!r} for these inputs")
+        if self._fits_scratch:
+            self._fit_scratch()
         if len(self._known) >= _REMEMBERED_SHAPES:
             self._known.clear()
         self._configured, self._known[wanted] = wanted, (index, self.layouts)
+
+    def _fit_scratch(self) -> None:
+        size = self.context.update_device_memory_size_for_shapes()
+        if self._scratch is None or self._scratch.size < size:
+            self.device.stream.sync()
+            self._scratch = None  # The GPU may have no room for both.
+            self._scratch = self.device.allocate(size)
+        self.context.set_device_memory(self._scratch.handle, self._scratch.size)
 
     def _profile_for(self, shapes: Mapping[str, Shape], host_inputs: Arrays, wanted: int | None) -> int:
         signature = self.signature

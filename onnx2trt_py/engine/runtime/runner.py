@@ -72,6 +72,7 @@ def run_on_arrays(
             if port.name in execution.layouts:
                 execution.bind_own(port.name)
         execution.enqueue()
+        free = device.staging
         try:
             for port in bindings.written:
                 address, layout = execution.result(port)
@@ -79,10 +80,15 @@ def run_on_arrays(
                     on_gpu[port.onnx_name] = targets[port.onnx_name](layout.shape, port.dtype)
                     device.copy(on_gpu[port.onnx_name].address, address, layout.size)
                 else:
-                    downloads[port.name] = layout, (data := np.empty(layout.size, np.uint8))
+                    is_small = layout.size <= free.size
+                    data = free[: layout.size] if is_small else np.empty(layout.size, np.uint8)
+                    downloads[port.name], free = (layout, data, is_small), free[layout.size * is_small :]
                     device.copy(data.ctypes.data, address, layout.size)
         finally:
             device.stream.sync()
+        results = {
+            name: layout.decode(x.copy() if is_small else x) for name, (layout, x, is_small) in downloads.items()
+        }
     if on_gpu:
         bindings = replace(bindings, outputs=[port for port in bindings.outputs if port.name in downloads])
-    return bindings.from_network({name: layout.decode(data) for name, (layout, data) in downloads.items()}) | on_gpu
+    return bindings.from_network(results) | on_gpu

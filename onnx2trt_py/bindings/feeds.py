@@ -13,12 +13,13 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
 
-from onnx2trt_py.backend.api import Network, inputs_of
+from onnx2trt_py.backend.api import Network
 from onnx2trt_py.bindings import dimension_formulas
 from onnx2trt_py.bindings.layout import Layout
 from onnx2trt_py.bindings.ports import Arrays, Bindings, Port, is_float
 from onnx2trt_py.bindings.profiles import dimension_names, make_profile
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.model.tensors import from_proto
 from onnx2trt_py.settings.patterns import look_up, matches, unquote
@@ -40,13 +41,13 @@ def sample_shapes(network: Network, shapes: Shapes, given: Mapping[str, ArrayLik
     """A shape for each input, by the model's names. A size that nothing fixes is 2 on the first axis, 8 elsewhere."""
     ports = Bindings.of_network(network).inputs
     inputs, dimensions = dict(shapes.inputs), dict(shapes.dimensions)
-    for port, tensor in zip(ports, inputs_of(network), strict=True):
+    for port, tensor in zip(ports, model_inputs_of(network), strict=True):
         if tensor.is_shape_tensor:
             inputs.setdefault(port.onnx_name, ())
         elif port.onnx_name in given:
             inputs[port.onnx_name] = np.shape(given[port.onnx_name])
     defaults: dict[str, int] = {}
-    for tensor in inputs_of(network):
+    for tensor in model_inputs_of(network):
         for axis, name in dimension_names(tensor).items():
             defaults.setdefault(name, 8 if axis else 2)
     known = defaults | dimensions
@@ -62,7 +63,7 @@ def complete_feeds(network: Network, given: Mapping[str, ArrayLike], shapes: Sha
     generator = np.random.default_rng(seed)
     sizes = sample_shapes(network, shapes, given)
     feeds = {name: np.asarray(value) for name, value in given.items()}
-    for port, tensor in zip(Bindings.of_network(network).inputs, inputs_of(network), strict=True):
+    for port, tensor in zip(Bindings.of_network(network).inputs, model_inputs_of(network), strict=True):
         if port.onnx_name in feeds:
             continue
         if not tensor.is_shape_tensor:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx2trt_py.backend.api import Network, inputs_of, numpy_type, outputs_of
 from onnx2trt_py.emit.checks import CHECK_OUTPUT
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.seed import SEED_INPUT, new_seed
 from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.symbolic.dtypes import WHOLE_IN_FLOAT32, is_lost_in_float32
 
@@ -49,11 +50,14 @@ class Bindings:
     outputs: list[Port]
     check: Port | None = None
     """The output of `runtime_checks=True`, which is none of the model's."""
+    seed: Port | None = None
+    """The input of `seed_input=True`, which is none of the model's either."""
 
     @classmethod
     def _of_ports(cls, inputs: list[Port], outputs: list[Port]) -> Bindings:
         check = next((port for port in outputs if port.name == CHECK_OUTPUT), None)
-        return cls(inputs, [port for port in outputs if port is not check], check)
+        seed = next((port for port in inputs if port.name == SEED_INPUT), None)
+        return cls([x for x in inputs if x is not seed], [y for y in outputs if y is not check], check, seed)
 
     @property
     def written(self) -> list[Port]:
@@ -87,8 +91,8 @@ class Bindings:
     def note(self) -> str:
         """What changed, as a suffix for the network's name. The engine inherits that name, and stays a plain plan."""
         types: dict[str, list[int]] = {}
-        names = []
-        for index, port in enumerate(sorted(self.inputs + self.written, key=lambda port: port.name)):
+        names, ports = [], [*self.inputs, *self.written, *filter(None, [self.seed])]
+        for index, port in enumerate(sorted(ports, key=lambda port: port.name)):
             if port.onnx_dtype != port.dtype:
                 types.setdefault(port.onnx_dtype.name, []).append(index)
             if port.onnx_name != port.name:
@@ -110,6 +114,10 @@ class Bindings:
             if not fits(array.shape, port.shape):
                 raise Onnx2TrtError(f"input {port.onnx_name!r} has shape {list(port.shape)}, not {list(array.shape)}")
         return arrays
+
+    def seeded(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """For a call on the evaluator that draws new random numbers."""
+        return arrays if self.seed is None else arrays | {self.seed.name: new_seed()}
 
     def from_network(self, results: Mapping[str, NDArray[Any]]) -> Arrays:
         if self.check is not None:

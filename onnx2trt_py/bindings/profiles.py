@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from onnx2trt_py.backend.api import Network, Tensor, inputs_of
+from onnx2trt_py.backend.api import Network, Tensor
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings import dimension_formulas
 from onnx2trt_py.bindings.ports import Bindings, fits
 from onnx2trt_py.emit.record import InputAxis, record_of
+from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.errors import UsageError, quoted
 from onnx2trt_py.model.limits import MAX_ELEMENTS, too_many_elements
 from onnx2trt_py.settings.patterns import look_up
@@ -42,7 +43,7 @@ def largest_sizes(network: Network, profiles: Sequence[Bounds]) -> dict[str, Sha
 
 def size_ranges(network: Network, profiles: Sequence[Bounds]) -> dict[InputAxis, tuple[int, int]]:
     """The least and the greatest size of each dynamic axis, over the same profiles."""
-    dynamic = [tensor for tensor in inputs_of(network) if dimension_names(tensor)]
+    dynamic = [tensor for tensor in model_inputs_of(network) if dimension_names(tensor)]
     try:
         found = [_shape_ranges(network, bounds, dynamic)[0] for bounds in profiles]
     except UsageError:
@@ -61,10 +62,10 @@ def _maxima(network: Network, bounds: Sequence[Shapes]) -> dict[str, Shape]:
     """Which inputs are shape tensors is not yet known, so a static one counts as one if its values may be given."""
     names = {name: (port.onnx_name, name) for name, port in record_of(network).inputs.items()}
     given = [{name: look_up(shapes.inputs, *names[name]) for name in names} for shapes in bounds]
-    dynamic = [tensor for tensor in inputs_of(network) if -1 in tuple(tensor.shape)]
+    dynamic = [tensor for tensor in model_inputs_of(network) if -1 in tuple(tensor.shape)]
     sizes = [_sizes(shapes, named, dynamic) for shapes, named in zip(bounds, given, strict=True)]
     maxima = {}
-    for tensor in inputs_of(network):
+    for tensor in model_inputs_of(network):
         if keys := _dimension_keys(tensor):
             found = {axis: _complete([table.get(key) for table in sizes], 1)[2] for axis, key in keys.items()}
             maxima[tensor.name] = tuple(found.get(axis, size) for axis, size in enumerate(tensor.shape))
@@ -93,7 +94,7 @@ def make_profile(network: Network, wanted: Bounds) -> Profile:
     bounds, from_one = wanted[:3], wanted.from_one
     inputs = [
         (tensor, (port.onnx_name, port.name))
-        for tensor, port in zip(inputs_of(network), Bindings.of_network(network).inputs, strict=True)
+        for tensor, port in zip(model_inputs_of(network), Bindings.of_network(network).inputs, strict=True)
     ]
     dimensions = [name for tensor, _ in inputs for name in dimension_names(tensor).values()]
     dimensions += [variable for name in dimensions for variable in dimension_formulas.variables(name)]
@@ -192,7 +193,7 @@ def _complete(bounds: list[Any], default: Any) -> tuple[Any, Any, Any]:
 def profile_around(network: Network, arrays: Mapping[str, NDArray[Any]], *, growth: int = 1) -> Profile:
     """A profile that takes these inputs (by the network's names), and dynamic sizes up to `growth` times theirs."""
     profile: Profile = {}
-    for tensor in inputs_of(network):
+    for tensor in model_inputs_of(network):
         array, declared = arrays[tensor.name], tuple(tensor.shape)
         if tensor.is_shape_tensor:
             values = tuple(array.astype("int64").ravel().tolist()) if array.dtype.kind in "iub" else ()
@@ -209,7 +210,7 @@ def bounds_of(profile: Profile) -> Bounds:
 
 
 def add_profile(network: Network, config: Any, profile: Profile) -> None:
-    tensors = {tensor.name: tensor for tensor in inputs_of(network)}
+    tensors = {tensor.name: tensor for tensor in model_inputs_of(network)}
     if unknown := [name for name in profile if name not in tensors]:
         raise UsageError(f"no input is named {quoted(unknown)}; the inputs are {quoted(tensors)}")
     target = network.builder.create_optimization_profile()

@@ -101,6 +101,7 @@ MAX_ERROR = [
 GUARDS = [
     _flag("tf32", bool, "--no-tf32 --noTF32", "Keep float32 products at full precision.", _off),
     _flag("runtime_checks", bool, "--runtime-checks", "Let a run fail, and name the node, on a bad index or a NaN."),
+    _flag("seed_input", bool, "--no-seed-input", "Add no input for a seed, so every run draws the same numbers.", _off),
 ]
 CODE = [
     _flag("converters", list[str], "--converters FILE_OR_MODULE", f"Python code with your own converters.{_MANY}"),

@@ -65,7 +65,8 @@ def signature_fields(signature: Signature) -> dict[str, Any]:
 
 def print_signature(signature: Signature) -> None:
     rows = []
-    for kind, ports in (("input", signature.bindings.inputs), ("output", signature.bindings.outputs)):
+    inputs = [*signature.bindings.inputs, *filter(None, [signature.bindings.seed])]
+    for kind, ports in (("input", inputs), ("output", signature.bindings.outputs)):
         for port in ports:
             notes = [" / ".join(map(shape_text, each[port.name])) for each in signature.profiles if port.name in each]
             if port.onnx_dtype != port.dtype:

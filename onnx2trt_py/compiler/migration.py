@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from onnx2trt_py.backend.api import Network, inputs_of
+from onnx2trt_py.backend.api import Network
 from onnx2trt_py.bindings.ports import Bindings, Port
 from onnx2trt_py.compiler.refit_note import Note
 from onnx2trt_py.emit.checks import model_outputs_of
+from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.model.reader import Model
@@ -46,7 +47,7 @@ def _another_model(reason: str) -> Onnx2TrtError:
 
 
 def require_bounded_shape_inputs(engine: Any, network: Network) -> None:
-    for name in (tensor.name for tensor in inputs_of(network) if tensor.is_shape_tensor):
+    for name in (tensor.name for tensor in model_inputs_of(network) if tensor.is_shape_tensor):
         if not engine.is_shape_inference_io(name):
             raise Onnx2TrtError(f"input {name!r} decides a shape, and the engine has no bounds for it: build again")
 
@@ -56,14 +57,15 @@ def stored_settings(engine: Any, note: Note | None, given: Settings, model: Mode
     settings = given if note is None else note.applied_to(given, model)
     if note is None or note.format == 1:
         settings = replace(settings, version_compatible=given.version_compatible, dla_core=given.dla_core)
-    return replace(settings, profiles=Signature.of_engine(engine).bounds())
+    signature = Signature.of_engine(engine)
+    return replace(settings, profiles=signature.bounds(), seed_input=signature.bindings.seed is not None)
 
 
 def for_rebuild(settings: Settings, engine: Any, network: Network) -> Settings:
     """For an engine that holds its weights, and takes new ones if the stored engine did."""
     input_formats, output_formats = (
         tuple(engine.get_tensor_format(tensor.name, 0).name for tensor in tensors)
-        for tensors in (inputs_of(network), model_outputs_of(network))
+        for tensors in (model_inputs_of(network), model_outputs_of(network))
     )
     return replace(
         settings,

@@ -89,5 +89,5 @@ def _signature(bindings: dict[str, Any], profiles: list[dict[str, Any]], shape_i
 
     inputs, outputs = (list(map(port, bindings[key])) for key in ("inputs", "outputs"))
     ranges = [{name: Range(*map(tuple, ends)) for name, ends in profile.items()} for profile in profiles]
-    check = bindings["check"] and port(bindings["check"])
-    return Signature(Bindings(inputs, outputs, check), ranges, frozenset(shape_inputs))
+    check, seed = (bindings.get(key) and port(bindings[key]) for key in ("check", "seed"))
+    return Signature(Bindings(inputs, outputs, check, seed), ranges, frozenset(shape_inputs))

@@ -125,7 +125,7 @@ class Engine:
                 signature.choose_profile({name: array.shape for name, array in arrays.items()} | sizes)
             if self._on_cpu is not None:
                 with self._lock:
-                    return signature.bindings.from_network(evaluate(self._on_cpu, arrays, repeats_draws=False))
+                    return signature.bindings.from_network(evaluate(self._on_cpu, signature.bindings.seeded(arrays)))
             results = run_on_arrays(self._started(), arrays)
         else:
             results = run_on_tensors(self._started_for(library, tensors), library, tensors, arrays)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from onnx2trt_py.backend.api import Network, Tensor, inputs_of, numpy_type
 from onnx2trt_py.bindings.ports import fits
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.seed import FIXED_SEED, SEED_INPUT
 from onnx2trt_py.evaluator.arrays import Array
 from onnx2trt_py.evaluator.graph import inferred_shape
 from onnx2trt_py.evaluator.step import EvaluationError, require
@@ -20,6 +21,8 @@ from onnx2trt_py.symbolic.dtypes import is_float
 def bind_feeds(network: Network, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
     """An array of the right type and shape for each input, by the network's name for it."""
     tensors = inputs_of(network)
+    if any(tensor.name == SEED_INPUT for tensor in tensors):
+        feeds = {SEED_INPUT: FIXED_SEED, **feeds}
     bindings = record_of(network).inputs
     onnx_names = {t.name: bindings[t.name].onnx_name if t.name in bindings else t.name for t in tensors}
     unknown = [name for name in feeds if name not in onnx_names and name not in onnx_names.values()]

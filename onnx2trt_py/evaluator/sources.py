@@ -34,6 +34,6 @@ def fill(step: Step, size: Array | None = None, alpha: Array | None = None, beta
             result += along(np.arange(dims[axis]) * delta, axis, len(dims))
         return result.astype(step.dtype)
     # Seeded by the layer: runs repeat, and two layers do not give the same numbers.
-    generator = np.random.default_rng(step.index if step.repeats_draws else None)
+    generator = np.random.default_rng(step.index)
     draw = generator.uniform if operation == "RANDOM_UNIFORM" else generator.normal
     return np.asarray(draw(first.item(), second.item(), dims)).astype(step.dtype)

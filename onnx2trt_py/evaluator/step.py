@@ -35,7 +35,6 @@ class Step:
     """Tensor names, which are unique in a network; None for a slot that is not in use."""
     outputs: list[str]
     record: NetworkRecord
-    repeats_draws: bool = True
 
     def __str__(self) -> str:
         return f"layer {self.index} {self.layer.name!r} ({self.kind})"

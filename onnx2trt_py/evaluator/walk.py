@@ -36,7 +36,6 @@ def evaluate(
     tf32: bool = False,
     nudge: int | None = None,
     deadline: float | None = None,
-    repeats_draws: bool = True,
 ) -> dict[str, Array]:
     """Computes the network's outputs on the CPU, in the network's types.
 
@@ -45,15 +44,11 @@ def evaluate(
     With `tf32`, the factors of float32 products are rounded as on a GPU.
     `nudge` numbers a run whose rounding and ties are disturbed as they may be on a GPU. Take 0 to an even number.
     With a `deadline`, by `time.monotonic`, it raises `OverBudget` after that time and before a huge tensor.
-    Random numbers are the same on every run, unless `repeats_draws` is False.
     Raises `EvaluationError` for a bad feed, and where TensorRT would fail or leave the result undefined.
     """
     with np.errstate(all="ignore"):  # Overflow and NaN are results, as on a GPU.
         arrays = bind_feeds(network, feeds)
-        graph = Graph(network)
-        for step in graph.steps:
-            step.repeats_draws = repeats_draws
-        walk = _Walk(graph, arrays, plugins or {})
+        walk = _Walk(Graph(network), arrays, plugins or {})
         walk.takes_tf32, walk.deadline = tf32, deadline
         walk.noise = None if nudge is None else Noise(nudge, tf32=tf32)
         if observe is not None:

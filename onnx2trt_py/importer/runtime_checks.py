@@ -21,6 +21,7 @@ from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.emit.checks import CHECK_OUTPUT
 from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.emit.seed import SEED_INPUT
 from onnx2trt_py.errors import invalid_graph
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.model.graph import Node
@@ -43,10 +44,10 @@ _MIXING = frozenset(["MATRIX_MULTIPLY", "EINSUM", "CONVOLUTION", "DECONVOLUTION"
 
 
 def begin(ctx: Context, *, is_wanted: bool) -> None:
-    """An engine's output is taken for the check's by its name, so no model may have that name."""
+    """An engine's bindings are taken for the check's and the seed's by their names, so no model may have those."""
     graph = ctx.model.graph
-    if CHECK_OUTPUT in (port.name for port in (*graph.inputs, *graph.outputs)):
-        raise invalid_graph(f"the name '{CHECK_OUTPUT}' is reserved for the output of run-time checks")
+    for name in {CHECK_OUTPUT, SEED_INPUT} & {port.name for port in (*graph.inputs, *graph.outputs)}:
+        raise invalid_graph(f"the name '{name}' is reserved for a binding of our own")
     if is_wanted:
         ctx.naming.tensor_names.reserve([CHECK_OUTPUT])
         ctx.checks.is_reporting = True

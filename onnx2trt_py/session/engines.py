@@ -58,7 +58,7 @@ class _Engine:
         if isinstance(self.runner, Execution):
             return run_on_arrays(self.runner, arrays, None, targets)
         with self._lock:
-            results = self._bindings.from_network(evaluate(self.runner, arrays, repeats_draws=False))
+            results = self._bindings.from_network(evaluate(self.runner, self._bindings.seeded(arrays)))
         return {name: array.copy() for name, array in results.items()}  # The evaluator may give views of weights.
 
 

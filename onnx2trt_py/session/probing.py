@@ -9,10 +9,10 @@ from typing import Any
 
 import onnx
 
-from onnx2trt_py.backend.api import inputs_of
 from onnx2trt_py.bindings.ports import Bindings
 from onnx2trt_py.compiler.bisect import fewest, quietly
 from onnx2trt_py.compiler.importing import ImportFailed, import_model
+from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.importer.converter_sources import registries
 from onnx2trt_py.importer.registry import BUILT_IN
 from onnx2trt_py.model.graph import Body
@@ -58,7 +58,7 @@ def specialized(model: SessionModel, settings: Settings, feeds: Feeds, known: Se
     def probe(names: Collection[str]) -> Coverage:
         exact = replace(call, constants=constants_of(feeds, {*chosen, *names}))
         network = import_model(model.loaded, exact.applied(settings, inputs, feeds))
-        ports = zip(Bindings.of_network(network).inputs, inputs_of(network), strict=True)
+        ports = zip(Bindings.of_network(network).inputs, model_inputs_of(network), strict=True)
         deciding = frozenset(port.onnx_name for port, tensor in ports if tensor.is_shape_tensor)
         if others := deciding - call.values.keys():  # No profile can bound a float.
             return probe({*names, *others})

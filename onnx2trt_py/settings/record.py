@@ -183,6 +183,7 @@ class Settings:
     int64: str = _setting(PARSER, "safe", _one_of("safe", "narrow", "keep"))
     fuse: bool = _setting(PARSER, True, _switch)
     runtime_checks: bool = _setting(PARSER, False, _switch)
+    seed_input: bool = _setting(PARSER, True, _switch, SHOWN)
     barriers: tuple[str, ...] = _setting(PARSER, (), _names)
     respell: tuple[str, ...] = _setting(PARSER, (), _names)
     converters: tuple[Callable[..., Any] | PathLike, ...] = _setting(PARSER, (), _several, GIVEN)
@@ -249,6 +250,7 @@ class Settings:
                 raise TypeError(f"unexpected keyword argument {name!r}{near_names(name, known)}")
         shapes = {name: keywords[name] for name in _SHAPE_KEYWORDS if keywords.get(name) is not None}
         others = {name: value for name, value in keywords.items() if name not in _SHAPE_KEYWORDS}
+        others.setdefault("seed_input", scope is not Scope.PARSER)  # The parser's caller knows only the model's inputs.
         settings = cls(**others, profiles=profiles_of(**shapes) if shapes else ())
         if settings.samples and settings.precision is None and (scope is Scope.PARSER or not settings.self_check):
             raise UsageError(f"without a self-check, samples need {_HALF_PRECISION}")

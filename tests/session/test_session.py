@@ -301,7 +301,8 @@ def test_scratch_memory_follows_the_calls(both, builds, monkeypatch, last):
     for rows in (700, 5, 900, 700, 30):
         call(x=floats(rows, 64))
     (engine,) = call.session._trt_engines[1]._loaded
-    assert (builds(), engine.runner._scratch.size < 1 << 26) == (1, True)
+    assert builds() == 1
+    assert engine.runner._scratch is None if "NonZero" in last else engine.runner._scratch.size < 1 << 26
 
 
 @pytest.mark.gpu

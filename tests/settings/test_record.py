@@ -79,7 +79,7 @@ def test_every_noted_setting_reaches_a_refit():
 
 def test_every_other_setting_that_is_no_file_or_machine_reaches_a_refit():
     assert Settings.names(InRefit.SETTLED) == ["keep_fp32", "samples", "max_error", "kept", "ranges_measured"]
-    assert Settings.names(InRefit.SHOWN) == ["profiles", "input_shapes", "trusts_maxima"]
+    assert Settings.names(InRefit.SHOWN) == ["seed_input", "profiles", "input_shapes", "trusts_maxima"]
     assert list(refitted(Settings(precision="fp16", keep_fp32="sec*")).kept) == ["second"]
     overflowing = Settings(precision="fp16", samples={"x": np.full((1, 32), 9e4, np.float32)})
     assert "first" in refitted(overflowing).kept

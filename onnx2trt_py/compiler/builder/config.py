@@ -7,10 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2trt_py.backend.api import Network, Tensor, TensorRT, inputs_of, is_rtx, is_weakly_typed, module_of
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT, is_rtx, is_weakly_typed, module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.emit.checks import model_outputs_of
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.record import Settings
@@ -56,7 +57,7 @@ def make_config(network: Network, settings: Settings) -> Any:
         config.profiling_verbosity = _member(trt, "ProfilingVerbosity", verbosity, "verbosity")
     if settings.dla_core is not None:
         _use_dla(trt, network.builder, config, settings.dla_core)
-    _set_formats(trt, inputs_of(network), settings.input_formats)
+    _set_formats(trt, model_inputs_of(network), settings.input_formats)
     _set_formats(trt, model_outputs_of(network), settings.output_formats)
     _set_targets(trt, config, settings.compute_capabilities)
     return config

@@ -17,6 +17,7 @@ from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import captured_errors, log, reasons
 from onnx2trt_py.bindings.layout import Layout
 from onnx2trt_py.bindings.ports import Arrays, Port
+from onnx2trt_py.emit.seed import FIXED_SEED, new_seed
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.device import Buffer, Device
 from onnx2trt_py.engine.runtime.runtime_cache import RuntimeCache
@@ -38,6 +39,7 @@ class RunOptions:
     runtime_cache: Path | bytes | None = None
     fits_scratch: bool = False
     """Scratch memory follows the calls, and not the profile's maximum. It then moves, which no CUDA graph survives."""
+    repeats_draws: bool = False
 
 
 class SizesRefused(RunFailed):
@@ -72,8 +74,10 @@ class Execution:
         self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
         self._cache: RuntimeCache | None = None
-        self._fits_scratch = options.fits_scratch and self.engine.device_memory_size_v2 >= _LARGE_SCRATCH
+        is_large = options.fits_scratch and self.engine.device_memory_size_v2 >= _LARGE_SCRATCH
+        self._fits_scratch = is_large and not _data_may_decide_sizes(engine.trt, self.engine)
         self._scratch: Buffer | None = None
+        self._seed = FIXED_SEED.copy()  # A caller's CUDA graph may keep its address.
         with self.device.selected(), captured_errors() as errors:
             self.context = self._create_context(engine.trt)
         if self.context is None:
@@ -208,6 +212,10 @@ class Execution:
     def enqueue(self) -> None:
         for allocator in self._allocators.values():
             allocator.shape = allocator.problem = None
+        if (seed := self.signature.bindings.seed) is not None:
+            self._seed[:] = FIXED_SEED if self._options.repeats_draws else new_seed()
+            self.layouts[seed.name] = Layout(seed.shape, seed.dtype)
+            self.upload(seed.name, self._seed)
         with captured_errors() as errors:
             started = self.context.execute_async_v3(self.device.handle)
         if not started:
@@ -233,16 +241,19 @@ def _finish_quietly(device: Device) -> None:
         device.finish()
 
 
+def _data_may_decide_sizes(trt: TensorRT, engine: Any) -> str | None:
+    """Why that is so. TensorRT then cannot tell the scratch memory for given shapes."""
+    if engine.profiling_verbosity.name == "NONE":
+        return "the engine was built with no profiling verbosity, so it may have sizes that depend on data"
+    layers = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.ONELINE)
+    return "the engine has sizes that depend on data" if "trainStation" in layers else None
+
+
 def _can_replay(trt: TensorRT, engine: Any) -> bool:
     """A CUDA graph would run some kernels with the sizes of an earlier call, where sizes depend on data."""
-    if engine.profiling_verbosity.name == "NONE":
-        reason = "the engine was built with no profiling verbosity, so it may have sizes that depend on data"
-    elif "trainStation" in engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.ONELINE):
-        reason = "the engine has sizes that depend on data"
-    else:
-        return True
-    log.warning("CUDA graphs stay off, since %s", reason)
-    return False
+    if reason := _data_may_decide_sizes(trt, engine):
+        log.warning("CUDA graphs stay off, since %s", reason)
+    return not reason
 
 
 @functools.cache

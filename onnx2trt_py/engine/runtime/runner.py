@@ -29,7 +29,7 @@ class Runner:
     """
 
     def __init__(self, engine: Plan, *, specialize: bool = False) -> None:
-        self.execution = Execution(engine, RunOptions("EAGER" if specialize else "NONE"))
+        self.execution = Execution(engine, RunOptions("EAGER" if specialize else "NONE", repeats_draws=True))
         self.bindings = self.execution.signature.bindings
         self.profiles = self.execution.signature.profiles
 

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import inputs_of, is_rtx
+from onnx2trt_py.emit.seed import FIXED_SEED, SEED_INPUT
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import DType, dtype_from_onnx, dtype_to_onnx
 from onnx2trt_py.symbolic.shapes import Dim, Size, volume
 
+_STEPS = 1 << 24  # Of float32, between 0 and 1.
+_PRIME, _MULTIPLIER = 2**31 - 1, 950_706_376
+
 
 def _draw(ctx: Context, operation: str, shape: Sequence[Dim], seed: float | None) -> Value:
     if seed is not None:
         ctx.log.warning("TensorRT's random numbers take no seed, so the attribute 'seed' has no effect.")
+    if not ctx.settings.seed_input and is_rtx(ctx.trt):
+        ctx.log.warning("TensorRT-RTX draws the same random numbers in every run, unless you give seed_input=True.")
     count = volume(shape)
     if count == 0:
         return xp.zeros(shape, dtype=xp.float32)
@@ -31,7 +39,27 @@ def _draw(ctx: Context, operation: str, shape: Sequence[Dim], seed: float | None
 
 def uniform(ctx: Context, shape: Sequence[Dim], seed: float | None = None) -> Value:
     """From 0 up to, and never reaching, 1."""
-    return xp.minimum(_draw(ctx, "RANDOM_UNIFORM", shape, seed), 1 - 2**-24)
+    draws = _draw(ctx, "RANDOM_UNIFORM", shape, seed)
+    if not ctx.settings.seed_input:
+        return xp.minimum(draws, 1 - 1 / _STEPS)
+    # A universal hash, which the seed chooses, makes independent numbers from the same draws.
+    first, second = ((_seed(ctx) * _STEPS).astype(xp.int64)[index] for index in range(2))
+    factor = (first + 1) * _MULTIPLIER % _PRIME
+    hashed = ((draws * _STEPS).astype(xp.int64) * factor + second * 128) % _PRIME
+    return (hashed // 128).astype(xp.float32) * (1 / _STEPS)
+
+
+def _normal(ctx: Context, shape: Sequence[Dim], seed: float | None) -> Value:
+    if not ctx.settings.seed_input:
+        return _draw(ctx, "RANDOM_NORMAL", shape, seed)
+    pairs = uniform(ctx, (2, volume(shape)), seed)  # For Box and Muller's transform.
+    return (xp.sqrt(xp.log(1 - pairs[0]) * -2) * xp.cos(pairs[1] * math.tau)).reshape(shape)
+
+
+def _seed(ctx: Context) -> Value:
+    network = ctx.layers.network
+    found = [tensor for tensor in inputs_of(network) if tensor.name == SEED_INPUT]
+    return ctx.wrap(found[0] if found else network.add_input(SEED_INPUT, ctx.types[xp.float32], FIXED_SEED.shape))
 
 
 def _type(ctx: Context, code: int) -> DType:
@@ -63,7 +91,7 @@ def random_normal(
     ctx: Context, *, shape: Sequence[Dim], dtype: int = 1, mean: float = 0, scale: float = 1, seed: float | None = None
 ) -> Value:
     """`seed` has no effect."""
-    return (_draw(ctx, "RANDOM_NORMAL", shape, seed) * scale + mean).astype(_type(ctx, dtype))
+    return (_normal(ctx, shape, seed) * scale + mean).astype(_type(ctx, dtype))
 
 
 @converter("RandomNormalLike")

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from helpers import Recorder, imported
 
-from onnx2trt_py import build
+from onnx2trt_py import Engine, build
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
+from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.testing.execution import build_for, run_on_cpu, run_on_gpu
 from onnx2trt_py.testing.models import as_model
 
@@ -49,6 +51,29 @@ def test_each_call_of_an_engine_draws_new_numbers(device):
     engine = build(as_model(f"g (float[{COUNT}] x) => (y) {{ y = RandomNormalLike(x) }}")[0], device=device)
     draws = [engine(x=np.zeros(COUNT, np.float32))["y"] for _ in range(3)]
     np.testing.assert_allclose(np.corrcoef(draws), np.eye(3), atol=0.03)
+
+
+def test_the_parser_adds_the_seeds_input_only_when_asked():
+    text = "g (float[3] x) => (y) { y = RandomUniformLike(x) }"
+    plain, seeded = imported(text, logger := Recorder()), imported(text, seed_input=True)
+    assert "same random numbers in every run" in logger.at("WARNING")[0]
+    assert (plain.num_inputs, seeded.get_input(1).name) == (1, "ONNXTRT_random_seed")
+    draws = [evaluate(seeded, {"x": np.zeros(3), "ONNXTRT_random_seed": [seed, 0]})["y"] for seed in (0, 0, 0.5)]
+    assert [np.array_equal(draws[0], other) for other in draws[1:]] == [True, False]
+
+
+@pytest.mark.gpu
+def test_a_loaded_engine_draws_anew_for_tensors_and_in_branches_and_loops(tmp_path):
+    torch = pytest.importorskip("torch")
+    text = """g (double[9] x, bool c, int64 n) => (y, z) {
+        y = If(c) <then_branch = t () => (a) { a = RandomUniformLike(x) }, else_branch = e () => (b) { b = Neg(x) }>
+        z = Loop(n, c, x) <body = l (int64 i, bool go, v) => (bool on, w) {
+            on = Identity(go)  r = RandomNormalLike(v)  w = Add(v, r) }> }"""
+    build(as_model(text)[0]).save(tmp_path / "m.engine")
+    engine, feeds = Engine.load(tmp_path / "m.engine"), {"x": np.zeros(9), "c": np.array(True), "n": np.array(2)}
+    first, second = (engine({name: torch.tensor(x, device="cuda") for name, x in feeds.items()}) for _ in range(2))
+    assert list(engine.inputs) == list(feeds)
+    assert not any(torch.equal(first[name], second[name]) for name in "yz")
 
 
 def test_bernoulli(sample):

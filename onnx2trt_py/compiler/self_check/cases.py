@@ -88,7 +88,7 @@ class Reference:
     ) -> None:
         """As many as the evaluator finishes in time. None stands for inputs that are too large to make."""
         deadline, pace = time.monotonic() + EVALUATION_SECONDS, Pace()
-        for place, feeds in inputs:
+        for place, feeds in _small_minima_first(inputs):
             try:
                 if feeds is None:
                     raise OverBudget("its inputs are too large for the evaluator")
@@ -100,6 +100,8 @@ class Reference:
             else:
                 if len(self.cases) == 1:
                     after_first()
+        order = [id(feeds) for _, feeds in inputs]
+        self.cases.sort(key=lambda case: order.index(id(case.feeds)))
         for case in self.cases:
             self.left_out.pop(case.place, None)
 
@@ -156,6 +158,15 @@ class Reference:
         except Exception:
             case.takes_nudges = False
         self._nudging_seconds -= time.monotonic() - start
+
+
+def _small_minima_first(inputs: Sequence[tuple[str, Arrays | None]]) -> list[tuple[str, Arrays | None]]:
+    """The optimum has kernels of its own, and may take all the time. A small minimum tries the others for little."""
+    sizes = [math.inf if feeds is None else sum(x.size for x in feeds.values()) for _, feeds in inputs]
+    is_late = [
+        not place.endswith(_MINIMUM) or 4 * size > sizes[0] for (place, _), size in zip(inputs, sizes, strict=True)
+    ]
+    return [inputs[index] for index in sorted(range(len(inputs)), key=is_late.__getitem__)]
 
 
 def unchecked(bindings: Bindings) -> Bindings:

@@ -244,6 +244,19 @@ def test_a_maximum_that_is_too_large_for_the_evaluator_is_left_out(gpu):
     assert found.gaps[0].startswith("at the profile's maximum, a tensor has more than")
 
 
+def test_a_small_minimum_is_checked_even_if_the_optimum_takes_all_the_time(gpu, monkeypatch):
+    rows = []
+
+    def slow(network, feeds, **options):
+        rows.append(len(feeds["x"]))
+        if max(rows) > 1:
+            raise cases.OverBudget("the evaluator ran out of time")
+        return evaluate(network, feeds, **options)
+
+    monkeypatch.setattr(cases, "evaluate", slow)
+    assert report(BLOCKS, max_shapes={"N": 64}).compared == ["the profile's minimum"]
+
+
 def test_a_barrier_that_fits_nothing_is_refused():
     with pytest.raises(Onnx2TrtError, match=r"barriers: .*'m3'"):
         build(BLOCKS, barriers="m3")

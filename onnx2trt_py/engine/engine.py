@@ -73,7 +73,7 @@ class Engine:
             raise UsageError('an engine file runs only on a GPU; build(model, device="cpu") runs a model without one')
         plan = Plan.from_file(load_backend(backend), path, settings)
         plan.release_bytes()
-        engine = cls(plan, Signature.of_engine(plan.loaded), RunOptions("LAZY", cuda_graphs, cache))
+        engine = cls(plan, Signature.of_engine(plan.loaded), RunOptions(None, cuda_graphs, cache))
         engine._started()
         return engine
 

@@ -36,6 +36,8 @@ from onnx2trt_py.settings.record import Settings
 _MOST_ENGINES = 8  # In memory. Each has its own copy of the weights.
 _MOST_CONSTANTS = 32  # So many sets of values may a session build in.
 _REMEMBERED_CALLS = 1024
+_COMPILING_SECONDS = 0.5  # A call that takes longer may have compiled kernels.
+_MOST_KERNEL_BYTES = 1 << 26  # More would slow down the next start.
 _SILENT_SECONDS = 15
 _building = threading.Lock()  # TensorRT's builders and our log are the whole process's.
 
@@ -45,8 +47,10 @@ class NoEngine(Onnx2TrtError):
 
 
 class _Engine:
-    def __init__(self, name: str, coverage: Coverage, runner: Execution | Network, has_kernels: bool) -> None:
-        self.name, self.coverage, self.runner, self.has_kernels = name, coverage, runner, has_kernels
+    def __init__(self, name: str, coverage: Coverage, runner: Execution | Network) -> None:
+        self.name, self.coverage, self.runner = name, coverage, runner
+        self.kept_bytes = 0
+        """Of its kernels in the cache."""
         self._bindings = runner.signature.bindings if isinstance(runner, Execution) else Bindings.of_network(runner)
         self._lock = threading.Lock()
 
@@ -81,6 +85,7 @@ class Engines:
         refusing: list[str] = []
         while True:
             engine = engine or self._engine_for(feeds, refusing)
+            start = time.monotonic()
             try:
                 results = engine.run(feeds, targets)
                 break
@@ -93,7 +98,7 @@ class Engines:
         if len(chosen) >= _REMEMBERED_CALLS:
             chosen.clear()
         chosen[key] = engine  # If the engines have changed meanwhile, this table is no longer in use.
-        if not engine.has_kernels:
+        if not engine.kept_bytes or time.monotonic() - start > _COMPILING_SECONDS:
             self._keep_kernels(engine)
         return results
 
@@ -158,8 +163,11 @@ class Engines:
                 return None
             if settings.device == "cpu":
                 model = self._model.loaded
-                return _Engine(name, coverage, import_model(model, with_chosen_nodes(model, settings)), True)
-            return self._start(name, coverage, Plan(load_backend(settings.backend), content[0], settings), content[1])
+                return _Engine(name, coverage, import_model(model, with_chosen_nodes(model, settings)))
+            plan, kernels = content
+            engine = self._start(name, coverage, Plan(load_backend(settings.backend), plan, settings), kernels)
+            engine.kept_bytes = len(kernels)
+            return engine
         except Onnx2TrtError as error:
             log.info("the cache's engine %s is passed over: %s", name, error)
             return None
@@ -167,14 +175,15 @@ class Engines:
     def _start(self, name: str, coverage: Coverage, plan: Plan, kernels: bytes) -> _Engine:
         execution = Execution(plan, RunOptions(runtime_cache=kernels if is_rtx(plan.trt) else None, fits_scratch=True))
         plan.release_bytes()
-        return _Engine(name, coverage, execution, bool(kernels))
+        return _Engine(name, coverage, execution)
 
     def _keep_kernels(self, engine: _Engine) -> None:
-        engine.has_kernels = True
-        with engine.runner.device.turn():
-            kernels = engine.runner.compiled_kernels()
-        if kernels is not None:
-            self._cache.write_kernels(engine.name, kernels)
+        if isinstance(engine.runner, Execution) and engine.kept_bytes < _MOST_KERNEL_BYTES:
+            with engine.runner.device.turn():
+                kernels = engine.runner.compiled_kernels()
+            if kernels is not None and len(kernels) > engine.kept_bytes:
+                self._cache.write_kernels(engine.name, kernels)
+            engine.kept_bytes = _MOST_KERNEL_BYTES if kernels is None else max(len(kernels), 1)
 
     def _build(self, key: str, feeds: Feeds, refusing: Sequence[str]) -> _Engine:
         """With as much room as the model and the GPU allow."""
@@ -220,10 +229,9 @@ class Engines:
         compiled = compile(source.model, settings, source.path, narrator, seeks_node=is_last)
         content = compiled.plan.content
         if settings.device == "cpu":
-            engine = _Engine(name, coverage, compiled.network, True)
+            engine = _Engine(name, coverage, compiled.network)
         else:
             engine = self._start(name, coverage, compiled.plan, compiled.kernels)
-            engine.has_kernels = False
         self._model.require_unchanged()
         about = {"model": self._model.title, "precision": settings.precision, "coverage": coverage.to_json()}
         self._cache.write(name, about, content)

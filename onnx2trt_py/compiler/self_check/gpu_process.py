@@ -9,6 +9,7 @@ import itertools
 import logging
 import os
 import re
+import shutil
 import tempfile
 import textwrap
 import time
@@ -36,6 +37,7 @@ from onnx2trt_py.settings.record import Settings
 
 _ROUNDS = 6  # A race shows only in some runs.
 _SECONDS_FOR_ROUNDS = 0.5
+_GENERAL = "general"  # The file of the kernels that were compiled before any for a single shape.
 _LONGEST_REASON = 500
 _OUT_OF_MEMORY = re.compile(
     r"out.?of.?memory|no memory|memory ran out|MemoryAllocation|alloc_failed|bad_alloc|(to|not) allocate", re.IGNORECASE
@@ -122,8 +124,9 @@ class GpuProcess(contextlib.ExitStack):
         return runs
 
     def kernels(self) -> bytes:
-        """The content of a runtime cache, or nothing."""
-        return self._kernels.read_bytes() if self._kernels.exists() else b""
+        """The content of a runtime cache with no kernels for single shapes, or nothing."""
+        general = self._kernels.with_name(_GENERAL)
+        return general.read_bytes() if general.exists() else b""
 
     def _failure(self, error: Exception, *, was_loaded: bool) -> Failure:
         is_crash = isinstance(error, Crash)
@@ -186,6 +189,8 @@ def _run(work: Work, kernels: Path, notify: Notify) -> None:
     for group in groups:
         _repeat(run_once, group)
     execution.save_cache()
+    if kernels.exists() and not kernels.with_name(_GENERAL).exists():
+        shutil.copy(kernels, kernels.with_name(_GENERAL))
     # With TensorRT-RTX, calls take general kernels at first, and later ones that were compiled for their shapes.
     if is_rtx(plan.trt) and (len(groups) > 1 or work.takes_cuda_graphs):
         del execution  # Two contexts may not fit the GPU.

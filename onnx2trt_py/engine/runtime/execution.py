@@ -21,6 +21,7 @@ from onnx2trt_py.emit.seed import FIXED_SEED, new_seed
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.device import Buffer, Device
 from onnx2trt_py.engine.runtime.runtime_cache import RuntimeCache
+from onnx2trt_py.engine.runtime.traits import Traits
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.shapes import Shape
@@ -33,8 +34,11 @@ _LARGE_SCRATCH = 256 << 20  # Below this, to fit it to the shapes would cost mor
 class RunOptions:
     """The first three are TensorRT-RTX's, which compiles kernels when it runs."""
 
-    specialization: Literal["NONE", "EAGER", "LAZY"] = "LAZY"
-    """When kernels are compiled for a new input shape: never, before its first run, or in the background."""
+    specialization: Literal["NONE", "EAGER", "LAZY"] | None = None
+    """When kernels are compiled for a new input shape: never, before its first run, or in the background.
+
+    By default it is in the background where that is safe, and else never.
+    """
     cuda_graphs: bool = False
     runtime_cache: Path | bytes | None = None
     fits_scratch: bool = False
@@ -74,12 +78,13 @@ class Execution:
         self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
         self._cache: RuntimeCache | None = None
+        traits = Traits(engine.trt, self.engine, self.signature)
         is_large = options.fits_scratch and self.engine.device_memory_size_v2 >= _LARGE_SCRATCH
-        self._fits_scratch = is_large and not _data_may_decide_sizes(engine.trt, self.engine)
+        self._fits_scratch = is_large and not traits.data_sizes  # TensorRT cannot tell their scratch memory.
         self._scratch: Buffer | None = None
         self._seed = FIXED_SEED.copy()  # A caller's CUDA graph may keep its address.
         with self.device.selected(), captured_errors() as errors:
-            self.context = self._create_context(engine.trt)
+            self.context = self._create_context(engine.trt, traits)
         if self.context is None:
             raise RunFailed(f"TensorRT could not prepare the engine for this GPU: {reasons(errors)}")
 
@@ -87,7 +92,7 @@ class Execution:
         self._finish()
         self.context = self._config = self._cache = self.engine = None  # In this order, and before their memory.
 
-    def _create_context(self, trt: TensorRT) -> Any:
+    def _create_context(self, trt: TensorRT, traits: Traits) -> Any:
         options, allocations = self._options, trt.ExecutionContextAllocationStrategy
         allocation = allocations.USER_MANAGED if self._fits_scratch else allocations.STATIC
         strategies = getattr(trt, "DynamicShapesKernelSpecializationStrategy", None)
@@ -97,8 +102,11 @@ class Execution:
             return self.engine.create_execution_context(allocation)
         config = self._config = self.engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(allocation)
-        config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, options.specialization)
-        if options.cuda_graphs and _can_replay(trt, self.engine):
+        specialization = options.specialization or ("LAZY" if traits.may_specialize else "NONE")
+        config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, specialization)
+        if options.cuda_graphs and traits.data_sizes:  # A graph would run some kernels with an earlier call's sizes.
+            log.warning("CUDA graphs stay off, since %s", traits.data_sizes)
+        elif options.cuda_graphs:
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         if options.runtime_cache is not None:
             self._cache = RuntimeCache(config, options.runtime_cache)
@@ -239,21 +247,6 @@ class Execution:
 def _finish_quietly(device: Device) -> None:
     with contextlib.suppress(Exception):  # At exit, CUDA may be gone already.
         device.finish()
-
-
-def _data_may_decide_sizes(trt: TensorRT, engine: Any) -> str | None:
-    """Why that is so. TensorRT then cannot tell the scratch memory for given shapes."""
-    if engine.profiling_verbosity.name == "NONE":
-        return "the engine was built with no profiling verbosity, so it may have sizes that depend on data"
-    layers = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.ONELINE)
-    return "the engine has sizes that depend on data" if "trainStation" in layers else None
-
-
-def _can_replay(trt: TensorRT, engine: Any) -> bool:
-    """A CUDA graph would run some kernels with the sizes of an earlier call, where sizes depend on data."""
-    if reason := _data_may_decide_sizes(trt, engine):
-        log.warning("CUDA graphs stay off, since %s", reason)
-    return not reason
 
 
 @functools.cache

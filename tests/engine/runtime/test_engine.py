@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from engine.networks import finish, start
+from helpers import model_from
 from numpy.testing import assert_array_equal
 
 from onnx2trt_py import Engine, Onnx2TrtError, build
@@ -320,3 +321,15 @@ def test_an_engine_in_a_cycle_is_collected():
     del engine, cycle
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("operator", "least", "strategy"), [("Conv", 4, "NONE"), ("Conv", 8, "LAZY"), ("MatMul", 4, "LAZY")]
+)
+def test_convolutions_whose_shapes_vary_get_no_kernels_for_single_shapes(operator, least, strategy):
+    weights = np.ones((8, 8, 3, 3) if operator == "Conv" else (8, 8), np.float32)
+    model = model_from(f"g (float[1, 8, h, 8] x) => (y) {{ y = {operator}(x, w) }}", w=weights)
+    engine = build(model, min_shapes={"h": least}, max_shapes={"h": 8})
+    assert np.all(engine(x=np.ones((1, 8, 8, 8), np.float32))["y"] == len(weights.ravel()) / 8)
+    assert engine._execution._config.dynamic_shapes_kernel_specialization_strategy.name == strategy

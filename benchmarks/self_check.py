@@ -215,8 +215,8 @@ def job(group, enter, *, results):
     for item in (items := json.loads(group)):
         enter(json.dumps(item))
         note(results, measure(item))
-    if not is_listed(items[0]) and len(shared_gpu().kernels()) > MOST_KERNEL_BYTES:
-        shared_gpu()._kernels.unlink()
+    if not is_listed(items[0]) and (file := shared_gpu()._kernels).exists() and file.stat().st_size > MOST_KERNEL_BYTES:
+        file.unlink()
     return is_listed(items[0])
 
 

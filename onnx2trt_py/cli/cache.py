@@ -10,7 +10,6 @@ from typer import Option
 from onnx2trt_py.cli import options
 from onnx2trt_py.cli.output import print_json, print_table, reporting, say
 from onnx2trt_py.session.cache import Cache
-from onnx2trt_py.session.coverage import Coverage
 
 
 def cache(
@@ -28,7 +27,7 @@ def cache(
             "precision": entry.about["precision"],
             "bytes": entry.size,
             "last_used": time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used)),
-            "inputs": str(Coverage.from_json(entry.about["coverage"])),
+            "inputs": entry.about["inputs"],
         }
         for entry in entries
     ]

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 
 from onnx2trt_py.backend.api import Network, Tensor, TensorRT, create_network, inputs_of, numpy_type, outputs_of
+from onnx2trt_py.bindings.profiles import dimension_names
 from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.layer_index import steps_of
 from onnx2trt_py.emit.layer_names import node_of
@@ -24,10 +24,9 @@ from onnx2trt_py.errors import Onnx2TrtError, as_model_error
 from onnx2trt_py.importer.context import ParserState
 from onnx2trt_py.importer.entry import importing
 from onnx2trt_py.importer.main_graph import import_graph
-from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.reader import Model
-from onnx2trt_py.model.tensors import dtype_to_onnx
 from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.shapes import Dimensions
 
 Place: TypeAlias = tuple[int | None, int]
 """A layer's position and the index of its output, or None and the index of an input. A script may change names."""
@@ -56,10 +55,10 @@ class Parse:
     types: dict[Place, Any] = field(default_factory=dict)
     """What the script has assigned to `tensor.dtype`."""
 
-    def imported(self, builder: Any, model: Model, settings: Settings) -> Network:
+    def imported(self, builder: Any, settings: Settings) -> Network:
         network = create_network(builder)
         try:
-            with importing(network, self.log, model, settings, self.state) as ctx:
+            with importing(network, self.log, self.model, settings, self.state) as ctx:
                 import_graph(ctx)
         except Exception as error:
             raise Onnx2TrtError(f"the second import fails: {as_model_error(error)}") from error
@@ -142,7 +141,7 @@ def reimported(network: Network, kept_layers: list[int], **changes: Any) -> Netw
         raise Onnx2TrtError("the model's file has changed")
 
     # The network as it was parsed tells the model's names for what the script has touched.
-    original, places = parse.imported(network.builder, parse.model, parse.settings), _places(network)
+    original, places = parse.imported(network.builder, parse.settings), _places(network)
     record = record_of(original)
     model_names = {name: binding.onnx_name for name, binding in (record.inputs | record.outputs).items()}
     outputs = [_at(original, places[y]) for y in outputs_of(network)]
@@ -158,7 +157,7 @@ def reimported(network: Network, kept_layers: list[int], **changes: Any) -> Netw
     nodes = filter(None, (node_of(original.get_layer(position)) for position in kept_layers))
     kept = {name: "asked for" for node in nodes for name in (node, node.partition(" | ")[0])}
     shapes = {
-        model_names[old.name]: tuple(x.shape)
+        model_names[old.name]: _dimensions(x, old)
         for x, old in zip(inputs_of(network), inputs_of(original), strict=True)
         if tuple(x.shape) != tuple(old.shape)
     }
@@ -168,27 +167,20 @@ def reimported(network: Network, kept_layers: list[int], **changes: Any) -> Netw
         raise Onnx2TrtError("the script has changed a layer")
     del original, outputs, record
 
-    settings = replace(parse.settings, io_types={**parse.settings.io_types, **types}, kept=kept, **changes)
-    result = parse.imported(network.builder, _with_shapes(parse.model, shapes), settings)
+    io_types = {**parse.settings.io_types, **types}
+    settings = replace(parse.settings, io_types=io_types, input_shapes=shapes, kept=kept, **changes)
+    result = parse.imported(network.builder, settings)
     by_name = {y.name: y for y in outputs_of(result)}
     _copy_ends(network, result, [by_name[name] for name in output_names])
     result.name = network.name
     return result
 
 
-def _with_shapes(model: Model, shapes: dict[str, tuple[int, ...]]) -> Model:
-    def resized(port: Port) -> Port:
-        if port.name not in shapes or port.dtype is None:
-            return port
-        shape, old = shapes[port.name], port.dimensions or []
-        names = (
-            [dim if isinstance(dim, str) else None for dim in old] if len(old) == len(shape) else [None] * len(shape)
-        )
-        dimensions = [name if size < 0 else size for size, name in zip(shape, names, strict=True)]
-        return Port(port.name, onnx.helper.make_tensor_type_proto(dtype_to_onnx(port.dtype), dimensions))
-
-    graph = model.graph
-    return model.with_graph(graph.with_ports([*map(resized, graph.inputs)], graph.initializers, graph.outputs))
+def _dimensions(given: Tensor, parsed: Tensor) -> Dimensions:
+    """A dynamic axis keeps the name that the model gave it."""
+    shape = tuple(given.shape)
+    names = dimension_names(parsed) if len(parsed.shape) == len(shape) else {}
+    return [names.get(axis) or None if size < 0 else size for axis, size in enumerate(shape)]
 
 
 def _copy_ends(source: Network, target: Network, outputs: list[Tensor]) -> None:

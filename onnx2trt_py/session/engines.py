@@ -233,8 +233,8 @@ class Engines:
         else:
             engine = self._start(name, coverage, compiled.plan, compiled.kernels)
         self._model.require_unchanged()
-        about = {"model": self._model.title, "precision": settings.precision, "coverage": coverage.to_json()}
-        self._cache.write(name, about, content)
+        about = {"model": self._model.title, "precision": settings.precision, "inputs": str(coverage)}
+        self._cache.write(name, about | {"coverage": coverage.to_json()}, content)
         return engine
 
 

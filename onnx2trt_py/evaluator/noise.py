@@ -6,6 +6,7 @@ and may pass over a NaN. Whatever changes between such runs cannot be blamed on 
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -23,7 +24,7 @@ _TF32_AMPLITUDE = 2.0**-10
 _EXACT_OPERATIONS = frozenset(["MAX", "MIN", "ABS", "NEG", "SIGN", "FLOOR", "CEIL", "ROUND", "RELU", "CLIP"])
 _COMPARING = frozenset(["ACTIVATION", "CAST", "ELEMENTWISE", "POOLING", "REDUCE", "TOPK", "UNARY"])
 _FOR_NAN = 1e4 / 3  # It wins or loses a comparison, by its sign.
-_ROUNDED_ONCE = frozenset(["ELEMENTWISE", "SCALE", "PARAMETRIC_RELU", "DEQUANTIZE", "FILL"])
+_ROUNDED_ONCE = frozenset(["ELEMENTWISE", "SCALE", "PARAMETRIC_RELU", "DEQUANTIZE"])
 # The error of these is relative to their terms, which may cancel, so their inputs are disturbed too.
 _APPROXIMATE = frozenset([
     "ACTIVATION", "CUMULATIVE", "DYNAMIC_QUANTIZE", "GRID_SAMPLE", "LRN", "NMS", "NORMALIZATION", "POOLING", "QUANTIZE",
@@ -54,7 +55,7 @@ class Noise:
             return kernel(step, *(_last_update_first(step, *inputs) if self._sign > 0 else inputs))  # type: ignore[arg-type]
         if step.kind in _COMPARING:
             inputs = [x if x is None or x.dtype not in _AMPLITUDES else self._without_nan(x) for x in inputs]
-        if step.kind != "TOPK" and not _rounds(step):
+        if step.kind != "TOPK" and (not _rounds(step) or _only_shifts(step, inputs)):
             return kernel(step, *inputs)
         generator = np.random.default_rng([self._pair, step.index])
         if step.kind == "TOPK":
@@ -112,7 +113,17 @@ def _rounds(step: Step) -> bool:
         return step.layer.op.name not in _EXACT_OPERATIONS
     if step.kind in ("ACTIVATION", "POOLING"):
         return step.layer.type.name not in _EXACT_OPERATIONS
+    if step.kind == "FILL":  # A draw is no approximation of anything.
+        return bool(step.layer.operation.name == "LINSPACE")
     return step.kind in _ROUNDED_ONCE or step.kind in _APPROXIMATE
+
+
+def _only_shifts(step: Step, inputs: list[Array | None]) -> bool:
+    """Whether it multiplies numbers of at most 1 by a power of two that is above 1, which is exact."""
+    if step.kind != "ELEMENTWISE" or step.layer.op.name != "PROD" or step.dtype != np.float32:
+        return False
+    x, factor = map(np.asarray, inputs)
+    return factor.size == 1 and factor.item() > 1 and math.frexp(factor.item())[0] == 0.5 and bool((abs(x) <= 1).all())
 
 
 def _is_exact(x: Array, spare_bits: int) -> bool:

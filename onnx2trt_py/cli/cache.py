@@ -23,11 +23,11 @@ def cache(
         entries = store.entries()
     rows = [
         {
-            "model": entry.about["model"],
-            "precision": entry.about["precision"],
+            "model": entry.about.get("model"),  # Other releases share the folder.
+            "precision": entry.about.get("precision"),
             "bytes": entry.size,
             "last_used": time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used)),
-            "inputs": entry.about["inputs"],
+            "inputs": entry.about.get("inputs", ""),
         }
         for entry in entries
     ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import os
 import time
 import zipfile
@@ -17,14 +16,13 @@ import platformdirs
 
 from onnx2trt_py.errors import Onnx2TrtError, UsageError
 from onnx2trt_py.files import replacing
+from onnx2trt_py.session.narrator import log
 from onnx2trt_py.settings.record import byte_count
 
 FOLDER_VARIABLE, SIZE_VARIABLE = "ONNX2TRT_PY_CACHE", "ONNX2TRT_PY_CACHE_SIZE"
 _DEFAULT_SIZE = "20G"
 _ENGINE, _KERNELS, _LOCK, _DRAFT = ".plan.zip", ".kernels.zip", ".lock", ".tmp"
 _ABANDONED_SECONDS = 3600
-
-log = logging.getLogger("onnx2trt_py.session")
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
 import math
 import threading
 import time
@@ -17,7 +15,6 @@ import numpy as np
 from onnx2trt_py.backend import cuda
 from onnx2trt_py.backend.api import Network, is_rtx
 from onnx2trt_py.backend.loading import load_backend
-from onnx2trt_py.backend.log import log as package_log
 from onnx2trt_py.bindings.ports import Bindings, to_binding
 from onnx2trt_py.compiler.importing import import_model, with_chosen_nodes
 from onnx2trt_py.engine.plan import Plan
@@ -26,10 +23,11 @@ from onnx2trt_py.engine.runtime.runner import Target, run_on_arrays
 from onnx2trt_py.engine.signature import RunFailed
 from onnx2trt_py.errors import Onnx2TrtError, printable, quoted
 from onnx2trt_py.evaluator import EvaluationError, evaluate
-from onnx2trt_py.session.cache import Cache, log
+from onnx2trt_py.session.cache import Cache
 from onnx2trt_py.session.coverage import Coverage
 from onnx2trt_py.session.keys import converters_digest, key_of
 from onnx2trt_py.session.model import Feeds, SessionModel
+from onnx2trt_py.session.narrator import Narrator, log
 from onnx2trt_py.session.probing import specialized
 from onnx2trt_py.settings.record import Settings
 
@@ -38,7 +36,6 @@ _MOST_CONSTANTS = 32  # So many sets of values may a session build in.
 _REMEMBERED_CALLS = 1024
 _COMPILING_SECONDS = 0.5  # A call that takes longer may have compiled kernels.
 _MOST_KERNEL_BYTES = 1 << 26  # More would slow down the next start.
-_SILENT_SECONDS = 15
 _building = threading.Lock()  # TensorRT's builders and our log are the whole process's.
 
 
@@ -207,7 +204,7 @@ class Engines:
         else:
             wider = list(known[nearest].widenings(inputs, exact))
         attempts = {one.name: one for one in wider if one.name not in (*refusing, exact.name)}
-        with _Narrator(self._model.title) as narrator:
+        with Narrator(self._model.title) as narrator:
             for coverage in attempts.values():
                 try:
                     engine = self._compile(key, coverage, feeds, narrator, is_last=False)
@@ -220,11 +217,11 @@ class Engines:
                 return engine
             return self._compile(key, exact, feeds, narrator, is_last=True)
 
-    def _compile(self, key: str, coverage: Coverage, feeds: Feeds, narrator: _Narrator, *, is_last: bool) -> _Engine:
-        from onnx2trt_py.compiler.compile import compile  # A start from the cache does without the compiler.
+    def _compile(self, key: str, coverage: Coverage, feeds: Feeds, narrator: Narrator, *, is_last: bool) -> _Engine:
+        from onnx2trt_py.compiler.compile import compile  # A start from the cache does without the self-check.
 
         source, settings = self._model.source, self._settings_for(coverage, feeds)
-        narrator.announce(coverage)
+        narrator.announce(str(coverage))
         name = self._name(key, coverage, settings)
         compiled = compile(source.model, settings, source.path, narrator, seeks_node=is_last)
         content = compiled.plan.content
@@ -236,36 +233,3 @@ class Engines:
         about = {"model": self._model.title, "precision": settings.precision, "inputs": str(coverage)}
         self._cache.write(name, about | {"coverage": coverage.to_json()}, content)
         return engine
-
-
-class _Narrator(contextlib.ExitStack):
-    """Tells of a build in the log, since an application that seems to hang gets killed."""
-
-    def __init__(self, title: str) -> None:
-        super().__init__()
-        self._title = printable(title)
-        self._steps: dict[str, int] = {}
-        self._started = self._told = time.monotonic()
-        package_log.addFilter(_concerns_user)
-        self.callback(package_log.removeFilter, _concerns_user)
-
-    def announce(self, coverage: Coverage) -> None:
-        log.warning("onnx2trt_py is building an engine for %s, with %s", self._title, printable(f"{coverage!s:.300}"))
-        self._told = time.monotonic()
-
-    def start(self, phase: str, steps: int) -> None:
-        self._steps[phase] = steps
-        self.advance(phase, 0)
-
-    def advance(self, phase: str, done: int) -> None:
-        if (now := time.monotonic()) - self._told >= _SILENT_SECONDS:
-            self._told, step = now, f"{printable(phase)}, step {done} of {self._steps.get(phase)}"
-            log.warning("onnx2trt_py is still at %s after %.0f s: %s", self._title, now - self._started, step)
-
-    def finish(self, phase: str) -> None:
-        pass
-
-
-def _concerns_user(record: logging.LogRecord) -> bool:
-    """The ends of a profile are our guesses, which the model need not take. An empty input is often unused."""
-    return not any(text in record.getMessage() for text in ("values are not self-consistent", "Unused Input"))

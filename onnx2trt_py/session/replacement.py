@@ -15,9 +15,9 @@ import numpy as np
 from onnx2trt_py.engine.runtime.device_array import DeviceArray
 from onnx2trt_py.engine.runtime.runner import Target
 from onnx2trt_py.errors import printable
-from onnx2trt_py.session.cache import log
 from onnx2trt_py.session.errors import ERRORS_MODULE, Kind, SessionError, refusal
 from onnx2trt_py.session.model import ModelMetadata, NodeArg
+from onnx2trt_py.session.narrator import log
 from onnx2trt_py.session.session import PROVIDERS, InferenceSession, options_by_provider
 from onnx2trt_py.session.values import IOBinding, OrtValue, unwrapped
 

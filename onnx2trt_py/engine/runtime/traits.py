@@ -31,7 +31,7 @@ class Traits:
 
     @property
     def may_specialize(self) -> bool:
-        """With kernels for single shapes, a convolutional model got wrong values at all shapes but its first."""
+        """With kernels for single shapes, a convolutional model got wrong values once it met a second shape."""
         ends = {(name, end) for one in self._signature.profiles for name, each in one.items() for end in each}
         if len(ends) == len({name for name, _ in ends}) and not self.data_sizes:
             return True

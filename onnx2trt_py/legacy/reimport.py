@@ -17,7 +17,7 @@ from onnx2trt_py.backend.api import Network, Tensor, TensorRT, create_network, i
 from onnx2trt_py.bindings.profiles import dimension_names
 from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.layer_index import steps_of
-from onnx2trt_py.emit.layer_names import node_of
+from onnx2trt_py.emit.layer_names import node_name_of, node_of
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import Onnx2TrtError, as_model_error
@@ -154,8 +154,8 @@ def reimported(network: Network, kept_layers: list[int], **changes: Any) -> Netw
         if dtype.name == "INT8" != tensor.dtype.name:
             raise Onnx2TrtError(f"INT8 for {tensor.name!r} stands for a calibrated scale, which it does not have")
         types[model_names.get(tensor.name, tensor.name)] = numpy_type(dtype).name
-    nodes = filter(None, (node_of(original.get_layer(position)) for position in kept_layers))
-    kept = {name: "asked for" for node in nodes for name in (node, node.partition(" | ")[0])}
+    layers = map(original.get_layer, kept_layers)
+    kept = {name: "asked for" for layer in layers for name in (node_of(layer), node_name_of(layer)) if name}
     shapes = {
         model_names[old.name]: _dimensions(x, old)
         for x, old in zip(inputs_of(network), inputs_of(original), strict=True)

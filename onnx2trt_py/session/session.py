@@ -62,7 +62,7 @@ class InferenceSession:
         self._inputs_meta = node_args(model.graph.inputs, model.types)
         self._outputs_meta = node_args(model.graph.outputs, model.output_types)
         self._overridable_initializers, self._model_meta = node_args(model.defaults, model.types), model.metadata()
-        self._trt_engines: tuple[int | str | None, Engines] | None = None
+        self._trt_device, self._trt_engines = settings.device, Engines(model, settings)
         InferenceSession.set_providers(self, providers, provider_options)
 
     def run(
@@ -117,9 +117,8 @@ class InferenceSession:
             raise failure("Fail", "Exiting due to terminate flag being set to true.")
         if any(type(value) is not np.ndarray for value in given.values()):
             given, targets = {name: unwrapped(value) for name, value in given.items()}, targets or {}
-        assert self._trt_engines is not None
         try:
-            results = self._trt_engines[1].run(model.checked(given), targets)
+            results = self._trt_engines.run(model.checked(given), targets)
         except SessionError:
             raise
         except NoEngine as error:
@@ -161,8 +160,8 @@ class InferenceSession:
         gpu = {"device_id": str(settings.gpu or 0)}
         self._provider_options = {name: one if name == PROVIDERS[-1] else one | gpu for name, one in options.items()}
         self._providers = list(options)
-        if self._trt_engines is None or self._trt_engines[0] != settings.device:
-            self._trt_engines = settings.device, Engines(self._trt_model, settings)
+        if settings.device != self._trt_device:
+            self._trt_device, self._trt_engines = settings.device, Engines(self._trt_model, settings)
 
     def disable_fallback(self) -> None:
         """There is none."""

@@ -300,7 +300,7 @@ def test_scratch_memory_follows_the_calls(both, builds, monkeypatch, last):
     call(x=floats(30, 64))
     for rows in (700, 5, 900, 700, 30):
         call(x=floats(rows, 64))
-    (engine,) = call.session._trt_engines[1]._loaded
+    (engine,) = call.session._trt_engines._loaded
     assert builds() == 1
     assert engine.runner._scratch is None if "NonZero" in last else engine.runner._scratch.size < 1 << 26
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import mmap
 import os
 import pickle
@@ -77,9 +78,14 @@ class Child:
 
     def _fork(self, task: Task | None) -> tuple[int, IO[bytes], IO[bytes]]:
         parent, (tasks_out, tasks_in), (answers_out, answers_in) = os.getpid(), os.pipe(), os.pipe()
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), contextlib.ExitStack() as stack:
             warnings.simplefilter("ignore", DeprecationWarning)  # Of other threads, which numpy always has.
-            pid = os.fork()
+            # The child must never collect our garbage. An onnxruntime session there waits for ever for its threads.
+            if gc.isenabled():
+                stack.callback(gc.enable)
+            gc.disable()
+            if (pid := os.fork()) == 0:
+                gc.freeze()
         if pid == 0:
             try:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)

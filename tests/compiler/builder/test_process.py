@@ -1,5 +1,6 @@
 """The builder's child process, both as a fork after the import and as a process that imports for itself."""
 
+import gc
 import json
 import os
 import signal
@@ -167,6 +168,34 @@ def test_a_child_answers_raises_and_crashes(fork):
         child.submit(lambda _: os._exit(3))
         with pytest.raises(Crash, match="exit status 3"):
             child.result()
+
+
+def test_a_fork_leaves_the_parents_garbage_alone():
+    finalized = []
+
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            finalized.append(os.getpid())
+
+    def collect(_):
+        Cycle()
+        gc.collect()
+        return gc.isenabled(), finalized
+
+    gc.collect()
+    threshold = gc.get_threshold()
+    gc.set_threshold(1 << 30)
+    try:
+        Cycle()
+        with Child(fork=True, task=collect) as child:
+            collects, in_child = child.result()
+    finally:
+        gc.set_threshold(*threshold)
+    assert collects and len(in_child) == 1
+    assert gc.isenabled() and gc.collect() and finalized == [os.getpid()]
 
 
 def test_a_task_that_the_child_cannot_unpickle_is_an_error_and_no_deadlock():

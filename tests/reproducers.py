@@ -245,6 +245,13 @@ REPRODUCERS = {
         {"x": normal(1, 11, 32)},
         {name: integers(-100, 100, 32, 32, dtype=np.int8) for name in ("first", "second")},
     ),
+    Quirk.UNLIKE_FACTORS: Reproducer(
+        """g (float[8,64] x) => (y) <float s = {0.5}, int8 z = {0}> {
+            q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+            b = DequantizeLinear<axis = 0, block_size = 32>(w, scales)  y = MatMul(a, b) }""",
+        {"x": np.arange(512, dtype=np.float32).reshape(8, 64) % 7},
+        {"w": (np.arange(2048).reshape(64, 32) % 11 - 5).astype(np.int8), "scales": np.float32([[1] * 32, [4] * 32])},
+    ),
     Quirk.FP8_BLOCKS: _blocks(ml_dtypes.float8_e4m3fn, 4),
     Quirk.INT4_BLOCKS: _blocks(ml_dtypes.int4, 4),
     Quirk.FOUR_BIT_OUTPUT: Reproducer(

@@ -9,7 +9,7 @@ from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
-from onnx2trt_py.symbolic.dtypes import INT8
+from onnx2trt_py.symbolic.dtypes import INT4, INT8
 from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, has_difference
 
 PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
@@ -173,6 +173,17 @@ def merges_quantized_weights(layers: Layers, left: Tensor, right: Tensor) -> boo
     is_repeated = name in layers.multiplied_weights
     layers.multiplied_weights.add(name)
     return is_repeated
+
+
+def has_unlike_factors(layers: Layers, *factors: Tensor) -> bool:
+    """Whether both are dequantized, one from integers, and either from floats or by scales in blocks."""
+    if "add_dequantize" not in layers.used or not Quirk.UNLIKE_FACTORS.affects(layers.trt):
+        return False
+    steps = [layers.index.origin(one, (*PLUMBING, "SLICE")) for one in factors]
+    inputs = [step.inputs for step in steps if step is not None and step.kind == "DEQUANTIZE"]
+    are_integers = [numpy_type(stored.dtype) in (INT8, INT4) for stored, *_ in inputs]
+    has_blocks = any(len(scales.shape) > 1 for _, scales, *_ in inputs)
+    return len(inputs) == len(factors) and any(are_integers) and (has_blocks or not all(are_integers))
 
 
 def dequantized(layers: Layers, tensor: Tensor) -> Tensor | None:

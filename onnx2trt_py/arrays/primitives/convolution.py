@@ -166,7 +166,10 @@ def _add_layer(
     emitter, maps = x.emitter, result_shape[1]
     if x.rank > 5:
         raise unsupported("TensorRT convolves at most three spatial axes", ErrorCode.UNSUPPORTED_NODE_SHAPE)
-    if weights.constant is None and hazards.picks_int8_convolution(emitter.layers, weights.tensor()):
+    if weights.constant is None and (
+        hazards.picks_int8_convolution(emitter.layers, weights.tensor())
+        or hazards.has_unlike_factors(emitter.layers, x.tensor(), weights.tensor())
+    ):
         weights = weights + emitter.literal(0, weights.dtype, weights.rank)  # It then convolves in floats.
     operands = {"kernel": weights} if bias is None else {"kernel": weights, "bias": bias.reshape((maps,))}
     tensors = {index: one.tensor() for index, one in enumerate(operands.values(), start=1) if one.constant is None}

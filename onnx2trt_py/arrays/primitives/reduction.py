@@ -162,6 +162,8 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     is_tensor = a.emitted is not None and b.emitted is not None
     if is_tensor and hazards.merges_quantized_weights(emitter.layers, a.emitted, b.emitted):
         b = b + emitter.literal(0, b.dtype, b.rank)
+    elif is_tensor and hazards.has_unlike_factors(emitter.layers, a.emitted, b.emitted):
+        a, b = (x + emitter.literal(0, x.dtype, x.rank) for x in (a, b))  # It then multiplies in floats.
     are_square = a.shape == b.shape and transpose_a == transpose_b
     if is_tensor and are_square and hazards.squares_matrix(emitter.layers, a.emitted, b.emitted):
         b = scatter_barrier(b)

@@ -23,11 +23,13 @@ from onnx2trt_py.cli.output import (
     shape_text,
     signature_fields,
 )
+from onnx2trt_py.cli.products import print_products
 from onnx2trt_py.compiler.compile import Compiled, compile
 from onnx2trt_py.compiler.importing import import_model, require_safe_to_write
 from onnx2trt_py.compiler.origin import digest_of, versions_of
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import Onnx2TrtError, UsageError
+from onnx2trt_py.inspection.quantized import quantized_products
 from onnx2trt_py.settings.record import Settings
 
 _QUANTIZED_TYPES = {"int8": "int8", "fp8": "float8_e4m3fn", "int4": "int4"}
@@ -104,6 +106,7 @@ def build_fields(compiled: Compiled, engine: Path) -> dict[str, Any]:
         "build_seconds": compiled.build_seconds,
         **signature_fields(compiled.signature),
         "self_check": compiled.self_check,
+        "quantized_products": quantized_products(compiled.model, compiled.network, compiled.plan.content),
     }
     fields |= precision.precision_fields(record.precision)
     if record.pruned is not None:
@@ -121,6 +124,7 @@ def print_build(compiled: Compiled, engine: Path) -> None:
     print_signature(signature)
     say(compiled.self_check)
     precision.print_precision(record.precision)
+    print_products(quantized_products(compiled.model, network, compiled.plan.content))
     if record.pruned is not None:
         say(f"Pruned {len(record.pruned)} weight(s) to 2:4.")
         print_table((one.weights, shape_text(one.shape), f"{one.zeroed} set to zero") for one in record.pruned)

@@ -10,6 +10,7 @@ import typer
 
 from onnx2trt_py.cli import options, precision
 from onnx2trt_py.cli.output import fields_of, print_json, print_signature, print_table, reporting, say, signature_fields
+from onnx2trt_py.cli.products import print_products
 from onnx2trt_py.compiler.importing import import_model, require_safe_to_write
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.files import write_whole
@@ -78,6 +79,7 @@ def _print(report: Inspection, layers: bool) -> None:
         say("Layers")
         print_table((node, ", ".join(kinds)) for node, kinds in report.layers.items())
     precision.print_precision(report.precision)
+    print_products(report.quantized_products)
     say("Problems" if report.problems else "No problems.")
     for problem in report.problems:
         _print_problem(problem)

@@ -38,6 +38,7 @@ class Compiled:
     self_check: SelfCheck
     kernels: bytes
     """Those that TensorRT-RTX compiled for the self-check, as the content of a runtime cache, or nothing."""
+    model: Model
 
 
 def compile(
@@ -70,7 +71,7 @@ def compile(
     if settings.lean_runtime or settings.tempdir or settings.tempfile_controls:
         plan.load()  # These settings concern loading alone, so only that can try them.
     seconds = import_seconds, first.seconds
-    return Compiled(plan, network, signature, settings, data_files(loaded), *seconds, report, kernels)
+    return Compiled(plan, network, signature, settings, data_files(loaded), *seconds, report, kernels, loaded)
 
 
 def _build(source: Source, model: Model, progress: Progress | None, seeks_node: bool, settings: Settings) -> Built:

@@ -19,6 +19,7 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.entry import importing
 from onnx2trt_py.importer.main_graph import import_graph
 from onnx2trt_py.importer.registry import Converter, operator_of
+from onnx2trt_py.inspection.quantized import QuantizedProducts, quantized_products
 from onnx2trt_py.inspection.skeleton import converter_skeleton
 from onnx2trt_py.model.graph import Function, Node, Port
 from onnx2trt_py.model.reader import load_model
@@ -66,6 +67,7 @@ class Inspection:
     layers: dict[str, list[str]]
     """The types of the layers that each node became."""
     precision: PrecisionReport | None
+    quantized_products: QuantizedProducts | None
 
 
 @contextmanager
@@ -111,6 +113,7 @@ def inspect_model(path: Path, settings: Settings) -> Inspection:
             [_problem(group, operators, skeletons) for group in group_by_cause(errors)],
             layers,
             record.precision,
+            None if errors else quantized_products(ctx.model, network),
         )
 
 

@@ -24,6 +24,10 @@ class LayerTime:
     """The mean for one run."""
 
 
+def nodes_in(metadata: str) -> list[str]:
+    return list(dict.fromkeys(_NODE.findall(metadata)))
+
+
 def time_layers(execution: Execution, runs: int) -> list[LayerTime]:
     """Repeats the last run under TensorRT's profiler. Layers of the same nodes count as one. Slowest first."""
     trt = module_of(execution.engine)
@@ -51,7 +55,7 @@ def by_node(milliseconds: dict[str, float], layers: list[Any]) -> list[LayerTime
     metadata = {layer["Name"]: layer.get("Metadata", "") for layer in layers if isinstance(layer, dict)}
     groups: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
     for name in milliseconds:
-        nodes = tuple(dict.fromkeys(_NODE.findall(metadata.get(name, ""))))
+        nodes = tuple(nodes_in(metadata.get(name, "")))
         groups[nodes, "" if nodes else name].append(name)
     times = [
         LayerTime(list(nodes), names, sum(map(milliseconds.__getitem__, names))) for (nodes, _), names in groups.items()

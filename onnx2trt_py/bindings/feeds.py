@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.model.tensors import from_proto
 from onnx2trt_py.settings.patterns import look_up, matches, unquote
-from onnx2trt_py.settings.record import Sample
+from onnx2trt_py.settings.samples import Sample
 from onnx2trt_py.settings.shapes import Bounds, Shape, Shapes
 
 
@@ -202,15 +203,25 @@ def _restore_type(array: NDArray[Any], dtype: np.dtype[Any] | None) -> NDArray[A
     return array.view(dtype) if untyped and dtype is not None and dtype.itemsize == array.itemsize else array
 
 
-def read_samples(network: Network, samples: Iterable[Sample]) -> list[Arrays]:
-    """As the network takes them."""
+def each_sample(network: Network, samples: Sequence[Sample]) -> Iterator[Arrays]:
+    """As the network takes them, one at a time."""
     bindings = Bindings.of_network(network)
+    for index, one in enumerate(samples):
+        if isinstance(one, str | os.PathLike):
+            one = read_feeds([os.fspath(one)], bindings.inputs, sample_shapes(network, Shapes(), {}))
+        with naming_sample(samples, index):
+            arrays = bindings.to_network(without_removed(network, one))
+        yield arrays
 
-    def read(path: str) -> Arrays:
-        return read_feeds([path], bindings.inputs, sample_shapes(network, Shapes(), {}))
 
-    feeds = (read(os.fspath(one)) if isinstance(one, str | os.PathLike) else one for one in samples)
-    return [bindings.to_network(without_removed(network, one)) for one in feeds]
+@contextmanager
+def naming_sample(samples: Sequence[Sample], index: int) -> Iterator[None]:
+    try:
+        yield
+    except Onnx2TrtError as error:
+        sample = samples[index]
+        title = f"sample {index + 1}" if isinstance(sample, Mapping) else f"the sample {os.fspath(sample)}"
+        raise Onnx2TrtError(f"{title}: {error}") from error
 
 
 def without_removed(network: Network, feeds: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from onnx2trt_py.backend.api import module_of, numpy_type, typed_layers
+from onnx2trt_py.backend.api import module_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.cli import options, precision
@@ -25,14 +25,12 @@ from onnx2trt_py.cli.output import (
 )
 from onnx2trt_py.cli.products import print_products
 from onnx2trt_py.compiler.compile import Compiled, compile
-from onnx2trt_py.compiler.importing import import_model, require_safe_to_write
+from onnx2trt_py.compiler.importing import require_safe_to_write
 from onnx2trt_py.compiler.origin import digest_of, versions_of
 from onnx2trt_py.emit.record import record_of
-from onnx2trt_py.errors import Onnx2TrtError, UsageError
+from onnx2trt_py.errors import UsageError
 from onnx2trt_py.inspection.quantized import quantized_products
 from onnx2trt_py.settings.record import Settings
-
-_QUANTIZED_TYPES = {"int8": "int8", "fp8": "float8_e4m3fn", "int4": "int4"}
 
 
 @options.taking(*options.FLAGS.values())
@@ -41,7 +39,6 @@ def build(
     output: Annotated[Path, Option("--output", "-o", "--saveEngine", metavar="ENGINE", help="The file to write.")],
     trtexec_max: Annotated[list[str] | None, Option("--maxShapes", hidden=True)] = None,
     trtexec_profiles: Annotated[list[int] | None, Option("--profile", hidden=True)] = None,
-    trtexec_types: Annotated[list[str] | None, Option("--quantized-in", hidden=True)] = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
     **flags: Any,
@@ -49,14 +46,12 @@ def build(
     """Build an engine from an ONNX model. A trtexec command line works too."""
     with reporting(as_json, verbose), progress_bars() as bars:
         settings = _settings(options.keywords_of(flags), trtexec_max, trtexec_profiles)
-        require_safe_to_write([output, settings.timing_cache], model, settings)
+        require_safe_to_write([output, settings.timing_cache, settings.save_scales], model, settings)
         if (graph := settings.failing_graph) and output.resolve() in (
             graph.resolve(),
             graph.with_suffix(".npz").resolve(),
         ):
             raise UsageError("--failing-graph and its .npz file need other names than the engine")
-        if trtexec_types:
-            _require_quantized(model, settings, trtexec_types)
         compiled = compile(model, settings, progress=bars)
         compiled.plan.save(output)
     if as_json:
@@ -78,18 +73,6 @@ def _settings(keywords: dict[str, Any], trtexec_max: list[str] | None, numbers: 
     if numbers and (numbers != list(range(len(settings.profiles))) or len(counts) > 1):
         raise UsageError("give each profile's shapes after its --profile, counting up from 0")
     return replace(settings, profiles=tuple(one._replace(from_one=not trtexec_max) for one in settings.profiles))
-
-
-def _require_quantized(model: Path, settings: Settings, names: list[str]) -> None:
-    """trtexec's `--int8` and its kin quantize nothing here, so the model or a calibration table must."""
-    network = import_model(model, replace(settings, keep_fp32=(), samples=(), max_error=None))
-    found = {numpy_type(one.get_input(0).dtype).name for kind, one in typed_layers(network) if kind == "DEQUANTIZE"}
-    if found.isdisjoint(map(_QUANTIZED_TYPES.get, names)):
-        flags = " or ".join(f"--{name}" for name in names)
-        raise Onnx2TrtError(
-            f"no layer would compute in the type of {flags}. Quantize the model symmetrically, for instance with "
-            "ModelOpt, or give an INT8 cache with --calib, or leave the flag out"
-        )
 
 
 def build_fields(compiled: Compiled, engine: Path) -> dict[str, Any]:
@@ -128,9 +111,4 @@ def print_build(compiled: Compiled, engine: Path) -> None:
     if record.pruned is not None:
         say(f"Pruned {len(record.pruned)} weight(s) to 2:4.")
         print_table((one.weights, shape_text(one.shape), f"{one.zeroed} set to zero") for one in record.pruned)
-    if table := record.calibration:
-        say(f"Quantized {len(table.quantized)} node(s) to INT8, and left {len(table.skipped)}.")
-        print_table(table.skipped.items())
-        if table.unmatched:
-            say(f"{len(table.unmatched)} name(s) in the table match no tensor:")
-            print_table([name] for name in table.unmatched)
+    precision.print_calibration(record.calibration)

@@ -28,7 +28,15 @@ _SESSION_SETTINGS = {
 }
 
 
-@options.taking(*options.EDITS, *options.HALF, *options.SAMPLES, *options.GUARDS, *options.CODE, *options.READING)
+@options.taking(
+    *options.EDITS,
+    *options.HALF,
+    *options.SAMPLES,
+    *options.CALIBRATION,
+    *options.GUARDS,
+    *options.CODE,
+    *options.READING,
+)
 def exec_command(
     command: Annotated[list[str], Argument(metavar="-- COMMAND ...", help="A program and its arguments.")],
     original: Annotated[
@@ -52,6 +60,7 @@ def exec_command(
         registries(Settings.of(keywords).converters, log.warning)  # A mistake shows now, and not deep inside the tool.
         for name in keywords.keys() & {"converters", "allow_folders", "samples"}:  # The tool may change its folder.
             keywords[name] = [os.path.abspath(one) if os.path.exists(one) else str(one) for one in keywords[name]]
+        keywords |= {name: os.path.abspath(keywords[name]) for name in keywords.keys() & {"calibration_table"}}
     by_package = {"tensorrt": keywords | ({} if original is None else {"original": os.path.abspath(original)})}
     if onnxruntime:
         by_package["onnxruntime"] = keywords | dict(map(_SESSION_SETTINGS.__getitem__, for_sessions))

@@ -9,9 +9,19 @@ from typing import Annotated, Any
 import typer
 
 from onnx2trt_py.cli import options, precision
-from onnx2trt_py.cli.output import fields_of, print_json, print_signature, print_table, reporting, say, signature_fields
+from onnx2trt_py.cli.output import (
+    fields_of,
+    print_json,
+    print_signature,
+    print_table,
+    progress_bars,
+    reporting,
+    say,
+    signature_fields,
+)
 from onnx2trt_py.cli.products import print_products
-from onnx2trt_py.compiler.importing import import_model, require_safe_to_write
+from onnx2trt_py.compiler.error_budget import measured
+from onnx2trt_py.compiler.importing import Source, import_model, require_safe_to_write
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.files import write_whole
 from onnx2trt_py.inspection.drawing import draw, require_format
@@ -22,7 +32,16 @@ from onnx2trt_py.inspection.report import Inspection, PortReport, Problem, inspe
 _NODES_SHOWN = 3
 
 
-@options.taking(*options.EDITS, *options.HALF, *options.GUARDS, *options.IMPORT)
+@options.taking(
+    *options.EDITS,
+    *options.HALF,
+    *options.SAMPLES,
+    *options.MAX_ERROR,
+    *options.CALIBRATION,
+    *options.SAVING,
+    *options.GUARDS,
+    *options.IMPORT,
+)
 def inspect(
     model: Annotated[Path, typer.Argument(metavar="MODEL|ENGINE", help="An ONNX file, or an engine file.")],
     layers: Annotated[bool, typer.Option("--layers", help="Show the TensorRT layers that each node became.")] = False,
@@ -49,10 +68,14 @@ def inspect(
         suffix = None if graph is None else require_format(graph)
         settings = options.settings_of(flags)
         require_safe_to_write([graph, output], model, settings, are_models=True)
+        require_safe_to_write([settings.save_scales], model, settings)
         if extract is not None and output is not None:
             write_whole(output, memoryview(extract_node(model, extract, settings).SerializeToString()))
             print_json({"ok": True, "file": output}) if as_json else say(f"Wrote {output}")
             return
+        if settings.samples:
+            with progress_bars() as bars:
+                settings = measured(Source(model).load(settings), settings, bars)
         report = inspect_model(model, settings)
         if graph and suffix and not report.problems:
             write_whole(graph, draw(import_model(model, settings), suffix))
@@ -79,6 +102,7 @@ def _print(report: Inspection, layers: bool) -> None:
         say("Layers")
         print_table((node, ", ".join(kinds)) for node, kinds in report.layers.items())
     precision.print_precision(report.precision)
+    precision.print_calibration(report.calibration)
     print_products(report.quantized_products)
     say("Problems" if report.problems else "No problems.")
     for problem in report.problems:

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from onnx2trt_py.bindings.feeds import read_array
 from onnx2trt_py.errors import UsageError
-from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.record import QUANTIZED, Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -90,13 +90,16 @@ EDITS = [
 HALF = [
     _flag("precision", bool, "--fp16", "Compute a float32 model in float16 where that is safe.", lambda _: "fp16"),
     _flag("precision", bool, "--bf16", "The same with bfloat16.", lambda _: "bf16"),
+    _flag("precision", bool, "--int8", "Quantize products to INT8, with the rest in 16 bits.", lambda _: "int8"),
+    _flag("precision", bool, "--fp8", "The same with FP8.", lambda _: "fp8"),
+    _flag("precision", bool, "--int4", "Quantize only the weights, to INT4. It needs no samples.", lambda _: "int4"),
     _flag("keep_fp32", list[str], "--keep-fp32 PATTERN", f"Node names with * and ?, or an operator type.{_MANY}"),
 ]
 SAMPLES = [
-    _flag("samples", list[Path], "--samples FILE", f"One run's inputs, as .npz, to check and to measure on.{_MANY}"),
+    _flag("samples", list[Path], "--samples PATH", f"Real inputs: an .npz file for each run, or a folder.{_MANY}"),
 ]
 MAX_ERROR = [
-    _flag("max_error", float, "--max-error E", "Keep nodes in float32 until the error on the samples is within E."),
+    _flag("max_error", float, "--max-error E", "Give layers more bits until the error on the samples is within E."),
 ]
 GUARDS = [
     _flag("tf32", bool, "--no-tf32 --noTF32", "Keep float32 products at full precision.", _off),
@@ -144,8 +147,14 @@ VERBOSITY = [
     )
 ]
 CALIBRATION = [
-    _flag("calibration_table", Path, "--calibration-table --calib FILE", "Quantize to INT8 with this cache's scales.")
+    _flag(
+        "calibration_table",
+        Path,
+        "--calibration-table --calib FILE",
+        "Quantize with saved scales, or with a table from TensorRT or onnxruntime.",
+    )
 ]
+SAVING = [_flag("save_scales", Path, "--save-scales FILE", "Write what calibration finds, for --calibration-table.")]
 LOADING = [
     _flag(
         "version_compatible",
@@ -199,6 +208,7 @@ FLAGS = {
             *FORMATS,
             *VERBOSITY,
             *CALIBRATION,
+            *SAVING,
             *LOADING,
             *DEVICE,
             *IMPORT,
@@ -227,9 +237,15 @@ def taking(*flags: Flag) -> Callable[[Command], Command]:
 def keywords_of(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `build` that say the same as these flags."""
     used = [(FLAGS[name], value) for name, value in given.items() if value is not None and value is not False]
-    if sum(flag.keyword == "precision" for flag, _ in used) > 1:
+    keywords = {flag.keyword: flag.read(value) for flag, value in used if value != []}
+    precisions = {flag.read(value) for flag, value in used if flag.keyword == "precision"}
+    if precisions >= {"fp16", "bf16"}:
         raise UsageError("give --fp16 or --bf16, not both")
-    return {flag.keyword: flag.read(value) for flag, value in used if value != []}
+    if len(quantized := precisions.intersection(QUANTIZED)) > 1:
+        raise UsageError("give one of --int8, --fp8 and --int4. A model that is quantized already needs none")
+    if quantized:
+        keywords["precision"] = quantized.pop() + "+bf16" * ("bf16" in precisions)
+    return keywords
 
 
 def settings_of(given: dict[str, Any], **others: Any) -> Settings:

@@ -1,11 +1,11 @@
-"""The report of a 16-bit import."""
+"""The report of an import in 16 bits, and of the quantizer."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from onnx2trt_py.cli.output import print_table, say
-from onnx2trt_py.emit.record import PrecisionReport
+from onnx2trt_py.emit.record import CalibrationReport, PrecisionReport
 
 _NAMES_SHOWN = 3
 
@@ -23,6 +23,30 @@ def print_precision(report: PrecisionReport | None) -> None:
         return
     groups = report.by_reason()
     say(f"{len(report.narrowed)} node(s) compute in {report.precision}, and {sum(map(len, groups.values()))} in fp32.")
+    _print_groups(groups)
+
+
+def print_calibration(report: CalibrationReport | None) -> None:
+    if report is None:
+        return
+    done = f"Quantized {len(report.quantized)} product(s) to {report.type.upper()}"
+    say(f"{done}, with {report.share:.0%} of the weights' multiplications, and left {len(report.skipped)}.")
+    groups: dict[str, list[str]] = {}
+    for name, reason in report.skipped.items():
+        groups.setdefault(reason, []).append(name)
+    _print_groups(groups)
+    if report.errors:
+        judges = f"{report.held_out} other(s)" if report.held_out else "the same one"
+        say(f"Calibrated on {report.calibrated_on} sample(s). The largest error against float32, on {judges}:")
+        print_table((name, f"{error:.2g}") for name, error in report.errors.items())
+    elif report.quantized:
+        say("The error was not measured.")
+    if report.unmatched:
+        say(f"{len(report.unmatched)} name(s) in the table match no tensor:")
+        print_table([name] for name in report.unmatched)
+
+
+def _print_groups(groups: dict[str, list[str]]) -> None:
     print_table(
         (len(names), reason, " ".join([*names[:_NAMES_SHOWN], "..."][: len(names)])) for reason, names in groups.items()
     )

@@ -29,7 +29,7 @@ _ALWAYS_SO = _table(
 # The engine gives the same results without these, so the command goes on.
 _IGNORED = _table(
     {
-        "minShapesCalib optShapesCalib maxShapesCalib calibProfile": "--calib reads a cache, and never calibrates",
+        "minShapesCalib optShapesCalib maxShapesCalib calibProfile": "calibration takes its shapes from --samples",
         "dumpRefit timeRefit": "use `refit ENGINE --list`, or `refit ENGINE MODEL --time`",
         "useRuntime": "the full runtime loads engines here; for a lean one, give its library with --leanDLLPath",
         "runtimeCacheFile specializeStrategyDS rtxCudaGraphStrategy": "use `Engine.load`'s keywords in Python",
@@ -129,15 +129,13 @@ class _Line:
             return []
         if self._name == "run":
             return [] if flag in ("--best", "--layerPrecisions", "--stripAllWeights", *_QUANTIZED) else None
-        if flag in _QUANTIZED:
-            return [f"--quantized-in={flag[2:]}"]
         if flag == "--stripAllWeights":
             return ["--strip-weights", "--refit"]
         if flag == "--useGpu":
             return ["--compute-capabilities=current"]
         if flag == "--best":
             say(
-                "warning: --best is taken as --fp16. Fewer bits come from a quantized model, or from --calib",
+                "warning: --best is taken as --fp16. For fewer bits, add --int8 or --fp8 with --samples",
                 to_stderr=True,
             )
             return ["--fp16"]
@@ -151,7 +149,8 @@ class _Line:
 
     def _layer_precision(self, item: str) -> list[str]:
         pattern, _, precision = item.rpartition(":")
-        narrow = [name for name in ("fp16", "bf16") if self.has(f"--{name}")] or ["fp16"] * self.has("--best")
+        narrow = [name for name in ("fp16", "bf16") if self.has(f"--{name}")]
+        narrow = narrow or ["fp16"] * self.has("--best", *_QUANTIZED)
         if precision == "fp32":
             self._keeps_float32 = True
             return [f"--keep-fp32={pattern}"] if narrow else []

@@ -28,6 +28,8 @@ _CONCLUSIONS = {
     *options.HALF,
     *options.SAMPLES,
     *options.MAX_ERROR,
+    *options.CALIBRATION,
+    *options.SAVING,
     *options.GUARDS,
     *options.LOADING,
     *options.DEVICE,
@@ -104,6 +106,7 @@ def _print(result: Verification, engine: Path | None) -> None:
     if result.reference:
         _print_reference(result.reference)
     precision.print_precision(result.precision)
+    precision.print_calibration(result.calibration)
     for is_shared, sentence in (
         (True, "No two generators draw alike, so the oracle took the engine's random numbers for {}."),
         (False, "Random nodes cannot match, nor can what depends on them: {}."),

@@ -14,8 +14,8 @@ from onnx2trt_py.compiler.bisect import node_at_fault
 from onnx2trt_py.compiler.builder.building import BuildFailed
 from onnx2trt_py.compiler.builder.process import BuilderProcess
 from onnx2trt_py.compiler.builder.progress import Progress
-from onnx2trt_py.compiler.error_budget import within_max_error
-from onnx2trt_py.compiler.importing import Source, import_for_build, source_files, with_chosen_nodes
+from onnx2trt_py.compiler.error_budget import measured
+from onnx2trt_py.compiler.importing import Source, import_for_build, source_files
 from onnx2trt_py.compiler.self_check.check import Built, Checker, SelfCheck
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.signature import Signature
@@ -53,14 +53,15 @@ def compile(
     start, source = time.perf_counter(), Source(model, Path(path) if path else None)
     loaded = source.load(settings)
     files = source_files(loaded, settings)
-    require_destinations(files, [settings.timing_cache])
+    require_destinations(files, [settings.timing_cache, settings.save_scales])
     if graph := settings.failing_graph:
         require_destinations(files, [graph, graph.with_suffix(".npz")], are_models=True)
 
     with Checker(source, loaded, settings, progress) as checker:
-        with cuda.selected(settings.gpu if settings.samples or settings.keep_fp32 else None):
-            settings = within_max_error(loaded, settings, progress)
-            settings = with_chosen_nodes(loaded, settings)
+        with cuda.selected(
+            settings.gpu if settings.samples or settings.keep_fp32 or settings.calibration_table else None
+        ):
+            settings = measured(loaded, settings, progress)
         build = functools.partial(_build, source, loaded, progress, seeks_node)
         first = build(settings)
         import_seconds = time.perf_counter() - start - first.seconds

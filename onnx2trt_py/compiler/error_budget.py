@@ -5,32 +5,34 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from onnx2trt_py.backend.api import Network
-from onnx2trt_py.bindings.feeds import read_samples
-from onnx2trt_py.bindings.ports import Arrays, is_float
+from onnx2trt_py.bindings.feeds import each_sample
+from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.compiler.bisect import fewest
 from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.importing import import_model, with_chosen_nodes
 from onnx2trt_py.emit.record import PrecisionReport, record_of
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.evaluator import evaluate
-from onnx2trt_py.evaluator.compare import form_mismatch, relative_error
+from onnx2trt_py.evaluator.compare.measures import output_error
 from onnx2trt_py.model.reader import Model
-from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.settings.record import Settings
 
 _PHASE = "Choosing the nodes that stay in float32"
 
 
-def within_max_error(model: Model, settings: Settings, progress: Progress | None = None) -> Settings:
+def measured(model: Model, settings: Settings, progress: Progress | None = None) -> Settings:
+    """Settings that give the same network every time, with nothing left to measure or to search for."""
+    return with_chosen_nodes(model, _within_max_error(model, settings, progress), progress)
+
+
+def _within_max_error(model: Model, settings: Settings, progress: Progress | None) -> Settings:
     """Settings that keep so many nodes in float32 that each output on the samples is within the error of float32's."""
-    if (limit := settings.max_error) is None:
+    if (limit := settings.max_error) is None or settings.calibrates:  # Calibration has a search of its own.
         return settings
     given, settings = settings.samples, with_chosen_nodes(model, settings)
     network = import_model(model, settings)
-    samples = read_samples(network, given)
+    samples = list(each_sample(network, given))
     exact = _run(import_model(model, replace(settings, precision=None, kept={})), samples)
     reason = f"needed for an error within {limit:g}"
 
@@ -39,7 +41,7 @@ def within_max_error(model: Model, settings: Settings, progress: Progress | None
 
     def error_of(candidate: Network) -> float:
         pairs = zip(_run(candidate, samples), exact, strict=True)
-        return max(_error(ours[name], theirs[name]) for ours, theirs in pairs for name in theirs)
+        return max(output_error(ours[name], theirs[name]) for ours, theirs in pairs for name in theirs)
 
     if (error := error_of(network)) <= limit:
         return settings
@@ -72,11 +74,3 @@ def _report(network: Network) -> PrecisionReport:
 
 def _run(network: Network, samples: Sequence[Arrays]) -> list[Arrays]:
     return [evaluate(network, feeds) for feeds in samples]
-
-
-def _error(actual: Array, expected: Array) -> float:
-    if form_mismatch(actual, expected):
-        return np.inf
-    if is_float(expected.dtype):
-        return relative_error(actual, expected)
-    return float(np.mean(actual != expected)) if actual.size else 0.0

@@ -62,12 +62,21 @@ class Pruned:
 
 @dataclass
 class CalibrationReport:
-    unmatched: list[str]
-    """The table's names that match no tensor."""
+    """What the quantizer did. Products go by their nodes' names."""
+
+    type: str
     quantized: list[str] = field(default_factory=list)
-    """Node names."""
     skipped: dict[str, str] = field(default_factory=dict)
-    """The reasons, by node name."""
+    """With the reasons."""
+    share: float = 0.0
+    """Of the multiplications by weights, how many are quantized."""
+    errors: dict[str, float] = field(default_factory=dict)
+    """By output: the largest relative error against float32, on the samples that were held out."""
+    calibrated_on: int = 0
+    held_out: int = 0
+    """With none, the errors are those on the calibration's own sample."""
+    unmatched: list[str] = field(default_factory=list)
+    """A table's names that match no tensor."""
 
 
 @dataclass

@@ -85,16 +85,22 @@ def computes(*kinds: str) -> Callable[[_K], _K]:
     return register
 
 
+def in_float32(kernel: Kernel) -> Kernel:
+    """The kernel gets narrow floats as float32. A float result is rounded to the first input's type."""
+
+    @functools.wraps(kernel)
+    def rounded(step: Step, first: Array, *others: Array | None) -> Array:
+        result = np.asarray(kernel(step, widen(first), *(None if x is None else widen(x) for x in others)))
+        return result.astype(first.dtype, copy=False) if is_float(result.dtype) else result
+
+    return rounded
+
+
 def computes_in_float32(*kinds: str) -> Callable[[_K], _K]:
-    """Registers a kernel that gets narrow floats as float32. A float result is rounded to the first input's type."""
+    """Registers a kernel through `in_float32`."""
 
     def register(kernel: _K) -> _K:
-        @functools.wraps(kernel)
-        def rounded(step: Step, first: Array, *others: Array | None) -> Array:
-            result = np.asarray(kernel(step, widen(first), *(None if x is None else widen(x) for x in others)))
-            return result.astype(first.dtype, copy=False) if is_float(result.dtype) else result
-
-        computes(*kinds)(rounded)
+        computes(*kinds)(in_float32(kernel))
         return kernel
 
     return register

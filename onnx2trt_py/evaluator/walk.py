@@ -20,8 +20,9 @@ from onnx2trt_py.evaluator.feeds import bind_feeds
 from onnx2trt_py.evaluator.graph import Graph, Loop, inferred_shape
 from onnx2trt_py.evaluator.noise import HALVES, Noise
 from onnx2trt_py.evaluator.plugins import run_plugin
-from onnx2trt_py.evaluator.step import KERNELS, EvaluationError, Step, require
+from onnx2trt_py.evaluator.step import KERNELS, EvaluationError, Kernel, Step, require
 from onnx2trt_py.evaluator.tf32 import with_tf32_factors
+from onnx2trt_py.evaluator.windows import quick_convolution
 
 _T = TypeVar("_T")
 _Task: TypeAlias = Generator[str, None, _T]
@@ -59,12 +60,43 @@ def evaluate(
         return {name: array.astype(types[name], copy=False) for name, array in results.items()}
 
 
+class Evaluator:
+    """For many runs of a network that stays as it is. It gives up the last bits of convolutions for speed."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.graph = network, Graph(network)
+        self.kernels = {step.index: quick_convolution for step in self.graph.steps if step.kind == "CONVOLUTION"}
+
+    def run(
+        self,
+        feeds: Mapping[str, ArrayLike],
+        observe: Callable[[str, Array], None] = lambda name, array: None,
+        kernels: Mapping[int, Kernel] | None = None,
+        known: Mapping[str, Array] | None = None,
+    ) -> dict[str, Array]:
+        """`kernels` compute the layers at these positions instead, and `known` tensors are not computed again."""
+        arrays = bind_feeds(self.network, feeds)
+        for name, array in arrays.items():
+            observe(name, array)
+        walk = _Walk(self.graph, {**arrays, **(known or {})}, {})
+        walk.observe, walk.kernels = observe, {**self.kernels, **(kernels or {})}
+        with np.errstate(all="ignore"):
+            return walk.run()
+
+    def constant(self, name: str) -> Array:
+        """A tensor that depends on no input. It may be a view of the network's weights."""
+        walk = _Walk(self.graph, {}, {})
+        with np.errstate(all="ignore"):
+            return walk.drive(walk._get(name))[name]
+
+
 class _Walk:
     def __init__(self, graph: Graph, feeds: dict[str, Array], plugins: Mapping[str, Callable[..., Any]]) -> None:
         self._graph = graph
         self._plugins = plugins
         self.observe: Callable[[str, Array], None] = lambda name, array: None
         self.takes_tf32 = False
+        self.kernels: Mapping[int, Kernel] = {}
         self.noise: Noise | None = None
         self.deadline: float | None = None
         self._values = feeds
@@ -73,11 +105,17 @@ class _Walk:
         """For each loop that is running. None while a loop of no trips is probed for its shapes."""
         self._entered: set[Step] = set()
         """The input layers of the branches that were taken."""
-        has_branches = bool(graph.conditions)
-        self._guards = {s: graph.branch_inputs_behind(s) if has_branches else set() for s in graph.assertions}
+        self._guards: dict[Step, set[Step]] = {}
 
     def run(self) -> dict[str, Array]:
-        stack: list[tuple[Step | None, _Task[None]]] = [(None, self._network())]
+        graph = self._graph
+        self._guards = {s: graph.branch_inputs_behind(s) if graph.conditions else set() for s in graph.assertions}
+        values = self.drive(self._network())
+        # Copies, since a result may be a view of a feed or of weights that die with the network.
+        return {name: np.array(values[name], order="C") for name in graph.outputs}
+
+    def drive(self, first: _Task[Any]) -> dict[str, Array]:
+        stack: list[tuple[Step | None, _Task[Any]]] = [(None, first)]
         running: set[Step | None] = set()
         while stack:
             step, task = stack[-1]
@@ -93,8 +131,7 @@ class _Walk:
                 raise EvaluationError(f"{producer} depends on its own output")
             running.add(producer)
             stack.append((producer, self._compute(producer)))
-        # Copies, since a result may be a view of a feed or of weights that die with the network.
-        return {name: np.array(self._values[name], order="C") for name in self._graph.outputs}
+        return self._values
 
     def _network(self) -> _Task[None]:
         outside_loops = [step for step in self._guards if not self._graph.loops_around.get(step)]
@@ -145,7 +182,8 @@ class _Walk:
             require_affordable(step, inputs, self.deadline)
         if self.noise is not None:
             return self.noise.compute(step, inputs)
-        return KERNELS[step.kind](step, *(with_tf32_factors(step, inputs) if self.takes_tf32 else inputs))
+        kernel = self.kernels.get(step.index, KERNELS[step.kind])
+        return kernel(step, *(with_tf32_factors(step, inputs) if self.takes_tf32 else inputs))
 
     def _store(self, step: Step, results: Any) -> None:
         results = results if isinstance(results, tuple) else (results,)

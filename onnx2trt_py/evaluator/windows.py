@@ -12,7 +12,7 @@ import numpy as np
 
 from onnx2trt_py.backend.api import Layer
 from onnx2trt_py.evaluator.arrays import Array, along, pad_or_crop, widen
-from onnx2trt_py.evaluator.step import Step, computes_in_float32, require
+from onnx2trt_py.evaluator.step import Step, computes_in_float32, in_float32, require
 
 _COLUMN_BUFFER_ELEMENTS = 1 << 22
 
@@ -77,7 +77,10 @@ def _add_bias(step: Step, y: Array, bias: Array | None, rank: int) -> Array:
 
 
 @computes_in_float32("CONVOLUTION")
-def convolution(step: Step, x: Array, kernel: Array | None = None, bias: Array | None = None) -> Array:
+def convolution(
+    step: Step, x: Array, kernel: Array | None = None, bias: Array | None = None, sums: Any = np.float64
+) -> Array:
+    """With `sums` of float32, BLAS rounds equal channels differently, which a GPU does not."""
     layer, window = step.layer, tuple(step.layer.kernel_size_nd)
     rank, groups, maps = len(window), layer.num_groups, layer.num_output_maps
     batch, depth = x.shape[: -rank - 1], x.shape[-rank - 1] // groups
@@ -89,14 +92,16 @@ def convolution(step: Step, x: Array, kernel: Array | None = None, bias: Array |
     taps = _taps(_padded(x, axes), axes)
     # One matrix product for as many taps as fit the buffer.
     at_once = max(_COLUMN_BUFFER_ELEMENTS // max(taps[0].size, 1), 1)
-    # In float32, BLAS rounds equal channels differently, which a GPU does not.
-    kernel = kernel.astype(np.float64)
-    y = np.zeros((*batch, groups, maps // groups, math.prod(grid)), np.float64)
+    kernel = kernel.astype(sums, copy=False)
+    y = np.zeros((*batch, groups, maps // groups, math.prod(grid)), sums)
     for first in range(0, len(taps), at_once):
         chunk = taps[first : first + at_once]
         columns = np.stack(chunk, -rank - 1).reshape(*batch, groups, depth * len(chunk), math.prod(grid))
         y += kernel[..., first : first + at_once].reshape(groups, maps // groups, depth * len(chunk)) @ columns
-    return _add_bias(step, y.astype(np.float32).reshape(*batch, maps, *grid), bias, rank)
+    return _add_bias(step, y.astype(np.float32, copy=False).reshape(*batch, maps, *grid), bias, rank)
+
+
+quick_convolution = in_float32(functools.partial(convolution, sums=np.float32))
 
 
 @computes_in_float32("DECONVOLUTION")

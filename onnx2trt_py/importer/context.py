@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Protocol, overload
+from typing import Any, NamedTuple, Protocol, overload
 
 from onnx2trt_py.arrays.value import Composite, Value
 from onnx2trt_py.backend.api import Network, Tensor, is_weakly_typed
@@ -35,8 +35,6 @@ OP_OPSET = 28
 
 class Pass(Protocol):
     """Sees a node with its inputs and attributes, and gives the inputs to convert it with."""
-
-    needs_every_node: ClassVar[bool]  # Then no pattern stands for several.
 
     def __call__(self, ctx: Context, node: Node, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]: ...
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from onnx2trt_py.backend.api import Network, create_network
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError
 from onnx2trt_py.importer.context import Context, ParserState
 from onnx2trt_py.importer.edits import edited
 from onnx2trt_py.importer.main_graph import import_graph
 from onnx2trt_py.importer.precision.choice import asked_for, out_of_range
+from onnx2trt_py.importer.quantizer.host import Host
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.scales import Scales
 
 
 @contextmanager
@@ -36,15 +41,69 @@ def importing(
             log.warning(warning)
 
 
-def settled(network: Network, log: Log, model: Model, settings: Settings, state: ParserState | None = None) -> Settings:
-    """With `keep_fp32` and `samples` turned into the nodes that they keep in float32. `network` stays empty."""
+def settled(
+    network: Network,
+    log: Log,
+    model: Model,
+    settings: Settings,
+    state: ParserState | None = None,
+    host: Host | None = None,
+) -> Settings:
+    """With `keep_fp32` and `samples` turned into the nodes that stay in float32, and scales. `network` stays empty."""
+    settings = _with_table(settings)
     if not settings.keep_fp32 and not settings.samples:
         return settings
-    samples, kept = settings.samples, asked_for(model, settings.keep_fp32) | dict(settings.kept)
-    settings = replace(settings, keep_fp32=(), samples=(), max_error=None, kept=kept)
-    if not samples or settings.precision is None:
-        return settings
-    rehearsal = create_network(network.builder)
-    with importing(rehearsal, log, model, replace(settings, trusts_maxima=False), state) as ctx:
+    settings = replace(settings, keep_fp32=(), kept=asked_for(model, settings.keep_fp32) | dict(settings.kept))
+    plain = replace(settings, samples=(), max_error=None, save_scales=None)
+    if not settings.samples or settings.precision is None or isinstance(settings.calibration_table, Scales):
+        return plain
+    quiet = copy.copy(log)
+    quiet.is_verbose = False
+
+    def imported(candidate: Settings) -> Network:
+        with importing(
+            create_network(network.builder), quiet, model, replace(candidate, trusts_maxima=False), state
+        ) as ctx:
+            import_graph(ctx)
+            return ctx.layers.network
+
+    with importing(create_network(network.builder), log, model, replace(plain, trusts_maxima=False), state) as ctx:
         import_graph(ctx, is_rehearsal=True)
-    return replace(settings, kept=out_of_range(rehearsal, samples) | kept, ranges_measured=True)
+        if not settings.calibrates:
+            kept = out_of_range(ctx.layers.network, settings.samples) | dict(settings.kept)
+            return replace(plain, kept=kept, ranges_measured=True)
+        from onnx2trt_py.importer.quantizer.calibration import calibrate  # Only those who quantize pay for the import.
+
+        with _as_model_errors():
+            calibrated = calibrate(ctx.layers, replace(settings, save_scales=None), host or Host(), imported)
+            if settings.save_scales and isinstance(calibrated.calibration_table, Scales):
+                calibrated.calibration_table.save(settings.save_scales)
+        return calibrated
+
+
+def _with_table(settings: Settings) -> Settings:
+    """With what the file holds in place of its name. Saved scales bring their precision."""
+    if isinstance(table := settings.calibration_table, Path):
+        from onnx2trt_py.importer.quantizer.tables import read_table
+
+        with _as_model_errors():
+            table = Scales.load(table) or read_table(table)
+        settings = replace(settings, calibration_table=table)
+        if isinstance(table, Scales) and settings.precision in (None, table.precision):
+            return replace(
+                settings, precision=table.precision, kept=table.kept | dict(settings.kept), ranges_measured=True
+            )
+    if isinstance(table, Scales) and settings.precision != table.precision:
+        raise ModelError(ErrorCode.INVALID_VALUE, f"the scales are for {table.precision}, not {settings.precision}")
+    if isinstance(table, Mapping) and settings.quantized not in (None, "int8"):
+        raise ModelError(ErrorCode.INVALID_VALUE, f"a calibration table has scales for int8, not {settings.quantized}")
+    return settings
+
+
+@contextmanager
+def _as_model_errors() -> Iterator[None]:
+    """The parser reports those, and takes any other for a defect of its own."""
+    try:
+        yield
+    except Onnx2TrtError as error:
+        raise error if isinstance(error, ModelError) else ModelError(ErrorCode.INVALID_VALUE, str(error)) from error

@@ -24,7 +24,6 @@ from onnx2trt_py.importer.barriers import add_barriers
 from onnx2trt_py.importer.binding_types import BindingTypes, saturating_cast
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context
 from onnx2trt_py.importer.lenient import inputs
-from onnx2trt_py.importer.passes.calibration import Calibration
 from onnx2trt_py.importer.passes.sparsity import Pruning
 from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.precision.refinement import refine
@@ -73,9 +72,6 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
     if settings.sparsity == "force":
         record.pruned = []
         ctx.passes.append(Pruning(record.pruned))
-    if calibration := settings.calibration_table is not None and Calibration(settings.calibration_table, graph):
-        record.calibration = calibration.report
-        ctx.passes.append(calibration)
     diagnosis = Diagnosis(ctx)
     # Folding overflows and divides by zero as the engine would.
     with np.errstate(all="ignore"), emitting_into(ctx):
@@ -108,11 +104,13 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
     if failed_rehearsal:
         raise failed_rehearsal
     io_types.require_all_used()
-    if calibration:
-        calibration.finish(ctx)
     if ctx.precision:
         ctx.precision.finish(ctx.log)
     if not is_rehearsal:
+        if settings.quantized or settings.calibration_table is not None:
+            from onnx2trt_py.importer.quantizer.placement import quantize_products  # It needs the evaluator.
+
+            quantize_products(ctx)
         refine(ctx)
         if settings.respell:
             respell(ctx, settings.respell)

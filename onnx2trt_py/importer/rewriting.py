@@ -67,7 +67,7 @@ class Fused(Node):
 
 def nodes_to_import(ctx: Context, body: Body, is_healthy: Callable[[], bool] = lambda: True) -> Iterator[Node]:
     """The body's nodes. Each must be imported before the next is asked for."""
-    if not ctx.settings.fuse or any(one.needs_every_node for one in ctx.passes):
+    if not ctx.settings.fuse:
         return iter(body.nodes)
     return _Rewriter(ctx, body, is_healthy).nodes()
 

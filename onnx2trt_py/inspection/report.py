@@ -12,7 +12,7 @@ from onnx2trt_py.backend.api import Network, Tensor, inputs_of, numpy_type, outp
 from onnx2trt_py.backend.log import captured_errors
 from onnx2trt_py.compiler.importing import prepared_network
 from onnx2trt_py.emit.layer_names import node_of
-from onnx2trt_py.emit.record import PrecisionReport, record_of
+from onnx2trt_py.emit.record import CalibrationReport, PrecisionReport, record_of
 from onnx2trt_py.errors import ModelError, ParserError, group_by_cause
 from onnx2trt_py.importer import dispatch, schemas
 from onnx2trt_py.importer.context import Context
@@ -67,6 +67,7 @@ class Inspection:
     layers: dict[str, list[str]]
     """The types of the layers that each node became."""
     precision: PrecisionReport | None
+    calibration: CalibrationReport | None
     quantized_products: QuantizedProducts | None
 
 
@@ -113,6 +114,7 @@ def inspect_model(path: Path, settings: Settings) -> Inspection:
             [_problem(group, operators, skeletons) for group in group_by_cause(errors)],
             layers,
             record.precision,
+            record.calibration,
             None if errors else quantized_products(ctx.model, network),
         )
 

@@ -151,7 +151,7 @@ class Engines:
         """The call is the sample for the self-check, and for the ranges of half precision."""
         settings = coverage.applied(self._settings, self._model.graph.inputs, feeds)
         own = {name: np.asarray(feeds[name]) for name in settings.input_shapes}
-        return settings if settings.samples else replace(settings, samples=(own,))
+        return settings if settings.samples or settings.quantized else replace(settings, samples=(own,))
 
     def _load(self, key: str, name: str, coverage: Coverage, feeds: Feeds) -> _Engine | None:
         settings = self._settings_for(coverage, feeds)

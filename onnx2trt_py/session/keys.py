@@ -46,7 +46,7 @@ def converters_digest(source: Source, settings: Settings) -> str:
     if not registries(settings.converters, lambda _: None):
         return ""
     with quietly():
-        network = import_model(source.model, replace(settings, samples=(), max_error=None), source.path)
+        network = import_model(source.model, settings.without_samples(), source.path)
     return "".join(Inventory(network).fingerprint(()))
 
 

@@ -35,7 +35,7 @@ def require_operators(model: SessionModel, settings: Settings) -> None:
     if suspects:
         try:
             with quietly():
-                import_model(model.loaded, replace(settings, samples=(), max_error=None))
+                import_model(model.loaded, settings.without_samples())
         except ImportFailed as failure:
             if errors := [error for error in failure.errors if error.node_name() in suspects]:
                 raise ImportFailed(errors) from None
@@ -52,7 +52,7 @@ def specialized(model: SessionModel, settings: Settings, feeds: Feeds, known: Se
     It raises `ImportFailed` if not even that can be imported.
     """
     inputs = model.graph.inputs
-    call, settings = Coverage.of(inputs, feeds), replace(settings, samples=(), max_error=None)
+    call, settings = Coverage.of(inputs, feeds), settings.without_samples()
     chosen = (feeds.keys() - call.shapes.keys()) | _modes(model.graph, call, feeds, known)
 
     def probe(names: Collection[str]) -> Coverage:

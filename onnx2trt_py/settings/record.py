@@ -7,7 +7,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -16,17 +16,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.patterns import near_names
+from onnx2trt_py.settings.samples import Sample, samples_of
+from onnx2trt_py.settings.scales import Scales
 from onnx2trt_py.settings.shapes import Bounds, Dimensions, profiles_of
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
-Sample: TypeAlias = Mapping[str, ArrayLike] | PathLike
-"""The inputs of one run, or a file that holds them."""
 
 _UNITS = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 _SHAPE_KEYWORDS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _TYPE_NAMES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 _HALF_PRECISION = 'precision="fp16" or "bf16", which are --fp16 and --bf16'
+QUANTIZED = ("int8", "fp8", "int4")
+_PRECISIONS = ("fp16", "bf16", *QUANTIZED, *(f"{name}+bf16" for name in QUANTIZED), None)
 _IO_TYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool")
 
 
@@ -44,7 +46,7 @@ class InRefit(enum.Enum):
     NOTED = "the engine's note holds it"
     SHOWN = "the engine itself shows it"
     GIVEN = "it concerns the machine or its files, so the user gives it again"
-    SETTLED = "it only chooses the nodes that stay in float32, and the note holds those"
+    SETTLED = "it only serves to choose scales, or the nodes that stay in float32, and the note holds those"
 
 
 def _several(value: Any) -> tuple[Any, ...]:
@@ -110,7 +112,9 @@ def _path(value: PathLike | None) -> Path | None:
     return None if value is None else Path(value)
 
 
-def _table(value: PathLike | Mapping[str, float] | None) -> Path | dict[str, float] | None:
+def _table(value: PathLike | Mapping[str, float] | Scales | None) -> Path | dict[str, float] | Scales | None:
+    if isinstance(value, Scales):
+        return value
     return _by_name(value, "scales by tensor name", float) if isinstance(value, Mapping) else _path(value)
 
 
@@ -166,7 +170,6 @@ PARSER, BUILD, INTERNAL = Scope
 NOTED, SHOWN, GIVEN, SETTLED = InRefit
 _names = _each(str, "names, as strings")
 _paths = _each(str | os.PathLike, "paths")
-_samples = _each(Mapping | str | os.PathLike, "dictionaries of arrays by input name, or .npz files of them")
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,9 +179,11 @@ class Settings:
     outputs: tuple[str, ...] = _setting(PARSER, (), _names)
     constants: Mapping[str, NDArray[Any]] = _setting(PARSER, None, _arrays)
     io_types: Mapping[str, str] = _setting(PARSER, None, _type_names)
-    precision: str | None = _setting(PARSER, None, _one_of("fp16", "bf16", None))
+    precision: str | None = _setting(PARSER, None, _one_of(*_PRECISIONS))
     keep_fp32: tuple[str, ...] = _setting(PARSER, (), _names, SETTLED)
-    samples: tuple[Sample, ...] = _setting(PARSER, (), _samples, SETTLED)
+    samples: tuple[Sample, ...] = _setting(PARSER, (), samples_of, SETTLED)
+    calibration_table: Path | Mapping[str, float] | Scales | None = _setting(PARSER, None, _table, GIVEN)
+    save_scales: Path | None = _setting(PARSER, None, _path, SETTLED)
     tf32: bool = _setting(PARSER, True, _switch)
     int64: str = _setting(PARSER, "safe", _one_of("safe", "narrow", "keep"))
     fuse: bool = _setting(PARSER, True, _switch)
@@ -194,7 +199,6 @@ class Settings:
     self_check: bool = _setting(BUILD, True, _switch, GIVEN)
     failing_graph: Path | None = _setting(BUILD, None, _path, GIVEN)
     sparsity: str = _setting(BUILD, "disable", _one_of("disable", "enable", "force"))
-    calibration_table: Path | Mapping[str, float] | None = _setting(BUILD, None, _table, GIVEN)
     backend: str = _setting(BUILD, "auto", _one_of("auto", "tensorrt", "rtx"), GIVEN)
     device: int | Literal["cpu"] | None = _setting(BUILD, None, _device, GIVEN)
     plugin_libs: tuple[PathLike, ...] = _setting(BUILD, (), _paths, GIVEN)
@@ -237,7 +241,11 @@ class Settings:
         if self.keep_fp32 and self.precision is None:
             raise UsageError(f"keep_fp32 needs {_HALF_PRECISION}")
         if self.max_error is not None and not (self.samples and self.precision and self.max_error > 0):
-            raise UsageError("max_error takes a number above 0, and needs samples and a precision of 16 bits")
+            raise UsageError("max_error takes a number above 0, and needs samples and a precision")
+        if self.save_scales and not self.calibrates:
+            raise UsageError("save_scales needs samples and --int8, --fp8 or --int4, and no calibration table")
+        if self.max_error is not None and self.quantized and not self.calibrates:
+            raise UsageError("max_error chooses the layers to quantize, which the calibration table has done already")
         if self.exclude_lean_runtime and not self.version_compatible:
             raise UsageError("only a version-compatible engine has a lean runtime to exclude")
 
@@ -266,6 +274,24 @@ class Settings:
     @classmethod
     def names(cls, in_refit: InRefit) -> list[str]:
         return [one.name for one in fields(cls) if one.metadata["refit"] is in_refit]
+
+    @property
+    def quantized(self) -> str | None:
+        """The type that `precision` asks products to be quantized to."""
+        return next((name for name in QUANTIZED if (self.precision or "").startswith(name)), None)
+
+    @property
+    def half(self) -> str | None:
+        """The 16-bit type that `precision` asks for."""
+        return "fp16" if self.precision in QUANTIZED else self.precision and self.precision[-4:]
+
+    @property
+    def calibrates(self) -> bool:
+        return bool(self.quantized and self.samples and self.calibration_table is None)
+
+    def without_samples(self) -> Settings:
+        """For a quick import that only looks at the model. It quantizes nothing."""
+        return replace(self, precision=self.half, samples=(), max_error=None, calibration_table=None, save_scales=None)
 
     @property
     def is_refittable(self) -> bool:

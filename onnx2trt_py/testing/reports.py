@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from onnx2trt_py.emit.record import PrecisionReport
+from onnx2trt_py.emit.record import CalibrationReport, PrecisionReport
 from onnx2trt_py.evaluator.compare import Judgement, Verdict
 from onnx2trt_py.model.tensors import Array
 
@@ -79,6 +79,7 @@ class Verification:
     random_nodes: dict[str, bool] = field(default_factory=dict)
     """By name: whether the oracle was given the engine's numbers. If not, what depends on the node cannot match."""
     precision: PrecisionReport | None = None
+    calibration: CalibrationReport | None = None
 
     def __bool__(self) -> bool:
         return self.verdict is Verdict.MATCH

@@ -13,12 +13,11 @@ import numpy as np
 from onnx2trt_py.bindings.feeds import read_feeds, split_item
 from onnx2trt_py.bindings.ports import Arrays, Port, by_value
 from onnx2trt_py.errors import Onnx2TrtError, quoted
-from onnx2trt_py.settings.record import Sample
+from onnx2trt_py.settings.samples import SUFFIXES, Sample
 from onnx2trt_py.settings.shapes import Shape
 
 Given: TypeAlias = Sample | Iterable[Sample] | None
 """Dictionaries of arrays, or files and folders, each perhaps after `NAME:`."""
-_SUFFIXES = (".npy", ".npz", ".pb")
 
 
 class Run(NamedTuple):
@@ -42,7 +41,7 @@ def read_runs(
     values: dict[str, list[Run]] = {}
     for item in (os.fspath(one) for one in items if not isinstance(one, Mapping)):
         for path, file_item in _files(item, ports, noun):
-            if noun == "output" and path.suffix.lower() not in _SUFFIXES:
+            if noun == "output" and path.suffix.lower() not in SUFFIXES:
                 raise Onnx2TrtError(f"expected outputs come in .npy, .npz or .pb files, not {str(path)!r}")
             for name, array in read_feeds([file_item], ports, raw_shapes, noun).items():
                 values.setdefault(name, []).append(Run(str(path), {name: array}))
@@ -64,7 +63,7 @@ def _files(item: str, ports: Sequence[Port], noun: str) -> Iterator[tuple[Path, 
         yield folder, item
         return
     other = "output" if noun == "input" else "input"
-    paths = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in _SUFFIXES and path.is_file()]
+    paths = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in SUFFIXES and path.is_file()]
     paths = [path for path in paths if not re.fullmatch(rf"{other}_\d+\.pb|\..*", path.name)]
     if not paths:
         raise Onnx2TrtError(f"the folder {folder} holds no .npy, .npz or .pb file of {noun}s")

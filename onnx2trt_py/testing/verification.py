@@ -15,8 +15,8 @@ from onnx2trt_py.backend.log import warnings_counted
 from onnx2trt_py.bindings.feeds import complete_feeds, sample_shapes, without_removed
 from onnx2trt_py.bindings.ports import Arrays, Bindings, Port
 from onnx2trt_py.compiler.builder.progress import Progress
-from onnx2trt_py.compiler.error_budget import within_max_error
-from onnx2trt_py.compiler.importing import Source, import_model, with_chosen_nodes
+from onnx2trt_py.compiler.error_budget import measured
+from onnx2trt_py.compiler.importing import Source, import_model
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.errors import Onnx2TrtError, quoted
@@ -92,7 +92,7 @@ def verify_with(
         first = next((item for item in items if isinstance(item, Mapping)), {})
         fed = Shapes({name: np.shape(array) for name, array in first.items()})
         settings = replace(settings, profiles=(Bounds(shapes, fed),))
-        settings = with_chosen_nodes(loaded, within_max_error(loaded, settings, progress))
+        settings = measured(loaded, settings, progress)
     else:
         settings = stored.settings
     network = import_model(loaded, settings)
@@ -163,6 +163,7 @@ def verify_with(
         compared_with_itself=[] if saved else self_referring(trial.proto, trial.path, unedited(settings)),
         random_nodes=random,
         precision=record_of(subject.network).precision,
+        calibration=record_of(subject.network).calibration,
     )
 
 

@@ -47,4 +47,5 @@ def scatter_barrier(x: Value) -> Value:
     places, first = arange(emitter, count), flat[:count]
     layer = emitter.network.add_scatter(flat, emitter.indices(places), first, emitter.trt.ScatterMode.ELEMENT)
     layer.axis = 0
+    emitter.layers.copies.add(layer.get_output(0))
     return emitter.result(layer, x.dtype, flat.shape).reshape(x.shape)

@@ -153,6 +153,17 @@ def add_bias(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + bias.reshape((1, y.shape[1], *[1] * (y.rank - 2)))
 
 
+def as_kernel(x: Value, weights: Value) -> Value:
+    """With the workarounds for quantized weights."""
+    emitter = x.emitter
+    if weights.constant is None and (
+        hazards.picks_int8_convolution(emitter.layers, weights.tensor())
+        or hazards.has_unlike_factors(emitter.layers, x.tensor(), weights.tensor())
+    ):
+        return weights + emitter.literal(0, weights.dtype, weights.rank)  # It then convolves in floats.
+    return weights
+
+
 def _add_layer(
     add: Callable[..., Layer],
     x: Value,
@@ -166,11 +177,7 @@ def _add_layer(
     emitter, maps = x.emitter, result_shape[1]
     if x.rank > 5:
         raise unsupported("TensorRT convolves at most three spatial axes", ErrorCode.UNSUPPORTED_NODE_SHAPE)
-    if weights.constant is None and (
-        hazards.picks_int8_convolution(emitter.layers, weights.tensor())
-        or hazards.has_unlike_factors(emitter.layers, x.tensor(), weights.tensor())
-    ):
-        weights = weights + emitter.literal(0, weights.dtype, weights.rank)  # It then convolves in floats.
+    weights = as_kernel(x, weights)
     operands = {"kernel": weights} if bias is None else {"kernel": weights, "bias": bias.reshape((maps,))}
     tensors = {index: one.tensor() for index, one in enumerate(operands.values(), start=1) if one.constant is None}
     layer = add(x, maps, window.kernel, emitter.trt.Weights(), emitter.trt.Weights())

@@ -138,6 +138,16 @@ def softmax(x: Value, axis: int) -> Value:
     return result
 
 
+def as_factors(a: Value, b: Value) -> tuple[Value, Value]:
+    """With the workarounds for quantized factors."""
+    emitter = a.emitter
+    if hazards.merges_quantized_weights(emitter.layers, a.emitted, b.emitted):
+        return a, b + emitter.literal(0, b.dtype, b.rank)
+    if hazards.has_unlike_factors(emitter.layers, a.emitted, b.emitted):  # It then multiplies in floats.
+        return a + emitter.literal(0, a.dtype, a.rank), b + emitter.literal(0, b.dtype, b.rank)
+    return a, b
+
+
 @routed
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """numpy's matmul, for floats. The transposes cost nothing."""
@@ -160,10 +170,7 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     if inner == other_inner == 1 and a.dtype == dtypes.FLOAT32:  # As in rotary angles. TF32 would round both factors.
         return a.reshape((*a.shape[:-2], rows, 1)) * b.reshape((*b.shape[:-2], 1, columns))
     is_tensor = a.emitted is not None and b.emitted is not None
-    if is_tensor and hazards.merges_quantized_weights(emitter.layers, a.emitted, b.emitted):
-        b = b + emitter.literal(0, b.dtype, b.rank)
-    elif is_tensor and hazards.has_unlike_factors(emitter.layers, a.emitted, b.emitted):
-        a, b = (x + emitter.literal(0, x.dtype, x.rank) for x in (a, b))  # It then multiplies in floats.
+    a, b = as_factors(a, b) if is_tensor else (a, b)
     are_square = a.shape == b.shape and transpose_a == transpose_b
     if is_tensor and are_square and hazards.squares_matrix(emitter.layers, a.emitted, b.emitted):
         b = scatter_barrier(b)

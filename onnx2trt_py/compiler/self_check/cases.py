@@ -12,7 +12,7 @@ import numpy as np
 
 from onnx2trt_py.backend.api import Network, is_rtx, module_of, numpy_type
 from onnx2trt_py.backend.log import log
-from onnx2trt_py.bindings.feeds import made_up_feeds, read_samples
+from onnx2trt_py.bindings.feeds import each_sample, made_up_feeds
 from onnx2trt_py.bindings.ports import Arrays, Bindings, is_float
 from onnx2trt_py.emit.layer_index import LayerIndex
 from onnx2trt_py.engine.signature import RunFailed, Signature
@@ -30,7 +30,8 @@ from onnx2trt_py.evaluator.compare.tolerances import (
 )
 from onnx2trt_py.evaluator.graph import Graph
 from onnx2trt_py.evaluator.noise import loses_to_tf32
-from onnx2trt_py.settings.record import Sample, Settings
+from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.samples import Sample
 
 EVALUATION_SECONDS = 6.0
 _NUDGING_SECONDS = 60.0
@@ -203,8 +204,7 @@ def shapes_of(feeds: Arrays) -> list[tuple[int, ...]]:
 
 def _samples(network: Network, signature: Signature, samples: Sequence[Sample]) -> Iterator[tuple[str, Arrays]]:
     """Samples that were meant for measuring ranges may lie outside the profiles."""
-    for number, sample in enumerate(samples, 1):
-        (arrays,) = read_samples(network, [sample])
+    for number, arrays in enumerate(each_sample(network, samples), 1):
         sizes = {
             name: tuple(x.ravel().tolist()) if name in signature.shape_inputs else x.shape for name, x in arrays.items()
         }

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnx2trt_py.symbolic.dtypes import is_float
+
 
 def form_mismatch(actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
     if actual.shape != expected.shape:
@@ -14,6 +16,15 @@ def form_mismatch(actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
     if actual.dtype != expected.dtype:
         return f"the type is {actual.dtype.name} and should be {expected.dtype.name}"
     return None
+
+
+def output_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The relative error of floats, or the share of integers that differ."""
+    if form_mismatch(actual, expected):
+        return np.inf
+    if is_float(expected.dtype):
+        return relative_error(actual, expected)
+    return float(np.mean(actual != expected)) if actual.size else 0.0
 
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:

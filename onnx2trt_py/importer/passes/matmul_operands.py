@@ -1,4 +1,4 @@
-"""The operands of convolutions and matrix products, as sparsity and calibration see them."""
+"""The operands of convolutions and matrix products, as sparsity sees them."""
 
 from __future__ import annotations
 

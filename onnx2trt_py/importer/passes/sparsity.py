@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from onnx2trt_py.model.tensors import Array
 class Pruning:
     """Other users of a weight keep all its numbers."""
 
-    needs_every_node: ClassVar[bool] = False
     pruned: list[Pruned]
 
     def __call__(self, ctx: Context, node: Node, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 import ml_dtypes
 
 from onnx2trt_py.backend.api import Network
-from onnx2trt_py.bindings.feeds import read_samples
+from onnx2trt_py.bindings.feeds import each_sample, naming_sample
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError
 from onnx2trt_py.importer.precision.constants import peak
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.settings.patterns import matcher, near_names
-from onnx2trt_py.settings.record import Sample
+from onnx2trt_py.settings.samples import Sample
 from onnx2trt_py.symbolic import dtypes
 
 TYPES = {"fp16": dtypes.FLOAT16, "bf16": dtypes.BFLOAT16}
@@ -38,24 +38,36 @@ def asked_for(model: Model, patterns: Iterable[str]) -> dict[str, str]:
     return dict.fromkeys(sorted(kept), "asked for")
 
 
+class Peaks:
+    """The largest magnitude that samples give each tensor which a rehearsal would round."""
+
+    def __init__(self, rehearsal: Network) -> None:
+        report = record_of(rehearsal).precision
+        assert report is not None
+        self._rounded, self._limits = report.rounded, ml_dtypes.finfo(TYPES[report.precision])
+        self.tensors = {tensor for _, tensor in report.rounded}
+        self._peaks = dict.fromkeys(self.tensors, 0.0)
+
+    def observe(self, name: str, array: Array) -> None:
+        if name in self._peaks:
+            self._peaks[name] = max(self._peaks[name], peak(array))
+
+    def out_of_range(self) -> dict[str, str]:
+        """The nodes that would round a tensor that does not fit 16 bits, and why."""
+        smallest, largest = float(self._limits.smallest_normal), float(self._limits.max) / _HEADROOM
+        peaks = [(node, self._peaks[name]) for node, name in self._rounded]
+        kept = {node: "underflows on the samples" for node, size in peaks if 0 < size < smallest}
+        return kept | {node: "near overflow on the samples" for node, size in peaks if size > largest}
+
+
 def out_of_range(rehearsal: Network, samples: Sequence[Sample]) -> dict[str, str]:
-    """The nodes that would round a tensor that does not fit 16 bits, and why."""
     from onnx2trt_py.evaluator import evaluate  # A parser without samples does not pay for importing it.
 
-    report = record_of(rehearsal).precision
-    assert report is not None
-    peaks = dict.fromkeys((tensor for _, tensor in report.rounded), 0.0)
-
-    def observe(name: str, array: Array) -> None:
-        if name in peaks:
-            peaks[name] = max(peaks[name], peak(array))
-
+    peaks = Peaks(rehearsal)
     try:
-        for feeds in read_samples(rehearsal, samples):
-            evaluate(rehearsal, feeds, observe=observe)
+        for index, feeds in enumerate(each_sample(rehearsal, samples)):
+            with naming_sample(samples, index):
+                evaluate(rehearsal, feeds, observe=peaks.observe)
     except Onnx2TrtError as error:
         raise ModelError(ErrorCode.INVALID_VALUE, f"the model does not run on the samples: {error}") from error
-    limits = ml_dtypes.finfo(TYPES[report.precision])
-    smallest, largest = float(limits.smallest_normal), float(limits.max) / _HEADROOM
-    kept = {node: "underflows on the samples" for node, name in report.rounded if 0 < peaks[name] < smallest}
-    return kept | {node: "near overflow on the samples" for node, name in report.rounded if peaks[name] > largest}
+    return peaks.out_of_range()

@@ -64,8 +64,8 @@ class _Owner:
 class Policy:
     def __init__(self, emitter: Emitter[Value], model: Model, settings: Settings, *, is_rehearsal: bool) -> None:
         """A rehearsal rounds nothing, so that its layers can be analysed, and what would be rounded can be measured."""
-        assert settings.precision is not None
-        self._dtype = TYPES[settings.precision]
+        assert settings.half is not None
+        self._dtype = TYPES[settings.half]
         self._layers = emitter.layers
         self._demands = Demands(model)
         self.needs_float32: dict[Work, str] = {}  # As a rehearsal has found, with the reason.
@@ -73,7 +73,7 @@ class Policy:
         self._chosen = dict(settings.kept)
         self._twins = Twins(emitter, FLOAT32 if is_rehearsal else self._dtype)
         self._owner = _Owner()
-        self.report = PrecisionReport(settings.precision, self._chosen, settings.ranges_measured)
+        self.report = PrecisionReport(settings.half, self._chosen, settings.ranges_measured)
         emitter.layers.record.precision = self.report
         self._rounded: list[tuple[str, Value]] = []  # Each value that a node takes or gives in 16 bits.
 

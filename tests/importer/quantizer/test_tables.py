@@ -13,7 +13,7 @@ from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.runner import Runner
-from onnx2trt_py.importer.passes.calibration import read_table
+from onnx2trt_py.importer.quantizer.tables import read_table
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.execution import run_on_cpu
 
@@ -118,7 +118,8 @@ def test_reports_what_it_did_and_names_that_match_nothing(cli):
     kernel = np.zeros((4, 4, 1, 1), np.float32)
     onnx.save(model_from(CHAIN, kernel=kernel, w=np.eye(4, dtype=np.float32)), "m.onnx")
     write_table(x=0.1, a=0.2, b=0, y=1, gone=1)
-    assert cli("build m.onnx -o e --calib=table --sparsity force --json")["calibration"] == {
+    report = cli("build m.onnx -o e --calib=table --sparsity force --json")["calibration"]
+    assert {key: report[key] for key in ("quantized", "skipped", "unmatched")} == {
         "quantized": ["conv", "square"],
         "skipped": {"dead": "the scale of 'b' is 0", "unknown": "the table has no scale for 'c'"},
         "unmatched": ["gone"],

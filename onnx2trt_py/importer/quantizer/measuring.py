@@ -1,0 +1,157 @@
+"""Runs a float32 network on the samples, and chooses how each factor is rounded."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx2trt_py.importer.quantizer.products import Factor, Product, Products
+from onnx2trt_py.importer.quantizer.rounding import GRIDS, round_weights
+from onnx2trt_py.importer.quantizer.statistics import Magnitudes, Moments
+from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.settings.scales import Rounding
+
+_PADDING_MASK = re.compile(r"(attention|input)_mask", re.IGNORECASE)
+_MASK_NUMBER = 1e4  # The smallest magnitude that models hide things with.
+_MOMENT_ROWS, _LEAST_ROWS = 8192, 16
+# Smoothing adds a multiplication, which parts two convolutions that would hand over 8 bits.
+_WORTH_SMOOTHING, _WORTH_PARTING = 1.3, 3.0
+
+
+def token_masks(feeds: Mapping[str, Array]) -> list[Array]:
+    """The inputs that tell tokens from padding."""
+    named = (x for name, x in feeds.items() if _PADDING_MASK.search(name) and x.ndim == 2)
+    return [x != 0 for x in named if x.any() and ((x == 0) | (x == 1)).all()]
+
+
+def real_rows(leading: tuple[int, ...], masks: Sequence[Array]) -> Array | slice:
+    """Selects the rows that are no padding, from an array with these axes before its last, once they are flattened."""
+    fitting = [mask.reshape(-1) for mask in masks if leading in (mask.shape, (mask.size,))]
+    return np.any(fitting, 0) if fitting else slice(None)
+
+
+@dataclass(eq=False)
+class _Input:
+    """A computed factor. All products that read it share one scale."""
+
+    axis: int
+    readers: list[tuple[Product, Factor]] = field(default_factory=list)
+    magnitudes: Magnitudes | None = None
+    moments: dict[object, Moments] = field(default_factory=dict)
+    problem: str | None = "no sample reaches it"
+
+
+class Measurement:
+    def __init__(self, products: Products, chosen: Sequence[Product], precision: str, samples: int) -> None:
+        self.multiplications = Counter[str]()
+        self.masks: Sequence[Array] = ()
+        """Of the sample that is running."""
+        self._products, self._precision = products, precision
+        self._results = {one.step.outputs[0].name: one for one in products.all}
+        self._firsts: dict[str, list[Product]] = {}
+        for product in products.all:
+            self._firsts.setdefault(product.step.inputs[0].name, []).append(product)
+        self._channels: dict[Product, int] = {}
+        layers: dict[str, list[Product]] = {}
+        for product in chosen:
+            layers.setdefault(product.name, []).append(product)
+        self._inputs: dict[tuple[frozenset[str], int], _Input] = {}
+        for first, *others in layers.values():
+            for factor in first.computed:
+                names = frozenset(one.step.inputs[factor.slot].name for one in (first, *others))
+                found = self._inputs.setdefault((names, factor.summed_axis), _Input(factor.summed_axis))
+                found.readers.append((first, factor))
+        self._watched: dict[str, list[_Input]] = {}
+        rows = max(_MOMENT_ROWS // samples, _LEAST_ROWS)
+        for (names, _), one in self._inputs.items():
+            if precision != "int4":
+                one.magnitudes = Magnitudes(by_channel=precision == "int8" and _are_dense(one))
+            one.moments = {_geometry(reader): Moments(reader, rows) for reader, _ in one.readers if reader.is_dense}
+            for name in names:
+                self._watched.setdefault(name, []).append(one)
+
+    @property
+    def tensors(self) -> set[str]:
+        """Those that it must be shown."""
+        return {*self._watched, *self._firsts, *self._results}
+
+    def observe(self, name: str, x: Array) -> None:
+        for product in self._firsts.get(name, ()):
+            self._channels[product] = x.shape[product.factors[0].summed_axis]
+        if result := self._results.get(name):
+            self.multiplications[result.name] += x.size * result.terms(self._channels[result])
+        for one in self._watched.get(name, ()) if x.size else ():
+            x = x.astype(np.float32, copy=False)
+            moved = np.moveaxis(x, one.axis, -1)
+            rows = moved.reshape(-1, moved.shape[-1])[real_rows(moved.shape[:-1], self.masks)]
+            if not np.isfinite(rows).all():  # The padding of a size that depends on data may hold anything.
+                rows = rows[np.isfinite(rows).all(1)]
+            if not len(rows):
+                continue
+            if one.magnitudes is not None and rows.min() <= -_MASK_NUMBER:
+                one.problem, one.magnitudes, one.moments = "a factor holds numbers as low as a mask's", None, {}
+            elif one.magnitudes is not None or self._precision == "int4":
+                one.problem = None
+            if one.magnitudes is not None:
+                one.magnitudes.add(rows)
+            for moments in one.moments.values():
+                moments.add(x, rows)
+
+    def groups(self) -> list[list[str]]:
+        """The products that read one tensor, in the model's order. TensorRT merges those, so they share their fate."""
+        found = (
+            [
+                reader.name
+                for reader, factor in one.readers
+                if factor is reader.computed[0] or factor == reader.computed[0]
+            ]
+            for one in self._inputs.values()
+        )
+        return list(filter(None, found))
+
+    def inputs(self) -> list[_Input]:
+        return list(self._inputs.values())
+
+    def round(self, one: _Input, found: dict[str, dict[int, Rounding]], left: dict[str, str]) -> None:
+        """Adds what concerns this factor and the weights that it meets."""
+        readers = [(reader, factor) for reader, factor in one.readers if reader.name not in left]
+        if one.problem and self._precision != "int4":
+            left.update((reader.name, one.problem) for reader, _ in readers)
+            return
+        weights = {reader.name: self._products.rows_of(reader) for reader, _ in readers if reader.weights}
+        smoothing = None
+        if one.magnitudes is not None and readers:
+            shaped = [
+                weights[reader.name].reshape(len(weights[reader.name]), -1, reader.terms(1))
+                for reader, _ in (readers if _are_dense(one) else ())
+            ]
+            worth = _WORTH_SMOOTHING if readers[0][0].is_matmul else _WORTH_PARTING
+            rounding = one.magnitudes.rounding(self._precision, shaped, worth)
+            smoothing = rounding.smoothing
+            for reader, factor in readers:
+                found.setdefault(reader.name, {})[factor.slot] = rounding
+        prepared = {}
+        for reader, _ in readers:
+            if reader.weights is None:
+                continue
+            by_column = None if smoothing is None else smoothing.repeat(reader.terms(1))
+            if reader.is_dense and not one.problem and (key := _geometry(reader)) not in prepared:
+                prepared[key] = one.moments[key].feedback(by_column)
+            feedback, energy = prepared.get(_geometry(reader) if reader.is_dense else "", ([], None))
+            rounded = round_weights(weights[reader.name], GRIDS[self._precision], feedback, by_column, energy)
+            found.setdefault(reader.name, {})[reader.weights.slot] = rounded
+        one.magnitudes, one.moments = None, {}
+
+
+def _are_dense(one: _Input) -> bool:
+    return all(reader.is_dense for reader, _ in one.readers)
+
+
+def _geometry(product: Product) -> object:
+    """Products that agree in this multiply the same patches."""
+    settings = () if product.is_matmul else ("kernel_size_nd", "stride_nd", "dilation_nd")
+    return tuple(tuple(getattr(product.step.layer, name)) for name in settings)

@@ -1,0 +1,155 @@
+"""What calibration keeps of the tensors that it sees. None of it grows with the number of samples."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from onnx2trt_py.importer.quantizer.products import Product
+from onnx2trt_py.importer.quantizer.rounding import GRIDS, SMALLEST_SCALE, Feedback
+from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.settings.scales import Rounding
+
+# A magnitude's bin is its exponent and three more bits.
+_PER_OCTAVE, _LOWEST, _HIGHEST = 8, -20, 20
+_BINS, _FIRST_BIN = (_HIGHEST - _LOWEST) * _PER_OCTAVE, (127 + _LOWEST) * _PER_OCTAVE
+_TOPS = ((np.arange(_BINS, dtype=np.int32) + _FIRST_BIN + 1) << 20).view(np.float32).astype(np.float64)
+_RANGES = 2.0 ** (_LOWEST + (np.arange(_BINS) + 1) / _PER_OCTAVE)
+
+_CLIPPING_PENALTY = 8  # Rounding errors cancel, while clipping always pulls the same way, and at what stands out.
+_STRENGTHS = (0.4, 0.55, 0.7, 0.85, 1.0)  # Of smoothing.
+_MOST_SMOOTHING = 8 * _PER_OCTAVE
+_WEIGHT_ERROR_LEFT = 0.3  # After feedback.
+_FP8_HEADROOM = 2  # It costs a float nothing.
+
+_WIDEST_MOMENTS = 1152  # Longer sums are treated in parts.
+_ROWS_AT_ONCE = 1024
+
+
+class Magnitudes:
+    """A histogram for each channel of a factor."""
+
+    def __init__(self, *, by_channel: bool) -> None:
+        self.peak = 0.0
+        self._by_channel = by_channel
+        self._counts: Array | None = None
+
+    def add(self, rows: Array) -> None:
+        """Channels are the columns."""
+        rows = rows if self._by_channel else rows.reshape(-1, 1)
+        magnitudes, channels = np.abs(rows), rows.shape[1]
+        self.peak = max(self.peak, float(magnitudes.max()))
+        bins = np.clip((magnitudes.view(np.int32) >> 20) - _FIRST_BIN, 0, _BINS - 1)
+        bins += np.arange(channels, dtype=np.int32) * _BINS
+        if self._counts is None:
+            self._counts = np.zeros(channels * _BINS, np.float32)
+        self._counts += np.bincount(bins.ravel("K"), minlength=channels * _BINS)
+
+    def rounding(self, precision: str, readers: Sequence[Array], worth: float) -> Rounding:
+        """`readers` are the weights it meets, by row, channel and tap. Smoothing must cut the error `worth` times."""
+        assert self._counts is not None
+        highest = GRIDS[precision].highest
+        if precision == "fp8" or not _TOPS[_BINS // 8] < self.peak < _RANGES[-1]:
+            return Rounding(_scale(self.peak * (_FP8_HEADROOM if precision == "fp8" else 1) / highest))
+        counts = self._counts.reshape(-1, _BINS)
+        errors, energy = counts @ _errors_by_range(), counts @ _TOPS**2
+        # Each reader counts alike, however large its weights are.
+        norms = [max(float(np.einsum("nct,nct->", one, one)), SMALLEST_SCALE) for one in readers]
+        importance = sum(np.einsum("nct,nct->c", one, one) / norm for one, norm in zip(readers, norms, strict=True))
+        tops = [np.abs(one).max(2) / math.sqrt(norm / one.shape[2]) for one, norm in zip(readers, norms, strict=True)]
+
+        def judged(shifts: Array) -> tuple[float, float]:
+            """The error and the best range, where each channel is divided by so many eighths of an octave."""
+            places = np.clip(np.arange(_BINS) + shifts[:, None], 0, _BINS - 1)
+            total = (importance + 1e-9 * np.ones(len(counts))) @ np.take_along_axis(errors, places, 1)
+            divisors = (2.0 ** (shifts / _PER_OCTAVE)).astype(np.float32)
+            steps = sum(float(np.square((top * divisors).max(1) / highest).sum()) for top in tops)
+            of_weights = _WEIGHT_ERROR_LEFT * steps / 12 * (energy / divisors**2).sum()
+            return total.min() + of_weights, _RANGES[total.argmin()]
+
+        plain_error, plain_range = judged(np.zeros(len(counts), int))
+        peaks = _BINS - 1 - (counts[:, ::-1] > 0).argmax(1)
+        excess = np.maximum(peaks - np.median(peaks[peaks > 0]), 0)
+        tried = [np.minimum(np.rint(excess * strength), _MOST_SMOOTHING).astype(int) for strength in _STRENGTHS]
+        (error, limit), shifts = min(((judged(one), one) for one in tried), key=lambda pair: pair[0])
+        if not readers or error * worth >= plain_error:
+            return Rounding(_scale(plain_range / highest))
+        smoothing = (2.0 ** (-shifts / _PER_OCTAVE)).astype(ml_dtypes.bfloat16).astype(np.float32)  # Exact in 16 bits.
+        return Rounding(_scale(limit / highest), smoothing)
+
+
+def _scale(step: float) -> Array:
+    return np.array(step if step >= SMALLEST_SCALE else 1, np.float32)
+
+
+@functools.cache
+def _errors_by_range() -> Array:
+    """INT8's squared error, with a row for each magnitude and a column for each range."""
+    size, step = _TOPS[:, None], _RANGES / GRIDS["int8"].highest
+    rounding = np.minimum(size**2, step**2 / 12) + _CLIPPING_PENALTY * np.maximum(size - _RANGES, 0) ** 2
+    return np.asarray(rounding * (size > _TOPS[0]))
+
+
+class Moments:
+    """The second moments of what a matrix of weights multiplies. For a convolution, those are patches."""
+
+    def __init__(self, product: Product, rows_per_run: int) -> None:
+        self._layer = None if product.is_matmul else product.step.layer
+        self._rows_per_run, self._generator = rows_per_run, np.random.default_rng(0)
+        self._waiting: list[Array] = []
+        self._sums: list[Array] = []
+        self._count = 0
+
+    def add(self, x: Array, rows: Array) -> None:
+        """`rows` are those of `x` that count."""
+        if self._layer is None:
+            self._waiting.append(rows[self._some(len(rows))])
+        else:
+            patches = self._patches(x)
+            places = patches.shape[: x.ndim - 1]
+            chosen = patches[np.unravel_index(self._some(math.prod(places)), places)]
+            self._waiting.append(np.nan_to_num(chosen.reshape(len(chosen), -1), posinf=0, neginf=0))
+        if sum(map(len, self._waiting)) >= _ROWS_AT_ONCE:
+            self._sum_up()
+
+    def _some(self, count: int) -> Array:
+        return self._generator.choice(count, min(count, self._rows_per_run), replace=False)
+
+    def _patches(self, x: Array) -> Array:
+        """A view, by image, position, channel and tap."""
+        layer = self._layer
+        assert layer is not None
+        extents = [(size - 1) * gap + 1 for size, gap in zip(layer.kernel_size_nd, layer.dilation_nd, strict=True)]
+        margins = [*zip(layer.pre_padding, layer.post_padding, strict=True)]
+        if layer.padding_mode.name != "EXPLICIT_ROUND_DOWN":
+            margins = [(extent // 2, extent // 2) for extent in extents]  # Near enough for statistics.
+        windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), *margins]), extents, tuple(range(2, x.ndim)))
+        strides = (slice(None, None, stride) for stride in (1, 1, *layer.stride_nd, *layer.dilation_nd))
+        return np.moveaxis(windows[tuple(strides)], 1, x.ndim - 1)
+
+    def _sum_up(self) -> None:
+        if self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting), []
+            parts = np.array_split(rows, -(-rows.shape[1] // _WIDEST_MOMENTS), 1)
+            self._sums = self._sums or [np.zeros((part.shape[1],) * 2, np.float32) for part in parts]
+            for total, part in zip(self._sums, parts, strict=True):
+                total += part.T @ part
+            self._count += len(rows)
+
+    def feedback(self, smoothing: Array | None) -> tuple[list[Feedback], Array]:
+        """For inputs that are multiplied by `smoothing`; and their mean squares. It uses the sums up."""
+        self._sum_up()
+        found, energy, first = [], [], 0
+        while self._sums:
+            total = self._sums.pop(0) / self._count
+            if smoothing is not None:
+                total *= np.outer(*[smoothing[first : first + len(total)]] * 2)
+            found.append(Feedback.of(total, first, 0.01 + 0.3 * len(total) / self._count))
+            energy.append(total.diagonal().copy())
+            first += len(total)
+        return found, np.concatenate(energy)

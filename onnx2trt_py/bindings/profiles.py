@@ -190,6 +190,16 @@ def _complete(bounds: list[Any], default: Any) -> tuple[Any, Any, Any]:
     return (best if low is None else low, best, best if high is None else high)
 
 
+def spanning(profiles: Sequence[Profile]) -> Profile:
+    """One that takes all that these take, with the first one's optimum."""
+    spanned = {}
+    for name, first in profiles[0].items():
+        lows, _, highs = zip(*(profile[name] for profile in profiles), strict=True)
+        low, high = (tuple(map(pick, zip(*ends, strict=True))) for pick, ends in ((min, lows), (max, highs)))
+        spanned[name] = Range(low, first.opt, high)
+    return spanned
+
+
 def profile_around(network: Network, arrays: Mapping[str, NDArray[Any]], *, growth: int = 1) -> Profile:
     """A profile that takes these inputs (by the network's names), and dynamic sizes up to `growth` times theirs."""
     profile: Profile = {}

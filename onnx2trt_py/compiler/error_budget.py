@@ -10,6 +10,7 @@ from onnx2trt_py.bindings.feeds import each_sample
 from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.compiler.bisect import fewest
 from onnx2trt_py.compiler.builder.progress import Progress
+from onnx2trt_py.compiler.calibrating import BuildHost
 from onnx2trt_py.compiler.importing import import_model, with_chosen_nodes
 from onnx2trt_py.emit.record import PrecisionReport, record_of
 from onnx2trt_py.errors import Onnx2TrtError
@@ -23,7 +24,7 @@ _PHASE = "Choosing the nodes that stay in float32"
 
 def measured(model: Model, settings: Settings, progress: Progress | None = None) -> Settings:
     """Settings that give the same network every time, with nothing left to measure or to search for."""
-    return with_chosen_nodes(model, _within_max_error(model, settings, progress), progress)
+    return with_chosen_nodes(model, _within_max_error(model, settings, progress), BuildHost(progress))
 
 
 def _within_max_error(model: Model, settings: Settings, progress: Progress | None) -> Settings:

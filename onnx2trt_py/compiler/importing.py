@@ -14,14 +14,13 @@ from onnx2trt_py.backend.api import Network
 from onnx2trt_py.backend.loading import load_backend, new_network
 from onnx2trt_py.backend.log import captured_errors, logger_of
 from onnx2trt_py.bindings.profiles import Profile, beyond_limits, make_profile
-from onnx2trt_py.compiler.builder.progress import Progress
-from onnx2trt_py.compiler.calibrating import BuildHost
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.errors import ModelError, Onnx2TrtError, ParserError, group_by_cause
 from onnx2trt_py.files import require_destinations
 from onnx2trt_py.importer.converter_sources import registries
 from onnx2trt_py.importer.entry import importing, settled
 from onnx2trt_py.importer.main_graph import import_graph
+from onnx2trt_py.importer.quantizer.host import Host
 from onnx2trt_py.model.proto import data_files, read_proto
 from onnx2trt_py.model.reader import Model, load_model
 from onnx2trt_py.plugins.loading import load_plugin_library
@@ -119,13 +118,13 @@ def import_for_build(model: Model, settings: Settings) -> tuple[Network, list[Pr
     return network, profiles
 
 
-def with_chosen_nodes(model: Model, settings: Settings, progress: Progress | None = None) -> Settings:
+def with_chosen_nodes(model: Model, settings: Settings, host: Host | None = None) -> Settings:
     """With the nodes that stay in float32 and with the scales, so that no later import measures or reads them again."""
     if not settings.keep_fp32 and not settings.samples and not isinstance(settings.calibration_table, Path):
         return settings
     network, log = prepared_network(settings)
     with _reported():
-        return settled(network, log, model, settings, host=BuildHost(progress))
+        return settled(network, log, model, settings, host=host)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import weakref
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from onnx2trt_py.emit.layer_index import Step, steps_of
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.engine.tf32 import is_tf32_overridden
 from onnx2trt_py.errors import Onnx2TrtError
+from onnx2trt_py.legacy.calibrators import calibrated
 from onnx2trt_py.legacy.constraints import constraints_of, require_met, restore_constraints
 from onnx2trt_py.legacy.reimport import asked_types, parses, reimported, watch_networks
 
@@ -35,8 +37,8 @@ _REMOVED_FLAGS = (
 _CALIBRATORS = ("Legacy", "Entropy", "MinMax")
 _ALGORITHMS = "LEGACY_CALIBRATION ENTROPY_CALIBRATION ENTROPY_CALIBRATION_2 MINMAX_CALIBRATION"
 _NO_CALIBRATION = (
-    "BuilderFlag.INT8 needs a model with its own Q/DQ nodes, since this TensorRT runs no calibrator. Quantize the "
-    "model first, or give an earlier calibration's cache to `onnx2trt-py build --calibration-table`"
+    "BuilderFlag.INT8 needs a calibrator and a parsed model, or a model with its own Q/DQ nodes. Ranges that a script "
+    "sets are not read. Without a calibrator, give --int8 and --samples or --calibration-table to exec"
 )
 
 
@@ -47,6 +49,7 @@ class _Removed:
     flags: int = 0
     calibrator: Any = None
     calibration_profile: Any = None
+    first_profile: Any = None
 
 
 _removed: weakref.WeakKeyDictionary[Any, _Removed] = weakref.WeakKeyDictionary()
@@ -92,7 +95,8 @@ def restore_weak_typing(trt: TensorRT) -> None:
             if self._needs_own_target and not config.num_compute_capabilities:
                 config.num_compute_capabilities = 1
                 config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
-            return network_to_build(network, {flag.name for flag in trt.BuilderFlag if config.get_flag(flag)})
+            flags = {flag.name for flag in trt.BuilderFlag if config.get_flag(flag)}
+            return network_to_build(network, flags, _of(config))
 
     trt.Builder = Builder
 
@@ -144,7 +148,13 @@ def _restore_calibrators(trt: TensorRT) -> None:
         _of(config).calibration_profile = profile
         return True
 
+    def add_optimization_profile(config: Any, profile: Any) -> Any:
+        if _of(config).first_profile is None:
+            _of(config).first_profile = profile
+        return add_profile(config, profile)
+
     cls = trt.IBuilderConfig
+    add_profile, cls.add_optimization_profile = cls.add_optimization_profile, add_optimization_profile
     cls.int8_calibrator = property(
         lambda it: _of(it).calibrator, lambda it, given: setattr(_of(it), "calibrator", given)
     )
@@ -152,10 +162,11 @@ def _restore_calibrators(trt: TensorRT) -> None:
     cls.get_calibration_profile = lambda config: _of(config).calibration_profile
 
 
-def network_to_build(network: Network, flags: set[str]) -> Network:
+def network_to_build(network: Network, flags: set[str], removed: _Removed) -> Network:
     """The script's own network if it is what these builder flags ask for, or else another import of its model."""
     parse, steps = parses.get(network), steps_of(network)
-    if "INT8" in flags and not _is_quantized(network, steps):
+    calibrates = "INT8" in flags and not _is_quantized(network, steps)
+    if calibrates and (parse is None or removed.calibrator is None):
         raise Onnx2TrtError(_NO_CALIBRATION)
 
     computing = {step.position: step for step in steps if step.outputs and step.kind not in (*PLUMBING, "CONSTANT")}
@@ -166,6 +177,9 @@ def network_to_build(network: Network, flags: set[str]) -> Network:
     if in_float32 and not precision and (half := next((name for name in ("FP16", "BF16") if name in flags), None)):
         changes["precision"] = precision = half.lower()
         wishes[f"BuilderFlag.{half}"] = f"--{precision}"
+    if calibrates:
+        changes["precision"] = precision = "int8+bf16" if precision == "bf16" else "int8"
+        wishes["BuilderFlag.INT8"] = "--int8 --samples"
     takes_tf32 = is_rtx(module_of(network)) and not is_tf32_overridden() and (parse is None or parse.settings.tf32)
     if takes_tf32 and "TF32" not in flags and not in_float32.isdisjoint(PRODUCTS | FUSED_PRODUCTS):
         changes["tf32"] = False  # TensorRT-RTX ignores the flag.
@@ -184,7 +198,9 @@ def network_to_build(network: Network, flags: set[str]) -> Network:
         raise Onnx2TrtError(f"{' and '.join(wishes)} cannot act on a network that no parser has filled: {advice}")
     if wishes:
         try:
-            built = reimported(network, [one.position for one in kept], **changes)
+            reimport = functools.partial(reimported, network, [one.position for one in kept], **changes)
+            profile = removed.first_profile if removed.calibration_profile is None else removed.calibration_profile
+            built = calibrated(network, removed.calibrator, profile, reimport) if calibrates else reimport()
         except Onnx2TrtError as error:
             options = " ".join(filter(None, [*wishes.values(), "--keep-fp32" * bool(kept and "precision" in changes)]))
             advice = f". With {options}, exec does it in the first one" if all(wishes.values()) else ""

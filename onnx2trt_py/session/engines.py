@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
@@ -16,7 +17,7 @@ from onnx2trt_py.backend import cuda
 from onnx2trt_py.backend.api import Network, is_rtx
 from onnx2trt_py.backend.loading import load_backend
 from onnx2trt_py.bindings.ports import Bindings, to_binding
-from onnx2trt_py.compiler.importing import import_model, with_chosen_nodes
+from onnx2trt_py.compiler.importing import ImportFailed, import_model, with_chosen_nodes
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.runner import Target, run_on_arrays
@@ -71,6 +72,7 @@ class Engines:
         self._loaded: list[_Engine] = []
         self._chosen: tuple[list[str], dict[object, _Engine]] = [], {}
         """The inputs whose values choose an engine, and the engine for each call that is remembered."""
+        self._calibrated: Settings | None = None
         self._built_in: set[object] = set()
         self._lock = threading.Lock()
 
@@ -153,6 +155,19 @@ class Engines:
         own = {name: np.asarray(feeds[name]) for name in settings.input_shapes}
         return settings if settings.samples or settings.quantized else replace(settings, samples=(own,))
 
+    def _with_scales(self, settings: Settings, narrator: Narrator | None = None) -> Settings:
+        """One calibration, on the shapes that the model declares, serves all engines."""
+        from onnx2trt_py.compiler.error_budget import measured
+
+        if settings.calibrates and self._calibrated is None:
+            with contextlib.suppress(ImportFailed):  # The import may need what only a call tells.
+                self._calibrated = measured(self._model.loaded, self._settings, narrator)
+        if (done := self._calibrated) is None:
+            return settings
+        return replace(
+            done, constants=settings.constants, input_shapes=settings.input_shapes, profiles=settings.profiles
+        )
+
     def _load(self, key: str, name: str, coverage: Coverage, feeds: Feeds) -> _Engine | None:
         settings = self._settings_for(coverage, feeds)
         try:
@@ -160,7 +175,9 @@ class Engines:
                 return None
             if settings.device == "cpu":
                 model = self._model.loaded
-                return _Engine(name, coverage, import_model(model, with_chosen_nodes(model, settings)))
+                return _Engine(
+                    name, coverage, import_model(model, with_chosen_nodes(model, self._with_scales(settings)))
+                )
             plan, kernels = content
             engine = self._start(name, coverage, Plan(load_backend(settings.backend), plan, settings), kernels)
             engine.kept_bytes = len(kernels)
@@ -223,7 +240,9 @@ class Engines:
         source, settings = self._model.source, self._settings_for(coverage, feeds)
         narrator.announce(str(coverage))
         name = self._name(key, coverage, settings)
-        compiled = compile(source.model, settings, source.path, narrator, seeks_node=is_last)
+        compiled = compile(
+            source.model, self._with_scales(settings, narrator), source.path, narrator, seeks_node=is_last
+        )
         content = compiled.plan.content
         if settings.device == "cpu":
             engine = _Engine(name, coverage, compiled.network)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnx2trt_py.backend.api import Network, module_of
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.ports import Arrays, Bindings
-from onnx2trt_py.bindings.profiles import Profile, Range, profile_around
+from onnx2trt_py.bindings.profiles import Profile, profile_around, spanning
 from onnx2trt_py.compiler.builder.building import BuildFailed, build_plan
 from onnx2trt_py.compiler.importing import ImportFailed
 from onnx2trt_py.engine.plan import Plan
@@ -46,7 +46,7 @@ def around(
     fed = list(map(Bindings.of_network(network).to_network, samples))
     grows = grows and all(sum(array.size for array in arrays.values()) <= _SMALL_INPUTS for arrays in fed)
     wide, exact = (
-        _spanning([profile_around(network, arrays, growth=growth) for arrays in fed])
+        spanning([profile_around(network, arrays, growth=growth) for arrays in fed])
         for growth in (_GROWTH if grows else 1, 1)
     )
     log.addFilter(_is_not_about_the_range)
@@ -61,15 +61,6 @@ def around(
     finally:
         log.removeFilter(_is_not_about_the_range)
     return build(exact)
-
-
-def _spanning(profiles: Sequence[Profile]) -> Profile:
-    spanned = {}
-    for name, first in profiles[0].items():
-        lows, _, highs = zip(*(profile[name] for profile in profiles), strict=True)
-        low, high = (tuple(map(pick, zip(*ends, strict=True))) for pick, ends in ((min, lows), (max, highs)))
-        spanned[name] = Range(low, first.opt, high)
-    return spanned
 
 
 def _is_not_about_the_range(record: logging.LogRecord) -> bool:

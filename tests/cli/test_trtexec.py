@@ -64,9 +64,11 @@ def test_a_later_layer_precision_wins(cli, entries, kept):
     assert sorted(report["precision"]["keep_fp32"]) == sorted(kept)
 
 
-@pytest.mark.parametrize("flag", ["--int8", "--fp8", "--int4"])
-def test_a_type_that_no_layer_would_have_is_an_error(cli, tmp_path, flag):
-    assert f"no layer would compute in the type of {flag}" in cli(f"build m.onnx -o e {SHAPES} {flag}", status=1)
+@pytest.mark.parametrize(
+    ("flag", "reason"), [("--int8", "--samples"), ("--fp8", "--samples"), ("--int4", "no layer would compute in int4")]
+)
+def test_a_type_that_no_layer_would_have_is_an_error(cli, tmp_path, flag, reason):
+    assert reason in cli(f"build m.onnx -o e {SHAPES} {flag}", status=1)
     assert not (tmp_path / "e").exists()
 
 

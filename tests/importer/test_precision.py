@@ -393,7 +393,9 @@ def test_a_calibration_table_quantizes_16_bit_products(tmp_path):
     (tmp_path / "table").write_text(f"TRT-100000-EntropyCalibration2\nx: {struct.pack('>f', 0.03).hex()}\n")
     options = Settings(precision="fp16", calibration_table=tmp_path / "table")
     network = import_model(between_products("b = Relu(a)"), options)
-    assert types_of(network, "DEQUANTIZE") == ["HALF"] * 2 and types_of(network, "CAST") == ["FLOAT"]
+    assert (
+        types_of(network, "DEQUANTIZE") == ["HALF"] * 2 and layers_of(network, "QUANTIZE")[0].get_input(0).name == "x"
+    )
     assert relative_error(run_on_cpu(network, {"x": X})["y"], np.maximum(X @ W, 0) @ W) < 2e-2
 
 

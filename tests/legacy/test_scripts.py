@@ -218,7 +218,7 @@ def test_int8_needs_the_models_own_scales(trt):
 
     script = Script(trt, "INT8")
     script.config.int8_calibrator = Calibrator()
-    with pytest.raises(Onnx2TrtError, match="runs no calibrator"):
+    with pytest.raises(Onnx2TrtError, match="neither a batch nor a cache"):
         script.plan()
     text = """g (float[4,256] x) => (float[4,256] y) <float s = {0.125}, int8 z = {0}> {
         q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""

@@ -58,7 +58,7 @@ def test_every_flag_of_build_has_a_keyword_and_every_keyword_a_flag():
     flags = {one.name: one.opts[0] for one in typer.main.get_command(app).commands["build"].params}
     own = {flag for name, flag in flags.items() if name not in options.FLAGS}
     # The files, the report, and trtexec's own meanings for shapes and types.
-    assert own == {"model", "--output", "--json", "--verbose", "--maxShapes", "--profile", "--quantized-in"}
+    assert own == {"model", "--output", "--json", "--verbose", "--maxShapes", "--profile"}
     keywords = {options.FLAGS[name].keyword for name in flags if name in options.FLAGS}
     assert keywords == set(Settings.keywords(Scope.BUILD)) - {"shapes", "copy_weights"}
 
@@ -78,7 +78,14 @@ def test_every_noted_setting_reaches_a_refit():
 
 
 def test_every_other_setting_that_is_no_file_or_machine_reaches_a_refit():
-    assert Settings.names(InRefit.SETTLED) == ["keep_fp32", "samples", "max_error", "kept", "ranges_measured"]
+    assert Settings.names(InRefit.SETTLED) == [
+        "keep_fp32",
+        "samples",
+        "save_scales",
+        "max_error",
+        "kept",
+        "ranges_measured",
+    ]
     assert Settings.names(InRefit.SHOWN) == ["seed_input", "profiles", "input_shapes", "trusts_maxima"]
     assert list(refitted(Settings(precision="fp16", keep_fp32="sec*")).kept) == ["second"]
     overflowing = Settings(precision="fp16", samples={"x": np.full((1, 32), 9e4, np.float32)})

@@ -45,6 +45,13 @@ def calibrate(rehearsal: Layers, settings: Settings, host: Host, imported: Calla
         return calibration.settings_for(calibration.choose())
 
 
+def held_out(settings: Settings) -> list[int]:
+    """The indices of the samples that only judge the result. They are spread evenly."""
+    count, most = len(settings.samples), _MOST_HELD_OUT if settings.max_error is None else _MOST_FOR_MAX_ERROR
+    judges = min(max(count // _HOLDS_OUT_EVERY, count > 1), most)
+    return [(2 * i + 1) * count // (2 * judges) for i in range(judges)]
+
+
 class _Calibration:
     def __init__(
         self, rehearsal: Layers, settings: Settings, host: Host, imported: Callable[[Settings], Network]
@@ -55,14 +62,12 @@ class _Calibration:
         count = len(settings.samples)
         if settings.max_error is not None and count < 2:
             raise UsageError("max_error is judged on samples that calibration does not use, so give at least two")
-        most = _MOST_HELD_OUT if settings.max_error is None else _MOST_FOR_MAX_ERROR
-        held_out = min(max(count // _HOLDS_OUT_EVERY, count > 1), most)
-        self._held_out = {(2 * i + 1) * count // (2 * held_out) for i in range(held_out)}
+        self._held_out = held_out(settings)
         self._judges: list[tuple[Mapping[str, Array], Mapping[str, Array]]] = []  # Feeds, and float32's results.
         self._kept = dict(settings.kept)
         self._left = {one.name: reason for one in self._products.all if (reason := self._obstacle(one))}
         chosen = [one for one in self._products.all if one.name not in self._left]
-        self._measurement = Measurement(self._products, chosen, self._precision, count - held_out)
+        self._measurement = Measurement(self._products, chosen, self._precision, count - len(self._held_out))
         self._found: dict[str, dict[int, Rounding]] = {}
 
     def _obstacle(self, product: Product) -> str | None:
@@ -79,7 +84,6 @@ class _Calibration:
 
     def measure(self) -> None:
         samples, measurement, peaks, spool = self._settings.samples, self._measurement, Peaks(self._network), Spool()
-        run = self._host.runner(self._products.evaluator, self._settings, peaks.tensors | measurement.tensors)
 
         def observe(name: str, x: Array) -> None:
             peaks.observe(name, x)
@@ -90,14 +94,17 @@ class _Calibration:
             with naming_sample(samples, number):
                 if names := [name for name, x in feeds.items() if x.dtype.kind == "f" and np.isnan(x).any()]:
                     raise Onnx2TrtError(f"input {names[0]!r} holds NaN")
+        run = self._host.runner(self._products.evaluator, self._settings, peaks.tensors | measurement.tensors)
         for number, feeds in zip(
             self._host.track("Calibrating", range(len(samples))), each_sample(self._network, samples), strict=True
         ):
             measurement.masks = token_masks(feeds)
             with naming_sample(samples, number):
-                results = run(feeds, peaks.observe if number in self._held_out else observe)
-            if number in self._held_out or len(samples) == 1:
-                self._judges.append((spool.add(feeds, "a sample"), spool.add(results, "a result")))
+                if number not in self._held_out:
+                    run(feeds, observe)
+                if number in self._held_out or len(samples) == 1:
+                    results = self._products.evaluator.run(feeds, peaks.observe)
+                    self._judges.append((spool.add(feeds, "a sample"), spool.add(results, "a result")))
         self._kept = peaks.out_of_range() | self._kept
         for product in self._products.all:
             if reason := self._in_float32(product, self._kept):

@@ -62,7 +62,7 @@ class Trials:
         return np.asarray(kernel(step, *inputs)).astype(step.dtype, copy=False)
 
     def _rounded(self, product: Product, step: Step, *given: Any) -> Array:
-        inputs = [*given, None][: max(len(given), 2)]
+        inputs: list[Any] = [*given, None][: max(len(given), 2)]
         for slot, rounding in self._found[product.name].items():
             factor = product.factors[slot]
             if factor.is_constant:

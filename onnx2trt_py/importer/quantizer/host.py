@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Observer: TypeAlias = Callable[[str, Array], None]
-Run: TypeAlias = Callable[[Arrays, Observer], Arrays]
+Run: TypeAlias = Callable[[Arrays, Observer], object]
 
 
 class Host:

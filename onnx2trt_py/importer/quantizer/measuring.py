@@ -52,10 +52,10 @@ class Measurement:
         """Of the sample that is running."""
         self._products, self._precision = products, precision
         self._results = {one.step.outputs[0].name: one for one in products.all}
-        self._firsts: dict[str, list[Product]] = {}
-        for product in products.all:
+        self._channels = {one: one.channels for one in products.all}
+        self._firsts: dict[str, list[Product]] = {}  # Of the products whose sums have a dynamic length.
+        for product in (one for one in products.all if one.channels < 0):
             self._firsts.setdefault(product.step.inputs[0].name, []).append(product)
-        self._channels: dict[Product, int] = {}
         layers: dict[str, list[Product]] = {}
         for product in chosen:
             layers.setdefault(product.name, []).append(product)

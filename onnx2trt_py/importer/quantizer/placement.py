@@ -30,16 +30,23 @@ from onnx2trt_py.symbolic.dtypes import FLOAT32, INT4
 
 NOT_FINITE = "its weights hold infinity or NaN"
 IN_FLOAT32 = "it stays in float32"
+_REASONS_SHOWN = 3
 
 
 def quantize_products(ctx: Context) -> None:
     source = ctx.settings.calibration_table
     assert not isinstance(source, Path)
     with np.errstate(all="ignore"), emitting_into(ctx):
-        report = ctx.layers.record.calibration = _Placement(ctx, source).run()
+        placement = _Placement(ctx, source)
+        report = ctx.layers.record.calibration = placement.run()
     ctx.layers.check()
-    if not report.quantized and ALREADY not in report.skipped.values():
-        ctx.log.warning(f"No product is quantized, so the engine uses no {report.type.upper()}.")
+    if report.quantized or placement.is_left_to_model:
+        return
+    reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(report.skipped.items())[:_REASONS_SHOWN])
+    problem = f"no layer would compute in {report.type}: {reasons or 'the model has no matrix product or convolution'}"
+    if ctx.settings.quantized and ALREADY not in report.skipped.values():
+        raise ModelError(ErrorCode.INVALID_VALUE, problem)
+    ctx.log.warning(problem)
 
 
 class _Placement:
@@ -54,8 +61,8 @@ class _Placement:
         # TensorRT analyses the network anew after each change, so these wait until all new layers are there.
         self._inputs: list[tuple[Step, int, Tensor]] = []
         self._results: dict[Tensor, Tensor] = {}
-        self._is_left_to_model = source is None and self._is_quantized_already()
-        if source is None and self._precision != "int4" and not self._is_left_to_model:
+        self.is_left_to_model = source is None and self._is_quantized_already()
+        if source is None and self._precision != "int4" and not self.is_left_to_model:
             raise ModelError(
                 ErrorCode.INVALID_VALUE,
                 f"{self._precision} needs real inputs to choose its scales. Give a folder of .npz files with --samples "
@@ -95,7 +102,7 @@ class _Placement:
         """By the position of the factor, or why there are none."""
         if obstacle := self._products.obstacle(product):
             return obstacle
-        if self._is_left_to_model:
+        if self.is_left_to_model:
             return "the model is quantized, and leaves it in floats"
         dtype, weights = numpy_type(product.step.outputs[0].dtype), product.weights
         if self._scales is not None and product.name in self._scales.left:
@@ -109,18 +116,15 @@ class _Placement:
             if (saved := self._scales.products.get(product.name)) is None:
                 return "the scales have nothing for it"
             if weights and not (
-                weights.slot in saved and are_the_same(self._rows(product), saved[weights.slot], dtype)
+                weights.slot in saved and are_the_same(self._products.rows_of(product), saved[weights.slot], dtype)
             ):
                 raise _other_model(f"{product.name!r} has other weights")
             return saved
         found = self._table.roundings(product) if self._table else {}
         if isinstance(found, str) or weights is None:
             return found
-        rows = self._rows(product)
+        rows = self._products.rows_of(product)
         return found | {weights.slot: round_weights(rows, self._grid)} if np.isfinite(rows).all() else NOT_FINITE
-
-    def _rows(self, product: Product) -> Array:
-        return self._products.rows_of(product)
 
     def _place(self, product: Product, roundings: dict[int, Rounding]) -> None:
         step = product.step
@@ -162,12 +166,15 @@ class _Placement:
         )
         if key not in self._pairs:
             x, name = self._ctx.wrap(factor.tensor), self._name_of(factor.tensor)
+            dtype, step = x.dtype, self._ctx.layers.index.producer(factor.tensor)
+            if smoothing is None and step and step.kind == "CAST" and numpy_type(step.inputs[0].dtype) == FLOAT32:
+                x = self._ctx.wrap(step.inputs[0])  # It need not be rounded twice.
             if smoothing is not None:
                 shape = [-1 if axis == factor.summed_axis else 1 for axis in range(x.rank)]
                 x = x * self._constant(smoothing.reshape(shape).astype(x.dtype), f"{name}_smoothing")
             # With a scale of 16 bits, TensorRT would store the unscaled sums in that type, where they overflow.
             scale = self._constant(rounding.scale, f"{name}_scale")
-            self._pairs[key] = dequantize(quantize(x, scale, None, self._grid.dtype), scale, dtype=x.dtype)
+            self._pairs[key] = dequantize(quantize(x, scale, None, self._grid.dtype), scale, dtype=dtype)
         return self._pairs[key]
 
     def _weights(self, product: Product, factor: Factor, rounding: Rounding) -> Value:

@@ -74,6 +74,11 @@ class Product:
             return weights is not None and math.prod(weights.shape[:-2]) == 1
         return self.step.kind == "CONVOLUTION" and self.groups == 1 and weights.slot == 1
 
+    @property
+    def channels(self) -> int:
+        """The length of the first factor's summed axis, or -1."""
+        return max(one.shape[one.summed_axis] for one in self.factors)
+
     def terms(self, channels: int) -> int:
         """Of each sum, where the first factor has so many channels."""
         return channels if self.is_matmul else channels // self.groups * math.prod(self.factors[1].shape[2:])
@@ -81,8 +86,7 @@ class Product:
     @property
     def multiplications(self) -> int:
         """As far as the shapes tell: a dynamic size counts as 1."""
-        channels = max(one.shape[one.summed_axis] for one in self.factors)
-        return abs(math.prod(self.step.outputs[0].shape) * self.terms(channels))
+        return abs(math.prod(self.step.outputs[0].shape) * self.terms(self.channels))
 
 
 class Products:
@@ -104,7 +108,8 @@ class Products:
         self._name()
 
     def _product(self, step: Step) -> Product:
-        layer, (a, b) = self.layers.typed(step), [*step.inputs, None][:2]
+        layer, a = self.layers.typed(step), step.inputs[0]
+        b: Tensor = step.inputs[1] if step.layer.num_inputs > 1 else None
         if step.kind == "MATRIX_MULTIPLY":
             last, groups, shape = len(a.shape) - 1, 1, tuple(b.shape)
             rows, columns = (last - 1, last), (last, last - 1)
@@ -176,8 +181,7 @@ class Products:
 
 def objection(product: Product, precision: str) -> str | None:
     """Why quantizing would gain nothing. These are NVIDIA's rules, and what TensorRT-RTX's plans show."""
-    first, second = product.factors
-    channels = max(one.shape[one.summed_axis] for one in product.factors)
+    (first, second), channels = product.factors, product.channels
     if product.is_attention:
         return _ATTENTION
     if precision == "int4":

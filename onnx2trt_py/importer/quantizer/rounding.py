@@ -120,7 +120,7 @@ def _block_scales(rows: Array, grid: Grid, energy: Array | None) -> Array:
     tried = tried.astype(ml_dtypes.bfloat16).astype(np.float32).astype(np.float16).astype(np.float32)
     misses = (grid.nearest(blocks / scale) * scale - blocks for scale in tried[..., None])
     errors = [np.einsum("nbk,nbk,bk->nb", miss, miss, importance) for miss in misses]
-    return np.take_along_axis(tried, np.argmin(errors, 0)[None], 0)[0]
+    return np.asarray(np.take_along_axis(tried, np.argmin(errors, 0)[None], 0)[0])
 
 
 def sketch_of(rows: Array) -> Array:

@@ -207,6 +207,8 @@ def special_exports():
     gpt2, config = ("GPT2LMHeadModel", "distilbert/distilgpt2", TEXT_AXES), ("GPT2Config", {"n_layer": 6})
     yield Model("distilgpt2-opset23", export(*gpt2, dynamo=True, opset=23, config=config), TEXT)
     yield Model("distilgpt2-bf16", export(*gpt2, dynamo=True, config=config, dtype="bfloat16"), TEXT)
+    detr = export("DetrForObjectDetection", "facebook/detr-resnet-50", {}, dynamo=False, config=("DetrConfig", {}))
+    yield Model("detr", detr, floats("pixel_values", (1, 3, 384, 384)))
     yield Model("distilgpt2-cache", recipes.cached_decoder, decoding_steps)
     merged = functools.partial(recipes.cached_decoder, merged=True)
     yield Model("distilgpt2-merged", merged, functools.partial(decoding_steps, merged=True))

@@ -23,13 +23,13 @@ from onnx2trt_py.cli.output import (
     shape_text,
     signature_fields,
 )
-from onnx2trt_py.cli.products import print_products
 from onnx2trt_py.compiler.compile import Compiled, compile
 from onnx2trt_py.compiler.importing import require_safe_to_write
 from onnx2trt_py.compiler.origin import digest_of, versions_of
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.inspection.quantized import quantized_products
+from onnx2trt_py.inspection.speed import beside_half_precision
 from onnx2trt_py.settings.record import Settings
 
 
@@ -54,10 +54,13 @@ def build(
             raise UsageError("--failing-graph and its .npz file need other names than the engine")
         compiled = compile(model, settings, progress=bars)
         compiled.plan.save(output)
+        speed = beside_half_precision(model, compiled, bars)
     if as_json:
-        print_json(build_fields(compiled, output))
+        print_json(build_fields(compiled, output) | {"speed": speed})
     else:
         print_build(compiled, output)
+        if speed:
+            say(speed)
 
 
 def _settings(keywords: dict[str, Any], trtexec_max: list[str] | None, numbers: list[int] | None) -> Settings:
@@ -107,8 +110,8 @@ def print_build(compiled: Compiled, engine: Path) -> None:
     print_signature(signature)
     say(compiled.self_check)
     precision.print_precision(record.precision)
-    print_products(quantized_products(compiled.model, network, compiled.plan.content))
     if record.pruned is not None:
         say(f"Pruned {len(record.pruned)} weight(s) to 2:4.")
         print_table((one.weights, shape_text(one.shape), f"{one.zeroed} set to zero") for one in record.pruned)
     precision.print_calibration(record.calibration)
+    precision.print_products(quantized_products(compiled.model, network, compiled.plan.content))

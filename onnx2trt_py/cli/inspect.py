@@ -19,7 +19,6 @@ from onnx2trt_py.cli.output import (
     say,
     signature_fields,
 )
-from onnx2trt_py.cli.products import print_products
 from onnx2trt_py.compiler.error_budget import measured
 from onnx2trt_py.compiler.importing import Source, import_model, require_safe_to_write
 from onnx2trt_py.errors import UsageError
@@ -103,7 +102,7 @@ def _print(report: Inspection, layers: bool) -> None:
         print_table((node, ", ".join(kinds)) for node, kinds in report.layers.items())
     precision.print_precision(report.precision)
     precision.print_calibration(report.calibration)
-    print_products(report.quantized_products)
+    precision.print_products(report.quantized_products)
     say("Problems" if report.problems else "No problems.")
     for problem in report.problems:
         _print_problem(problem)

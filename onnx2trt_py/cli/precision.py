@@ -1,4 +1,4 @@
-"""The report of an import in 16 bits, and of the quantizer."""
+"""The report of an import in 16 bits, of the quantizer, and on the kernels of quantized products."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx2trt_py.cli.output import print_table, say
 from onnx2trt_py.emit.record import CalibrationReport, PrecisionReport
+from onnx2trt_py.inspection.quantized import QuantizedProducts
 
 _NAMES_SHOWN = 3
 
@@ -44,6 +45,21 @@ def print_calibration(report: CalibrationReport | None) -> None:
     if report.unmatched:
         say(f"{len(report.unmatched)} name(s) in the table match no tensor:")
         print_table([name] for name in report.unmatched)
+
+
+def print_products(report: QuantizedProducts | None) -> None:
+    if report is None:
+        return
+    count = f"{sum(one.in_8_bits for one in report.products)} of {len(report.products)} quantized product(s)"
+    source = "the engine's list of kernels" if report.from_plan else "the rules that TensorRT-RTX follows for Ada"
+    say(f"{count} run in 8 bits, by {source}.")
+    groups: dict[str, list[str]] = {}
+    for one in report.products:
+        if one.why_not:
+            groups.setdefault(one.why_not, []).append(one.node)
+        if one.stray_conversions:
+            groups.setdefault("a kernel of its own converts a factor in each run", []).append(one.node)
+    _print_groups(groups)
 
 
 def _print_groups(groups: dict[str, list[str]]) -> None:

@@ -139,3 +139,19 @@ def test_a_float_model_has_no_report(cli, save):
 
 def test_a_plan_without_a_list_has_no_kernels():
     assert kernels_of(b"ftrt" + bytes(100)) == []
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_each_product_that_the_import_quantizes_gets_an_8_bit_kernel(cli, precision):
+    rng = np.random.default_rng(0)
+    shapes = {"k": (16, 16, 3, 3), "u": (64, 32), "v": (32, 32)}
+    text = f"""g ({IMAGE}) => (y) <int64[2] rows = {{16, 64}}> {{
+        c = Conv<pads=[1,1,1,1]>(x, k)  r = Relu(c)  f = Reshape(r, rows)
+        p = MatMul(f, u)  t = Tanh(p)  y = MatMul(t, v) }}"""
+    weights = {name: rng.standard_normal(shape, np.float32) / 8 for name, shape in shapes.items()}
+    onnx.save(model_from(text, **weights), "m.onnx")
+    np.savez("x.npz", x=rng.standard_normal((1, 16, 8, 8), np.float32))
+    options = f"--{precision} --samples x.npz --samples x.npz --max-error 1 --compute-capabilities 89"
+    products = cli(f"build m.onnx -o e {options} --json")["quantized_products"]["products"]
+    found = {one["node"]: (one["in_8_bits"], one["stray_conversions"]) for one in products}
+    assert found == {f"node_of_{name}": (True, []) for name in "cpy"}

@@ -17,6 +17,7 @@ from onnx2trt_py.emit.checks import CHECK_OUTPUT
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.emit.seed import SEED_INPUT, new_seed
 from onnx2trt_py.errors import Onnx2TrtError, quoted
+from onnx2trt_py.settings.state import StateLayout
 from onnx2trt_py.symbolic.dtypes import WHOLE_IN_FLOAT32, is_lost_in_float32
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -52,12 +53,13 @@ class Bindings:
     """The output of `runtime_checks=True`, which is none of the model's."""
     seed: Port | None = None
     """The input of `seed_input=True`, which is none of the model's either."""
+    state: StateLayout | None = None
 
     @classmethod
-    def _of_ports(cls, inputs: list[Port], outputs: list[Port]) -> Bindings:
+    def _of_ports(cls, inputs: list[Port], outputs: list[Port], state: StateLayout | None) -> Bindings:
         check = next((port for port in outputs if port.name == CHECK_OUTPUT), None)
         seed = next((port for port in inputs if port.name == SEED_INPUT), None)
-        return cls([x for x in inputs if x is not seed], [y for y in outputs if y is not check], check, seed)
+        return cls([x for x in inputs if x is not seed], [y for y in outputs if y is not check], check, seed, state)
 
     @property
     def written(self) -> list[Port]:
@@ -75,31 +77,33 @@ class Bindings:
                 onnx_side = (binding.onnx_name, binding.onnx_dtype) if binding else (name, dtype)
                 ports.append(Port(name, dtype, tuple(tensor.shape), *onnx_side))
             groups.append(ports)
-        return cls._of_ports(*groups)
+        return cls._of_ports(groups[0], groups[1], record.state)
 
     @classmethod
     def of_engine(cls, engine: Any) -> Bindings:
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        onnx_types, onnx_names = _read_note(engine.name, sorted(names))
+        onnx_types, onnx_names, state = _read_note(engine.name, sorted(names))
         groups: tuple[list[Port], list[Port]] = [], []
         for name in names:
             dtype, shape = numpy_type(engine.get_tensor_dtype(name)), tuple(engine.get_tensor_shape(name))
             ports = groups[engine.get_tensor_mode(name).name != "INPUT"]
             ports.append(Port(name, dtype, shape, onnx_names.get(name, name), onnx_types.get(name, dtype)))
-        return cls._of_ports(*groups)
+        return cls._of_ports(*groups, state)
 
     def note(self) -> str:
         """What changed, as a suffix for the network's name. The engine inherits that name, and stays a plain plan."""
         types: dict[str, list[int]] = {}
         names, ports = [], [*self.inputs, *self.written, *filter(None, [self.seed])]
-        for index, port in enumerate(sorted(ports, key=lambda port: port.name)):
+        ports.sort(key=lambda port: port.name)
+        for index, port in enumerate(ports):
             if port.onnx_dtype != port.dtype:
                 types.setdefault(port.onnx_dtype.name, []).append(index)
             if port.onnx_name != port.name:
                 names.append((index, port.onnx_name))
-        if not types and not names:
+        state = {"state": self.state.to_json([port.onnx_name for port in ports])} if self.state else {}
+        if not types and not names and not state:
             return ""
-        return _NOTE_MARK + json.dumps({"types": types, "names": names}, separators=(",", ":"))
+        return _NOTE_MARK + json.dumps({"types": types, "names": names} | state, separators=(",", ":"))
 
     def to_network(self, feeds: Mapping[str, ArrayLike]) -> Arrays:
         """The model's inputs under the network's names and in its types, with their shapes checked."""
@@ -150,14 +154,16 @@ def check_whole_numbers(doubles: NDArray[Any], name: str) -> None:
     )
 
 
-def _read_note(engine_name: str, names: list[str]) -> tuple[dict[str, np.dtype[Any]], dict[str, str]]:
+def _read_note(engine_name: str, names: list[str]) -> tuple[dict[str, np.dtype[Any]], dict[str, str], StateLayout | None]:
     _, mark, text = engine_name.rpartition(_NOTE_MARK)
     if not mark:
-        return {}, {}
+        return {}, {}, None
     try:
         note = json.loads(text)
         types = {names[index]: np.dtype(dtype) for dtype, indices in note["types"].items() for index in indices}
-        return types, {names[index]: str(name) for index, name in note["names"]}
+        renamed = {names[index]: str(name) for index, name in note["names"]}
+        state = note.get("state") and StateLayout.from_json(note["state"], [renamed.get(one, one) for one in names])
+        return types, renamed, state
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Onnx2TrtError(f"the engine's name holds a damaged list of ONNX types: {text!r}") from error
 

@@ -62,6 +62,10 @@ def _io_types(texts: list[str]) -> dict[str, str]:
     return _pairs(items(texts), "NAME=TYPE")
 
 
+def _state(texts: list[str]) -> str | dict[str, str]:
+    return "auto" if texts == ["auto"] else _pairs(items(texts), "INPUT=OUTPUT")
+
+
 def _flag(keyword: str, kind: Any, names: str, help: str, read: Callable[[Any], Any] = lambda given: given) -> Flag:
     """`names` are the spellings, and then the name of the value, if there is one."""
     *spellings, last = words = names.split()
@@ -86,6 +90,9 @@ EDITS = [
         "constants", list[str], "--constant NAME=VALUE", f"Fix an input: true, 3, [1,2] or x.npy.{_MANY}", _constants
     ),
     _flag("io_types", list[str], "--io-type NAME=TYPE", f"Bind as this type. NAME may hold *.{_MANY}", _io_types),
+]
+STATE = [
+    _flag("state", list[str], "--state auto|INPUT=OUTPUT,...", "Keep these outputs as the next call's inputs.", _state),
 ]
 HALF = [
     _flag("precision", bool, "--fp16", "Compute a float32 model in float16 where that is safe.", lambda _: "fp16"),
@@ -199,6 +206,7 @@ FLAGS = {
         (
             *SHAPES,
             *EDITS,
+            *STATE,
             *HALF,
             *SAMPLES,
             *MAX_ERROR,

@@ -75,6 +75,8 @@ def print_signature(signature: Signature) -> None:
                 notes.append(f"named {port.onnx_name} in the model")
             rows.append((kind, port.name, port.dtype.name, shape_text(port.shape), "; ".join(notes)))
     print_table(rows)
+    for line in str(signature.bindings.state or "").splitlines():
+        say(line)
 
 
 class _LogPrinter(logging.Handler):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnx2trt_py.backend.log import log
 from onnx2trt_py.compiler.compile import compile
 from onnx2trt_py.engine.engine import Engine
 from onnx2trt_py.settings.record import PathLike, Settings
@@ -19,6 +20,8 @@ def build(model: Any, path: PathLike | None = None, **settings: Any) -> Engine:
     only ones. A size that has a maximum but no minimum starts at 1.
     """
     compiled = compile(model, Settings.of(settings), path)
+    if (state := compiled.settings.state_layout) and (state.obstacle or compiled.settings.state == "auto"):
+        log.warning("%s", state)
     return Engine(
         compiled.plan, compiled.signature, on_cpu=compiled.network if compiled.settings.device == "cpu" else None
     )

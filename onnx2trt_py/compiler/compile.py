@@ -17,6 +17,7 @@ from onnx2trt_py.compiler.builder.progress import Progress
 from onnx2trt_py.compiler.error_budget import measured
 from onnx2trt_py.compiler.importing import Source, import_for_build, source_files
 from onnx2trt_py.compiler.self_check.check import Built, Checker, SelfCheck
+from onnx2trt_py.compiler.state.forms import with_state
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.files import require_destinations
@@ -62,6 +63,7 @@ def compile(
             settings.gpu if settings.samples or settings.keep_fp32 or settings.calibration_table else None
         ):
             settings = measured(loaded, settings, progress)
+        settings = with_state(loaded, settings)
         build = functools.partial(_build, source, loaded, progress, seeks_node)
         first = build(settings)
         import_seconds = time.perf_counter() - start - first.seconds

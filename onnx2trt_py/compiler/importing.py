@@ -18,6 +18,7 @@ from onnx2trt_py.emit.log import Log
 from onnx2trt_py.errors import ModelError, Onnx2TrtError, ParserError, group_by_cause
 from onnx2trt_py.files import require_destinations
 from onnx2trt_py.importer.converter_sources import registries
+from onnx2trt_py.importer.edits import edited
 from onnx2trt_py.importer.entry import importing, settled
 from onnx2trt_py.importer.main_graph import import_graph
 from onnx2trt_py.importer.quantizer.host import Host
@@ -108,6 +109,11 @@ def import_model(model: Any, settings: Settings | None = None, path: Path | None
     with _reported(), importing(network, log, loaded, settings) as ctx:
         import_graph(ctx)
     return network
+
+
+def edited_model(model: Model, settings: Settings) -> Model:
+    with _reported():
+        return edited(model, settings)
 
 
 def import_for_build(model: Model, settings: Settings) -> tuple[Network, list[Profile]]:

@@ -25,6 +25,7 @@ from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.proto import data_files
 from onnx2trt_py.model.reader import Model
+from onnx2trt_py.settings.state import StateLayout
 from onnx2trt_py.version import __version__
 
 _MARK = " onnx-origin="
@@ -46,6 +47,8 @@ class Origin:
     def within(self, room: int) -> str:
         """A suffix for the name, with as much as fits into so many bytes."""
         whole = asdict(self)
+        if self.signature and (state := (bindings := self.signature.bindings).state):
+            whole["signature"]["bindings"]["state"] = state.to_json(_names(bindings.inputs + bindings.outputs))
         for items in (whole, whole | {"signature": None}):
             text = json.dumps(items, separators=(",", ":"), default=_jsonable)
             if len(suffix := f"{_MARK}{base64.b64encode(zlib.compress(text.encode(), 9)).decode()};") <= room:
@@ -78,6 +81,10 @@ def digest_of(files: Sequence[Path]) -> str:
     return digest.hexdigest()
 
 
+def _names(ports: Sequence[Port]) -> list[str]:
+    return [port.onnx_name for port in ports]
+
+
 def _jsonable(item: Any) -> Any:
     return item.name if isinstance(item, np.dtype) else sorted(item) if isinstance(item, frozenset) else int(item)
 
@@ -90,4 +97,5 @@ def _signature(bindings: dict[str, Any], profiles: list[dict[str, Any]], shape_i
     inputs, outputs = (list(map(port, bindings[key])) for key in ("inputs", "outputs"))
     ranges = [{name: Range(*map(tuple, ends)) for name, ends in profile.items()} for profile in profiles]
     check, seed = (bindings.get(key) and port(bindings[key]) for key in ("check", "seed"))
-    return Signature(Bindings(inputs, outputs, check, seed), ranges, frozenset(shape_inputs))
+    state = bindings.get("state") and StateLayout.from_json(bindings["state"], _names(inputs + outputs))
+    return Signature(Bindings(inputs, outputs, check, seed, state), ranges, frozenset(shape_inputs))

@@ -34,6 +34,8 @@ class Refit:
 def refit_engine(plan: Plan, path: Path, given: Settings) -> tuple[Plan, Refit]:
     """Gives the engine, changed, or one that is built in its place. The settings in its note win over `given`."""
     stored, refitter = plan.loaded, plan.refitter()
+    if Bindings.of_engine(stored).state:
+        raise Onnx2TrtError("an engine with state cannot be refitted: build it again from the new model")
     start, model, note = time.perf_counter(), Source(path).load(given), Note.read(stored.name)
     settings = migration.stored_settings(stored, note, given, model)
     # An engine from the user's own builder may be refittable with no note that says so.

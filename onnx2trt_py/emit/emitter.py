@@ -20,7 +20,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid, unsupported
 from onnx2trt_py.model.tensors import Array, DType, Packed
 from onnx2trt_py.overriding import overriding
 from onnx2trt_py.symbolic import dtypes, folding
-from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, SymbolTable, as_int32, is_static
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, Symbol, SymbolTable, as_int32, is_static
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Storage)
@@ -42,6 +42,7 @@ class Emitter(Generic[V]):
         self.shape_tensors = ShapeTensors(self.layers)
         self.checks: Checks[V] = Checks(self.layers, self.shape_tensors)
         self.allows_ragged = False  # In the body of a loop whose sizes vary.
+        self.tight_counts: set[Symbol] = set()  # They stay near their bounds, so that padding to those costs little.
         self.loop_depth = 0  # Of the loops whose bodies are being emitted.
         self.open_branches: list[Callable[[], V]] = []  # Whether each branch that is being emitted is taken.
         self._value_type = value_type

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from onnx2trt_py.backend.api import Network
 from onnx2trt_py.model.files import FileStamp
 from onnx2trt_py.model.tensors import Packed
+from onnx2trt_py.settings.state import StateLayout
 
 InputAxis: TypeAlias = tuple[str, int]
 
@@ -105,6 +106,7 @@ class NetworkRecord:
     plugin_libraries: list[str] = field(default_factory=list)
     """Paths, sorted and unique."""
     precision: PrecisionReport | None = None
+    state: StateLayout | None = None
     has_refit_marks: bool = False
     """Only the weights that are marked in the network may be refittable."""
     pruned: list[Pruned] | None = None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import html
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ from onnx2trt_py.bindings.profiles import Profile
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
 from onnx2trt_py.engine.runtime.libraries import Library, library_of
-from onnx2trt_py.engine.runtime.runner import run_on_arrays
+from onnx2trt_py.engine.runtime.runner import Target, run_on_arrays
 from onnx2trt_py.engine.runtime.tensors import run_on_tensors, unfit_port
 from onnx2trt_py.engine.signature import RunFailed, Signature
+from onnx2trt_py.engine.stateful import Backend, Stateful
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.settings.record import Settings
@@ -46,9 +48,12 @@ class Engine:
     ) -> None:
         """With the network `on_cpu`, calls evaluate that and leave the plan alone."""
         self._plan, self._signature, self._options, self._on_cpu = plan, signature, options or RunOptions(), on_cpu
+        if (state := signature.bindings.state) and state.room:  # The longest prompt may need much scratch memory.
+            self._options = replace(self._options, cuda_graphs=False, fits_scratch=True)
         self._execution: Execution | None = None
+        self._steps: Execution | None = None
         self._fit_libraries: set[type] = set()
-        self._cache_is_saved = False
+        self._saved_caches: set[Execution] = set()
         self._lock = threading.Lock()
 
     @classmethod
@@ -109,7 +114,7 @@ class Engine:
             value = named[port.onnx_name]
             own = library_of(value)
             if own is None or port.name in signature.shape_inputs:
-                arrays[port.name] = self._as_array(port, value, own)
+                arrays[port.name] = self._as_array(port, value)
                 continue
             if own.device_of(value) is None:
                 raise self._misplaced(port, "is a torch tensor on the CPU")
@@ -121,21 +126,43 @@ class Engine:
             tensors[port.name], library = value, own
         if library is None:
             if self._execution is None:  # A wrong call needs no GPU to be told so.
-                sizes = {name: tuple(arrays[name].ravel().tolist()) for name in signature.shape_inputs}
-                signature.choose_profile({name: array.shape for name, array in arrays.items()} | sizes)
+                signature.profile_for(arrays)
             if self._on_cpu is not None:
-                with self._lock:
-                    return signature.bindings.from_network(evaluate(self._on_cpu, signature.bindings.seeded(arrays)))
+                return self._evaluate(self._on_cpu, arrays)
             results = run_on_arrays(self._started(), arrays)
         else:
             results = run_on_tensors(self._started_for(library, tensors), library, tensors, arrays)
-        if not self._cache_is_saved:
-            self._cache_is_saved = True
-            self._save_cache()
+        self._save_cache(self._started())
         return results
 
-    def _as_array(self, port: Port, value: Any, library: Library | None) -> Any:
-        if library is not None:
+    def stateful(self) -> Stateful:
+        """A callable that keeps the state of an engine that was built with `state=`. Each has a state of its own."""
+        if self._signature.bindings.state is None:
+            raise UsageError('the engine has no state: build it with state="auto" or --state')
+        gpu = None if self._on_cpu is not None else self._started().device.index
+        return Stateful(self._signature, Backend(gpu, self._as_array, self._run_with_state))
+
+    def _run_with_state(self, arrays: dict[str, Any], lent: Collection[str], targets: Mapping[str, Target], tokens: int) -> Arrays:
+        signature = self._signature
+        if self._on_cpu is not None:
+            signature.profile_for(arrays)
+            return self._evaluate(self._on_cpu, arrays)
+        execution, count = self._started(), signature.step_profiles
+        if count and (count == len(signature.profiles) or tokens == 1):
+            with self._lock:
+                options = replace(self._options, fits_scratch=False, step_profiles=count)
+                execution = self._steps = self._steps or Execution(self._plan, options)
+        results = run_on_arrays(execution, arrays, None, targets, lent)
+        self._save_cache(execution)
+        return results
+
+    def _evaluate(self, network: Network, arrays: Arrays) -> Arrays:
+        bindings = self._signature.bindings
+        with self._lock:
+            return bindings.from_network(evaluate(network, bindings.seeded(arrays)))
+
+    def _as_array(self, port: Port, value: Any) -> Any:
+        if (library := library_of(value)) is not None:
             self._signature.require_type(port, library.type_name(value))
             value = np.reshape(value.tolist(), tuple(value.shape))
         elif isinstance(value, np.ndarray | np.generic):
@@ -179,10 +206,12 @@ class Engine:
             self._fit_libraries.add(type(library))
         return execution
 
-    def _save_cache(self) -> None:
-        execution = self._started()
-        with execution.device.turn():
-            execution.save_cache()
+    def _save_cache(self, execution: Execution) -> None:
+        """After its first call."""
+        if execution not in self._saved_caches:
+            self._saved_caches.add(execution)
+            with execution.device.turn():
+                execution.save_cache()
 
     def _rows(self) -> list[list[str]]:
         profiles = self.profiles

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from onnx2trt_py.backend.api import Network, inputs_of
-from onnx2trt_py.bindings.ports import Bindings, Port, fits
+from onnx2trt_py.bindings.ports import Arrays, Bindings, Port, fits
 from onnx2trt_py.bindings.profiles import Profile, Range, bounds_of
 from onnx2trt_py.errors import Onnx2TrtError, quoted
 from onnx2trt_py.settings.shapes import Bounds, Shape
@@ -72,6 +73,22 @@ class Signature:
     def require_shape(self, port: Port, shape: Shape) -> None:
         if not fits(shape, port.shape):
             raise self.refusal(f"input {port.onnx_name!r} has shape {list(shape)}")
+
+    @cached_property
+    def step_profiles(self) -> int:
+        """How many of the first profiles serve calls with state whose shapes repeat."""
+        state = self.bindings.state
+        if state is None or not state.room:
+            return len(self.profiles)
+        if not state.has_window or state.tokens is None:
+            return 0
+        name, axis = state.tokens
+        counts = [each[name].max[axis] if name in each else 1 for each in self.profiles]
+        return len(counts) if len(set(counts)) == 1 else counts.count(1)
+
+    def profile_for(self, arrays: Arrays) -> int:
+        values = {name: tuple(arrays[name].ravel().tolist()) for name in self.shape_inputs}
+        return self.choose_profile({name: array.shape for name, array in arrays.items()} | values)
 
     def choose_profile(self, sizes: Mapping[str, Shape], wanted: int | None = None) -> int:
         """The first that takes these shapes, and these values of shape inputs."""

@@ -14,6 +14,7 @@ from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import InputAxis
 from onnx2trt_py.emit.weights import NO_DOUBLE
 from onnx2trt_py.importer import converter_sources
+from onnx2trt_py.importer.caches import Caches
 from onnx2trt_py.importer.plugin_layers import PluginLayers
 from onnx2trt_py.importer.position import Frame, NodeEmitter, NodeInfo
 from onnx2trt_py.importer.precision.policy import Policy
@@ -128,6 +129,7 @@ class Context(NodeEmitter):
         self.node = NodeInfo("", "", "", 0, ())
         self.node_outputs: dict[str, list[Tensor]] = {}
         self.precision: Policy | None = None  # Set for a 16-bit import.
+        self.caches: Caches | None = None  # Set if some are updated in place.
         self.origins: dict[Value | Composite, Origin] = {}
         self.weak_typing = WeakTyping(self.layers, log, state.builder_config) if is_weakly_typed(network) else None
         self.readings: set[tuple[str, str]] = set()  # Of invalid nodes, by operator: those warned of so far.

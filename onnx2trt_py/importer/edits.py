@@ -1,4 +1,4 @@
-"""The model as `outputs`, `constants` and `input_shapes` leave it."""
+"""The model as `outputs`, `constants`, `input_shapes` and `state` leave it."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from onnx2trt_py.model.tensors import Array, dtype_to_onnx, to_proto
 from onnx2trt_py.settings.patterns import near_names
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.settings.shapes import Dimensions
+from onnx2trt_py.settings.state import LENGTH_INPUT, WINDOW_INPUT
 
 
 def edited(model: Model, settings: Settings) -> Model:
@@ -27,6 +28,9 @@ def edited(model: Model, settings: Settings) -> Model:
     needed = _read_by(graph.with_ports(graph.inputs, graph.initializers, outputs))
     gone = _read_by(graph) - needed | settings.constants.keys()
     inputs = [_reshaped(port, settings.input_shapes.get(port.name)) for port in graph.inputs if port.name not in gone]
+    if settings.state_layout and settings.state_layout.has_window:
+        for name, shape in ((LENGTH_INPUT, [1]), (WINDOW_INPUT, settings.input_shapes[WINDOW_INPUT])):
+            inputs.append(Port(name, onnx.helper.make_tensor_type_proto(onnx.TensorProto.INT32, shape)))
     weights = [one for one in graph.initializers if one.name in needed and one.name not in gone]
     return model.with_graph(graph.with_ports(inputs, weights + constants, outputs))
 

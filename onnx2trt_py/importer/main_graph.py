@@ -22,6 +22,7 @@ from onnx2trt_py.errors import ErrorCode, ModelError, invalid_graph, unsupported
 from onnx2trt_py.importer import runtime_checks, walk
 from onnx2trt_py.importer.barriers import add_barriers
 from onnx2trt_py.importer.binding_types import BindingTypes, saturating_cast
+from onnx2trt_py.importer.caches import Caches
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context
 from onnx2trt_py.importer.lenient import inputs
 from onnx2trt_py.importer.passes.sparsity import Pruning
@@ -80,6 +81,9 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
         if settings.profiles and settings.trusts_maxima and not settings.is_refittable and not diagnosis.errors:
             ctx.symbols.limit_of = partial(_limit_of, ctx, largest_sizes(ctx.layers.network, settings.profiles))
             ctx.size_ranges = size_ranges(ctx.layers.network, settings.profiles)
+        record.state = settings.state_layout
+        if record.state and any(one.is_in_place for one in record.state.tensors) and not diagnosis.errors:
+            ctx.caches = Caches(ctx, ctx.scopes, record.state)
         _add_initializers(ctx, diagnosis)
         diagnosis.import_nodes(graph)
         try:
@@ -104,6 +108,8 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
     if failed_rehearsal:
         raise failed_rehearsal
     io_types.require_all_used()
+    if ctx.caches:
+        ctx.caches.check()
     if ctx.precision:
         ctx.precision.finish(ctx.log)
     if not is_rehearsal:
@@ -221,9 +227,9 @@ def _mark_output(ctx: Context, port: Port, io_types: BindingTypes) -> None:
         declared = value.dtype
     elif declared != value.dtype:
         value = _as_declared(ctx, port, value)
-    if (bound := io_types.of_output(port.name, declared)) != declared:
-        value = saturating_cast(value, ctx.graph_type(bound))
-    tensor = _own_tensor(ctx, value)
+    bound = io_types.of_output(port.name, declared)
+    if ctx.caches is None or (tensor := ctx.caches.output(port.name, value)) is None:
+        tensor = _own_tensor(ctx, value if bound == declared else saturating_cast(value, ctx.graph_type(bound)))
     ctx.naming.name_binding(tensor, ctx.naming.tensor_names.claim(port.name, owner=True), port.name)
     ctx.naming.note_node(ctx.node.name)
     ctx.naming.apply()

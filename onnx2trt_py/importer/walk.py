@@ -55,8 +55,11 @@ def import_node(ctx: Context, node: Node) -> None:
         if ctx.attempt and not ctx.allows_ragged:
             ragged.foresee(ctx.attempt, route, inputs)
         plain = partial(_convert_as_it_is, ctx, node, route, kind)
-        if (results := ragged.convert_padded(ctx, route, inputs, attributes, plain)) is None:
+        results = ctx.caches.convert(kind, inputs, attributes) if ctx.caches and not node.domain else None
+        if results is None and (results := ragged.convert_padded(ctx, route, inputs, attributes, plain)) is None:
             results = plain(inputs, attributes)
+        elif ctx.caches and kind and isinstance(results, list) and handover.is_cut(results[0]):
+            ctx.origins.setdefault(results[0], Origin(node.name, kind, inputs, attributes, results[0]))
         runtime_checks.watch(ctx, node, inputs, results, is_custom=kind == "")
         if ctx.weak_typing:
             ctx.weak_typing.note_node(node.name, kind or "")

@@ -7,10 +7,10 @@ from onnx2trt_py.rewrites import attention, log_softmax, normalization, tied_emb
 REWRITES += [
     Rewrite("attention with its operands", attention.WITH_OPERANDS, attention.plan),
     Rewrite(
-        "16-bit attention with its operands", attention.ANY_WITH_OPERANDS, attention.plan_any, attention.is_narrowed
+        "any attention with its operands", attention.ANY_WITH_OPERANDS, attention.plan_any, attention.takes_any_form
     ),
     Rewrite("attention", attention.BARE, attention.plan),
-    Rewrite("16-bit attention", attention.ANY, attention.plan_any, attention.is_narrowed),
+    Rewrite("any attention", attention.ANY, attention.plan_any, attention.takes_any_form),
     Rewrite("attention weights in float32", attention.WEIGHING, attention.plan_weighing),
     Rewrite("tied embedding", tied_embeddings.LOOK_UP, tied_embeddings.plan_look_up),
     Rewrite("tied projection", tied_embeddings.PROJECTION, tied_embeddings.plan_projection),

@@ -1,7 +1,8 @@
 """Recognizes attention that an exporter spelled out.
 
 TensorRT fuses the plain form by itself, so this is only for PyTorch's, whose NaN guard after the softmax prevents that.
-An import in 16 bits takes any form, since its float32 mask must be brought within range.
+An import in 16 bits takes any form, since its float32 mask must be brought within range. So does one with
+caches that are updated in place, whose padding must be hidden.
 """
 
 from __future__ import annotations
@@ -17,13 +18,14 @@ from onnx import TensorProto
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives.attention import gains_from_float32
+from onnx2trt_py.arrays.ragged.handover import is_tight
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.patterns import Call, Pattern, Traced, either, op
 from onnx2trt_py.importer.rewriting import Emit, Match
 from onnx2trt_py.model.graph import Body
 from onnx2trt_py.model.tensors import Array
-from onnx2trt_py.ops.nn.dot_product_attention import ABSORBING_MASK, Attention
+from onnx2trt_py.ops.nn.dot_product_attention import ABSORBING_MASK, Attention, Window
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.broadcasting import broadcast_shapes
 from onnx2trt_py.symbolic.dtypes import FLOAT16
@@ -81,13 +83,14 @@ def plan(match: Match) -> Emit | None:
         return None
 
     def compute(query: Value, key: Value, value: Value) -> Value:
-        return _masked(match, Attention(query, key.transpose(found.key_order), value, found.scale))
+        key = key.transpose(found.key_order)
+        return _masked(match, Attention(query, key, value, found.scale, found.window.masks), found.window)
 
-    return _in_precision(match, compute)
+    return _in_precision(match, compute, found.window)
 
 
-def is_narrowed(ctx: Context, body: Body) -> bool:
-    return ctx.precision is not None
+def takes_any_form(ctx: Context, body: Body) -> bool:
+    return ctx.precision is not None or ctx.caches is not None
 
 
 def plan_any(match: Match) -> Emit | None:
@@ -103,24 +106,31 @@ def plan_any(match: Match) -> Emit | None:
         return None
 
     def compute(query: Value, key: Value, value: Value) -> Value:
-        masks = [match["mask"]] if "mask" in match else []
+        given = {label: found.window.mask(match[label]) for label in types if label in match}
+        masks = found.window.masks + ([given["mask"]] if "mask" in match else [])
         if "fill" in match:
-            masks.append(xp.where(match["visible"] if "visible" in match else ~match["hidden"], 0, match["fill"]))
+            masks.append(xp.where(given["visible"] if "visible" in match else ~given["hidden"], 0, match["fill"]))
         key = key.transpose(found.key_order)
         return Attention(query, key, value, found.scale, masks, zero_blind_rows="zero" in match).output()
 
-    return _in_precision(match, compute)
+    return _in_precision(match, compute, found.window)
 
 
-def _in_precision(match: Match, compute: Callable[[Value, Value, Value], Value]) -> Emit:
-    operands, policy = (match["query"], match["key"], match["value"]), match.ctx.precision
-    return lambda: policy.fused(compute, *operands, nodes=match.names) if policy else compute(*operands)
+def _in_precision(match: Match, compute: Callable[[Value, Value, Value], Value], window: Window) -> Emit:
+    query, key, value, policy = match["query"], match["key"], match["value"], match.ctx.precision
+
+    def emit() -> Value:
+        operands = query, window.whole(key), window.whole(value)
+        return policy.fused(compute, *operands, nodes=match.names) if policy else compute(*operands)
+
+    return emit
 
 
 class _Recognized(NamedTuple):
     scale: float
     key_order: list[int]
     scores: Shape
+    window: Window
 
 
 def _recognized(match: Match) -> _Recognized | None:
@@ -137,7 +147,9 @@ def _recognized(match: Match) -> _Recognized | None:
     keys = tuple(keys[axis] for axis in order)
     if not _fits(query, keys, values) or key.shape[order[1]] != value.shape[1]:
         return None
-    return _Recognized(scale, order, (*query.shape[:3], keys[2]))
+    if (window := Window(keys[2])).is_padded and keys[2] != values[2]:
+        return None
+    return _Recognized(scale, order, (*query.shape[:3], keys[2]), window)
 
 
 def plan_weighing(match: Match) -> Emit | None:
@@ -145,7 +157,7 @@ def plan_weighing(match: Match) -> Emit | None:
     weights, value, scores = match["weights"], match["value"], match["scores"]
     if weights.rank != 4 or value.rank != 4 or weights.dtype != value.dtype or not gains_from_float32(value):
         return None
-    if scores.shape != weights.shape or match.ctx.frame.opsets[""] < 13:
+    if scores.shape != weights.shape or is_tight(scores.shape) or match.ctx.frame.opsets[""] < 13:
         return None
     if "zero" in match and ((zero := match["zero"].constant) is None or zero.any()):
         return None
@@ -208,8 +220,10 @@ def _key_order(match: Match, keys: Shape) -> list[int] | None:
         is_valid = isinstance(order, list) and sorted(order) == [0, 1, 2, 3]
         return [*order[:2], order[3], order[2]] if is_valid else None
     batch, heads, tokens, size = keys
+    merged = _integers(match["merged sizes"])
+    is_open = merged is not None and merged.tolist() == [-1, tokens, size]  # Sizes cannot be divided by a sum.
     swaps_last_two = (
-        _reshaped(keys, match["merged sizes"]) == (batch * heads, tokens, size)
+        (is_open or _reshaped(keys, match["merged sizes"]) == (batch * heads, tokens, size))
         and order == [0, 2, 1]
         and _reshaped((batch * heads, size, tokens), match["split sizes"]) == (batch, heads, size, tokens)
     )
@@ -250,7 +264,7 @@ def _widens(mask: Value, scores: Shape) -> bool:
     return mask.rank > 4 or any(a == 1 and b != 1 for a, b in zip(scores[::-1], mask.shape[::-1], strict=False))
 
 
-def _masked(match: Match, attention: Attention) -> Value:
+def _masked(match: Match, attention: Attention, window: Window) -> Value:
     """With the model's own result for a query that sees no key."""
     if "mask" not in match:
         return attention.output()
@@ -259,17 +273,18 @@ def _masked(match: Match, attention: Attention) -> Value:
     source = origin.inputs[0] if origin and origin.op_type == "Expand" else visible
     if source.constant is not None and ctx.once(_is_all_true, source):
         return attention.output()
+    visible = window.mask(visible)
     if _scalar(match["lowest"], match["query"]) == -math.inf:
-        return replace(attention, masks=[visible], zero_blind_rows=True).output()
+        return replace(attention, masks=[*window.masks, visible], zero_blind_rows=True).output()
     if match["mask"].dtype == FLOAT16:
         # Beside -65504 a score still counts, so the mask is added. Where all sums overflow, the guard gives zeros.
-        output = replace(attention, masks=[match["mask"]]).output()
+        output = replace(attention, masks=[*window.masks, window.mask(match["mask"])]).output()
         return xp.where(xp.isnan(output), 0, output)
     # The lowest number of a wider range swallows the scores, so that such a query weighs all keys alike.
     sees, opened = ctx.once(_open_blind_rows, visible)
     assert attention.scale is not None
     query = query * xp.where(sees, ctx.literal(attention.scale, query.dtype), 0)
-    return replace(attention, query=query, scale=1.0, masks=[opened]).output()
+    return replace(attention, query=query, scale=1.0, masks=[*window.masks, opened]).output()
 
 
 def _is_all_true(flags: Value) -> bool:

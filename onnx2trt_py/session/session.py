@@ -47,6 +47,8 @@ class InferenceSession:
         self._trt_settings = settings = Settings.of({"runtime_checks": True} | keywords)
         if settings.strip_weights:
             raise UsageError("a session cannot run an engine that has no weights: leave out strip_weights")
+        if settings.state:
+            raise UsageError("a session's caller hands the state back, as to onnxruntime: for state=, use build()")
         is_file = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_file else None
         self._model_bytes = None if is_file else path_or_bytes

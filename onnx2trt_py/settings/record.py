@@ -19,6 +19,7 @@ from onnx2trt_py.settings.patterns import near_names
 from onnx2trt_py.settings.samples import Sample, samples_of
 from onnx2trt_py.settings.scales import Scales
 from onnx2trt_py.settings.shapes import Bounds, Dimensions, profiles_of
+from onnx2trt_py.settings.state import StateLayout
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -152,6 +153,14 @@ def _type_names(types: Mapping[str, Any] | None) -> dict[str, str]:
     return _by_name(types, "types by the name of an input or output", type_name)
 
 
+def _state(value: Any) -> str | dict[str, str] | None:
+    if isinstance(value, Mapping) and all(isinstance(name, str) for pair in value.items() for name in pair):
+        return dict(value) or None
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return value
+    raise ValueError(f'takes "auto", or a dictionary from inputs to the outputs that feed them, not {value!r:.80}')
+
+
 def _controls(value: Any) -> tuple[str, ...]:
     for word in (words := _words(value)):
         if not re.fullmatch(r"(in_memory|temporary):(allow|deny)", word):
@@ -196,6 +205,7 @@ class Settings:
     copy_weights: bool | None = _setting(PARSER, None, None, GIVEN)
 
     max_error: float | None = _setting(BUILD, None, _number(numbers.Real, "a number"), SETTLED)
+    state: str | Mapping[str, str] | None = _setting(BUILD, None, _state, SHOWN)
     self_check: bool = _setting(BUILD, True, _switch, GIVEN)
     failing_graph: Path | None = _setting(BUILD, None, _path, GIVEN)
     sparsity: str = _setting(BUILD, "disable", _one_of("disable", "enable", "force"))
@@ -223,6 +233,7 @@ class Settings:
     profiles: tuple[Bounds, ...] = _setting(INTERNAL, (), tuple, SHOWN)
     input_shapes: Mapping[str, Dimensions] = _setting(INTERNAL, (), dict, SHOWN)
     """They take the place of the shapes that the model declares."""
+    state_layout: StateLayout | None = _setting(INTERNAL, None, None, SHOWN)
     trusts_maxima: bool = _setting(INTERNAL, True, _switch, SHOWN)
     """Whether the import may choose layers that serve only up to the profiles' largest sizes."""
     kept: Mapping[str, str] = _setting(INTERNAL, (), dict, SETTLED)
@@ -246,6 +257,9 @@ class Settings:
             raise UsageError("save_scales needs samples and --int8, --fp8 or --int4, and no calibration table")
         if self.max_error is not None and self.quantized and not self.calibrates:
             raise UsageError("max_error chooses the layers to quantize, which the calibration table has done already")
+        for name in ("refit", "strip_weights", "input_formats", "output_formats", "failing_graph"):
+            if self.state and getattr(self, name):
+                raise UsageError(f"state cannot be combined with {name}")
         if self.exclude_lean_runtime and not self.version_compatible:
             raise UsageError("only a version-compatible engine has a lean runtime to exclude")
 

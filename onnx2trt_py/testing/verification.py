@@ -19,7 +19,7 @@ from onnx2trt_py.compiler.error_budget import measured
 from onnx2trt_py.compiler.importing import Source, import_model
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.gpu import find_gpu
-from onnx2trt_py.errors import Onnx2TrtError, quoted
+from onnx2trt_py.errors import Onnx2TrtError, UsageError, quoted
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, overall
 from onnx2trt_py.settings.record import PathLike, Settings
 from onnx2trt_py.settings.shapes import Bounds, Shapes
@@ -56,6 +56,8 @@ def verify(
     or 1e-2 with float16 inside, and 5e-2 with bfloat16 or quantized activations. The other keywords are those of
     `build`. A model that does not import or build raises `Onnx2TrtError`.
     """
+    if settings.get("state"):
+        raise UsageError("verify compares single calls, with the state among their inputs, so leave out state")
     return verify_with(
         model,
         Settings.of(settings),

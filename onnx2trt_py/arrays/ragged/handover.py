@@ -30,11 +30,19 @@ _TYPICAL_SIZE = 2**13  # What a size with no known limit counts as.
 
 def keeps_lengths(emitter: Emitter[Value]) -> bool:
     """Classic TensorRT has layers of its own for such sizes."""
-    return not emitter.loop_depth and Quirk.NO_NON_ZERO_KERNEL.affects(emitter.trt)
+    return not emitter.loop_depth and (bool(emitter.tight_counts) or Quirk.NO_NON_ZERO_KERNEL.affects(emitter.trt))
 
 
 def is_cut(item: Any) -> TypeGuard[Value]:
     return isinstance(item, Value) and item.cut_from is not None and any(map(varies, item.shape))
+
+
+def is_tight(dims: Iterable[Dim]) -> bool:
+    """Whether some of them vary, and only with the length of a cache."""
+    if not (tight := current().tight_counts):
+        return False
+    counts = {one for one in symbols(filter(varies, dims)) if one.kind == "ELEMENT"}
+    return bool(counts) and counts <= tight
 
 
 def padded_size(dims: Iterable[Dim]) -> float:
@@ -47,9 +55,9 @@ def _largest(symbol: Symbol) -> Interval:
     return size, size
 
 
-def require_cheap(dims: Iterable[Dim], limit: int) -> None:
+def require_cheap(dims: Sequence[Dim], limit: int) -> None:
     """Leaves the node to its ordinary converter if its padded work, the product of these, exceeds the limit."""
-    if not current().loop_depth and padded_size(dims) > limit:
+    if not current().loop_depth and not is_tight(dims) and padded_size(dims) > limit:
         raise _too_wasteful()
 
 
@@ -59,7 +67,7 @@ def _too_wasteful() -> ModelError:
 
 def as_cut(x: Ragged, operands: Sequence[AnyArray]) -> Value:
     """A node's result as a value of its true shape. Raises if it has no bound, or would mostly be padding."""
-    if any(map(varies, x.shape)):
+    if any(map(varies, x.shape)) and not is_tight(x.shape):
         sizes = [padded_size(one.shape) for one in operands if None not in map(bound, one.shape)]
         if padded_size(x.shape) > max([STORED_ELEMENTS, *(_GROWTH * size for size in sizes)]):
             raise _too_wasteful()

@@ -80,6 +80,8 @@ def require_unchanged_files(network: Network) -> None:
 def _noted(network: Network, note: str, is_needed: bool) -> Iterator[None]:
     name, bindings = network.name, Bindings.of_network(network).note()
     if len(bindings) > NAME_LIMIT:
+        if record_of(network).state:
+            raise Onnx2TrtError(f"the list of state tensors does not fit the {NAME_LIMIT} bytes of an engine's name")
         log.warning("too many bindings changed type for the engine to list them: it reports TensorRT's types")
         bindings = ""
     if len(note + bindings) > NAME_LIMIT:

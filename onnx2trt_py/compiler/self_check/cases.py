@@ -192,6 +192,8 @@ def _is_close(actual: Array, expected: Array, tolerance: float) -> bool:
 
 def inputs_for(network: Network, signature: Signature, samples: Sequence[Sample]) -> list[tuple[str, Arrays | None]]:
     """The first samples, and made-up inputs at the ends of each profile. Those that matter most come first."""
+    if signature.bindings.state and signature.bindings.state.has_window:  # They have the model's caches, not buffers.
+        samples = ()
     given, made_up = [*itertools.islice(_samples(network, signature, samples), _MOST_SAMPLES)], [*_made_up(signature)]
     if given and len(made_up) > 1 and (second := made_up[1][1]) and shapes_of(second) == shapes_of(given[-1][1]):
         del made_up[1]  # The sample takes its turns.

@@ -48,6 +48,14 @@ class DeviceArray:
             dense = np.ascontiguousarray(source)
             self._copy(self.address, dense.ctypes.data)
 
+    def zero(self, start: int = 0, stop: int | None = None) -> None:
+        """Sets all elements to zero, or these rows of each matrix."""
+        *matrices, rows, columns = (1, 1, *self.shape)
+        row = columns * self.dtype.itemsize
+        if self.nbytes and (width := ((rows if stop is None else stop) - start) * row):
+            with cuda.selected(self.device):
+                cuda.call("cudaMemset2D", self.address + start * row, rows * row, 0, width, math.prod(matrices))
+
     def _copy(self, target: int, source: int) -> None:
         if self.nbytes:
             with cuda.selected(self.device):

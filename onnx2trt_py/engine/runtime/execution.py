@@ -44,6 +44,8 @@ class RunOptions:
     fits_scratch: bool = False
     """Scratch memory follows the calls, and not the profile's maximum. It then moves, which no CUDA graph survives."""
     repeats_draws: bool = False
+    step_profiles: int = 0
+    """If given, the context serves only the first so many profiles, and takes CUDA graphs wherever it can."""
 
 
 class SizesRefused(RunFailed):
@@ -82,11 +84,17 @@ class Execution:
         is_large = options.fits_scratch and self.engine.device_memory_size_v2 >= _LARGE_SCRATCH
         self._fits_scratch = is_large and not traits.data_sizes  # TensorRT cannot tell their scratch memory.
         self._scratch: Buffer | None = None
+        if 0 < options.step_profiles < len(self.signature.profiles) and not traits.data_sizes:
+            sizes = map(self.engine.get_device_memory_size_for_profile_v2, range(options.step_profiles))
+            with self.device.selected():
+                self._scratch = self.device.allocate(max(sizes))
         self._seed = FIXED_SEED.copy()  # A caller's CUDA graph may keep its address.
         with self.device.selected(), captured_errors() as errors:
             self.context = self._create_context(engine.trt, traits)
         if self.context is None:
             raise RunFailed(f"TensorRT could not prepare the engine for this GPU: {reasons(errors)}")
+        if self._scratch is not None:
+            self.context.set_device_memory(self._scratch.handle, self._scratch.size)
 
     def __del__(self) -> None:
         self._finish()
@@ -94,7 +102,7 @@ class Execution:
 
     def _create_context(self, trt: TensorRT, traits: Traits) -> Any:
         options, allocations = self._options, trt.ExecutionContextAllocationStrategy
-        allocation = allocations.USER_MANAGED if self._fits_scratch else allocations.STATIC
+        allocation = allocations.USER_MANAGED if self._fits_scratch or self._scratch else allocations.STATIC
         strategies = getattr(trt, "DynamicShapesKernelSpecializationStrategy", None)
         if strategies is None:
             if options.cuda_graphs or options.runtime_cache:
@@ -106,7 +114,7 @@ class Execution:
         config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, specialization)
         if options.cuda_graphs and traits.data_sizes:  # A graph would run some kernels with an earlier call's sizes.
             log.warning("CUDA graphs stay off, since %s", traits.data_sizes)
-        elif options.cuda_graphs:
+        elif options.cuda_graphs or (options.step_profiles and not traits.data_sizes):
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         if options.runtime_cache is not None:
             self._cache = RuntimeCache(config, options.runtime_cache)
@@ -210,6 +218,8 @@ class Execution:
             self._buffers[name] = self._buffers[self.aliases[name]]
         elif name not in self._buffers or self._buffers[name].size < size:
             self.device.stream.sync()  # An earlier run may still use the memory that this frees.
+            if self._options.fits_scratch and name in self._buffers:  # Or a growing cache would move at every call.
+                size = max(size, self._buffers[name].size * 5 // 4)
             self._buffers[name] = self.device.allocate(size, on_host=name in self.on_host)
         self.bind(name, int(self._buffers[name].handle))
         return self._buffers[name]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -51,30 +51,37 @@ def run_on_arrays(
     arrays: Mapping[str, Any],
     profile: int | None = None,
     targets: Mapping[str, Target] | None = None,
+    lent: Collection[str] = (),
 ) -> dict[str, Any]:
     """Takes the engine's names and types, and gives the model's.
 
     With `targets`, the run follows the default stream, and an input may be a `DeviceArray`. An output that has a
-    target, by the model's name, goes there unless it must be converted on the host.
+    target, by the model's name, goes there unless it must be converted on the host. An input that is `lent` is
+    bound where it lies, and an output that shares its memory is left out of the results.
     """
     bindings, on_host, device = execution.signature.bindings, execution.on_host, execution.device
     shapes = {name: array.shape for name, array in arrays.items()}
     host_inputs = {name: np.asarray(array) for name, array in arrays.items() if name in on_host}
     downloads, on_gpu = {}, {}
+    bound = {name: arrays[name] for name in lent if isinstance(arrays[name], DeviceArray) and name not in on_host}
+    bound |= {name: bound[source] for name, source in execution.aliases.items() if source in bound}
+    written = [port for port in bindings.written if port.name not in bound]
     with device.turn(None if targets is None else 0):
         execution.configure(shapes, host_inputs, profile)
-        for name, array in arrays.items():
-            if isinstance(array, DeviceArray) and name not in on_host and execution.layouts[name].is_plain:
+        for name, array in (bound | dict(arrays)).items():
+            if name in bound:
+                execution.bind(name, array.address)
+            elif isinstance(array, DeviceArray) and name not in on_host and execution.layouts[name].is_plain:
                 device.copy(execution.bind_own(name).handle, array.address, array.nbytes)
             elif name not in on_host:
                 execution.upload(name, np.asarray(array))
-        for port in bindings.written:
+        for port in written:
             if port.name in execution.layouts:
                 execution.bind_own(port.name)
         execution.enqueue()
         free = device.staging
         try:
-            for port in bindings.written:
+            for port in written:
                 address, layout = execution.result(port)
                 if targets and port.onnx_name in targets and layout.is_plain and port.dtype == port.onnx_dtype:
                     on_gpu[port.onnx_name] = targets[port.onnx_name](layout.shape, port.dtype)
@@ -89,6 +96,6 @@ def run_on_arrays(
         results = {
             name: layout.decode(x.copy() if is_small else x) for name, (layout, x, is_small) in downloads.items()
         }
-    if on_gpu:
+    if on_gpu or bound:
         bindings = replace(bindings, outputs=[port for port in bindings.outputs if port.name in downloads])
     return bindings.from_network(results) | on_gpu

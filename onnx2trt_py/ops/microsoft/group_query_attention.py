@@ -13,12 +13,13 @@ from onnx2trt_py.arrays.primitives.attention import key_positions, per_sequence,
 from onnx2trt_py.arrays.primitives.normalization import rms_norm
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
+from onnx2trt_py.importer.caches import Caches
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.lenient.inputs import with_last_size
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.ops.microsoft.attention import split_last
 from onnx2trt_py.ops.nn.attention import rotate
-from onnx2trt_py.ops.nn.dot_product_attention import Attention, merge_heads, split_heads
+from onnx2trt_py.ops.nn.dot_product_attention import Attention, Window, merge_heads, split_heads
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.bounds import is_within, upper_bound
 from onnx2trt_py.symbolic.shapes import Dim
@@ -117,7 +118,9 @@ def group_query_attention(
         if sliding_window_cache:  # From here on, positions count from the past's first row.
             before, after = (_evicted(total, capacity, local_window_size) for total in (start, last + 1))
             start, last, positions, length = start - before, last - before, positions - before, capacity + key.shape[2]
-        key, value = present = _written(past_key, key, start, length), _written(past_value, value, start, length)
+        caches = ctx.caches if not sliding_window_cache and length == past_key.shape[2] + tokens else None
+        present = _written(past_key, key, start, length, caches), _written(past_value, value, start, length, caches)
+        key, value = map(Window(length).whole, present)
         if sliding_window_cache:
             present = _kept(key, after - before, last, capacity), _kept(value, after - before, last, capacity)
         is_beyond = (last >= length) | (start > past_key.shape[2])
@@ -193,11 +196,13 @@ def _heads(query: Value, key: Value | None, value: Value | None, heads: int, kv_
     return [split_heads(query, heads), split_heads(key, kv_heads), split_heads(value, kv_heads)]
 
 
-def _written(past: Value, new: Value, start: Value, capacity: Dim) -> Value:
+def _written(past: Value, new: Value, start: Value, capacity: Dim, caches: Caches | None) -> Value:
     """A cache with each sequence's past up to `start`, then its new tokens, then zeros.
 
     That serves both a cache that grows at each step and one of a fixed size.
     """
+    if caches is not None and (in_place := caches.extended(past, new, start)) is not None:
+        return in_place
     batch, heads, tokens, size = new.shape
     rows = p.pad_to(new, (batch, heads, tokens + 1, size)).reshape((batch * heads * (tokens + 1), size))
     places = xp.arange(capacity, dtype=xp.int32)[None, None] - start[..., 0]  # Counted from the first new token.

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.primitives.normalization import inverse_root, widened
 from onnx2trt_py.arrays.value import Value
@@ -102,8 +104,7 @@ def _repeated(x: Value, size: int, heads: int) -> Value:
         raise invalid(f"{x!r} does not hold heads of size {size} whose number divides {heads}")
     if width == heads * size:
         return x
-    own = x.reshape((*x.shape[:2], width // size, size))
-    return _merged(xp.repeat(own, heads * size // width, axis=2))
+    return xp.take(x, np.arange(width).reshape(-1, size).repeat(heads * size // width, axis=0).ravel(), axis=2)
 
 
 def _merged(x: Value) -> Value:

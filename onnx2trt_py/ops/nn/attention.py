@@ -7,15 +7,17 @@ import math
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays.primitives import checks, guards
 from onnx2trt_py.arrays.primitives.attention import key_positions, per_sequence, token_positions, window_masks
+from onnx2trt_py.arrays.ragged.array import as_ragged
+from onnx2trt_py.arrays.ragged.lengths import capacity
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.features import Feature
-from onnx2trt_py.errors import invalid
-from onnx2trt_py.importer.context import Context
+from onnx2trt_py.errors import invalid, unsupported
+from onnx2trt_py.importer.context import Context, context_of
 from onnx2trt_py.importer.lenient.inputs import with_last_size
 from onnx2trt_py.importer.registry import converter
 from onnx2trt_py.model.tensors import dtype_from_onnx
-from onnx2trt_py.ops.nn.dot_product_attention import Attention, merge_heads, split_heads
+from onnx2trt_py.ops.nn.dot_product_attention import Attention, Window, merge_heads, split_heads
 from onnx2trt_py.symbolic import shapes
 from onnx2trt_py.symbolic.dtypes import is_integer
 from onnx2trt_py.symbolic.shapes import Dim
@@ -55,8 +57,11 @@ def attention(
         key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     key, value, past_length = with_past(key, value, past_key, past_value)
 
+    present, window = (key, value), Window(key.shape[2])
+    masks = [] if attn_mask is None else [_padded_mask(attn_mask, key.shape[2], window, ctx.node.opset)]
+    key, value = map(window.whole, present)
+
     offset: Value | Dim = past_length
-    masks = [] if attn_mask is None else [_padded_mask(attn_mask, key.shape[2], ctx.node.opset)]
     outside = None
     if nonpad_kv_seqlen is not None:
         nonpad_kv_seqlen, outside = guards.guard_lengths(nonpad_kv_seqlen, key.shape[2])
@@ -69,7 +74,7 @@ def attention(
         key,
         value,
         scale,
-        masks,
+        masks + window.masks,
         causal_offset=offset if is_causal else None,
         softcap=softcap,
         softmax_type=dtype_from_onnx(softmax_precision) if softmax_precision else None,
@@ -77,9 +82,11 @@ def attention(
         normalization=TRT_normalization_op,
         ranks=nb_rank,
     )
+    if window.is_padded and ctx.node.wants(3):
+        raise unsupported("its scores have a column for each cached token")
     stages = result.stages() if ctx.node.wants(3) else None
     y = guards.spoil_taken(stages.output if stages else result.output(), outside, 3)
-    return merge_heads(y) if is_merged else y, key, value, stages[qk_matmul_output_mode] if stages else None
+    return merge_heads(y) if is_merged else y, *present, stages[qk_matmul_output_mode] if stages else None
 
 
 def with_past(key: Value, value: Value, past_key: Value | None, past_value: Value | None) -> tuple[Value, Value, Dim]:
@@ -88,19 +95,26 @@ def with_past(key: Value, value: Value, past_key: Value | None, past_value: Valu
         return key, value, 0
     if past_key is None or past_value is None:
         raise invalid("past_key and past_value must be given together")
-    past_key, past_value = with_last_size(past_key, key.shape[-1]), with_last_size(past_value, value.shape[-1])
-    return xp.concat([past_key, key], axis=2), xp.concat([past_value, value], axis=2), past_key.shape[2]
+    return _extended(past_key, key), _extended(past_value, value), past_key.shape[2]
 
 
-def _padded_mask(mask: Value, keys: Dim, opset: int) -> Value:
+def _extended(past: Value, new: Value) -> Value:
+    caches = context_of(past).caches
+    in_place = None if caches is None else caches.extended(past, new)
+    return xp.concat([with_last_size(past, new.shape[-1]), new], axis=2) if in_place is None else in_place
+
+
+def _padded_mask(mask: Value, keys: Dim, window: Window, opset: int) -> Value:
     """A short mask hides the keys beyond its end. Before opset 24, masks only broadcast."""
     if opset < 24 or not mask.rank or mask.shape[-1] == keys:
-        return mask
+        return window.mask(mask)
     *rows, length = mask.shape
     if shapes.less(keys, length) == 1:
         raise invalid(f"the mask {mask!r} is longer than the {keys} keys")
     mask = mask.astype(xp.float32) if is_integer(mask.dtype) else mask
     hidden = False if mask.dtype == xp.bool else -math.inf
+    if window.is_padded:
+        return as_ragged(mask).padded(hidden, (*rows, capacity(keys)))
     padding = xp.full((*rows, shapes.maximum(keys - length, 0)), hidden, dtype=mask.dtype)
     return xp.concat([mask, padding], axis=-1).reshape((*rows, keys))
 

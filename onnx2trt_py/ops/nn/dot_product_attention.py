@@ -6,11 +6,17 @@ import math
 from dataclasses import replace
 
 from onnx2trt_py import arrays as xp
-from onnx2trt_py.arrays.primitives import attention
+from onnx2trt_py.arrays.primitives import attention, checks
+from onnx2trt_py.arrays.ragged import guards
+from onnx2trt_py.arrays.ragged.array import as_ragged, broadcast_to
+from onnx2trt_py.arrays.ragged.handover import is_tight
+from onnx2trt_py.arrays.ragged.lengths import as_number, capacity
+from onnx2trt_py.arrays.tracing import current
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import context_of
 from onnx2trt_py.symbolic.dtypes import FLOAT32
+from onnx2trt_py.symbolic.shapes import Dim
 
 _LOWEST_MASK = -(2.0**15)  # Leaves float16 room for the score.
 ABSORBING_MASK = -(2.0**29)  # From here down float32 has steps of 64, so a score that is added is rounded away.
@@ -26,6 +32,39 @@ def split_heads(x: Value, heads: int) -> Value:
 def merge_heads(x: Value) -> Value:
     batch, heads, tokens, size = x.shape
     return x.transpose((0, 2, 1, 3)).reshape((batch, tokens, heads * size))
+
+
+class Window:
+    """The rows that attention reads of a cache that is updated in place. For other keys it changes nothing."""
+
+    def __init__(self, length: Dim) -> None:
+        self._length, self.is_padded = length, is_tight([length])
+
+    def whole(self, x: Value) -> Value:
+        """Keys or values, with the zeros behind them."""
+        return as_ragged(x).padded() if self.is_padded else x
+
+    def mask(self, mask: Value) -> Value:
+        """A boolean one hides the padding, and one of floats holds anything there."""
+        if not self.is_padded or mask.shape[-1:] in ((), (1,)):
+            return mask
+        return mask.emitter.once(_across_window, (mask, self._length))
+
+    @property
+    def masks(self) -> list[Value]:
+        """What hides the padding."""
+        return [current().once(_is_token, self._length)] if self.is_padded else []
+
+
+def _across_window(mask_and_length: tuple[Value, Dim]) -> Value:
+    mask, length = mask_and_length
+    shape = (*mask.shape[:-1], length)
+    wide = guards.require(broadcast_to(mask, shape), checks.clash(mask.shape, shape), checks.NO_BROADCAST)
+    return wide.padded(False if mask.dtype == xp.bool else None)
+
+
+def _is_token(length: Dim) -> Value:
+    return xp.arange(capacity(length), dtype=xp.int32) < as_number(length)
 
 
 class Attention(attention.Attention):

@@ -1,4 +1,4 @@
-"""Exports a Llama with random weights in float16, as transformers computes it, with its caches as inputs and outputs."""
+"""Exports a Llama with random weights in float16 from transformers, with its caches as inputs and outputs."""
 
 SIZES = {
     "0.6B": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 8, "vocab_size": 32000},
@@ -6,7 +6,7 @@ SIZES = {
 }
 
 
-def export_llama(path, sizes, exporter="torchscript"):
+def export_llama(path, sizes):
     """Gives the bytes of the weights that a step reads, which are all but the embedding table's."""
     import torch
     from transformers import DynamicCache, LlamaConfig, LlamaForCausalLM
@@ -34,12 +34,11 @@ def export_llama(path, sizes, exporter="torchscript"):
     axes |= {f"past_key_values.{name}": {0: "batch", 2: "past"} for name in caches}
     example = [torch.ones((2, width), dtype=torch.int64, device=device) for width in (3, 8, 3)]
     example += [torch.zeros((2, 8, 5, config.head_dim), dtype=torch.float16, device=device) for _ in caches]
-    if exporter == "dynamo":
-        first, second, third, *rest = axes.values()
-        options = {"dynamo": True, "dynamic_shapes": (first, second, third, tuple(rest)), "verbose": False}
-    else:
-        options = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
+    first, second, third, *rest = axes.values()
+    options = {"dynamo": True, "dynamic_shapes": (first, second, third, tuple(rest)), "verbose": False}
     outputs = ["logits", *(f"present.{name}" for name in caches)]
     with torch.no_grad():
-        torch.onnx.export(Step().eval(), tuple(example), str(path), input_names=[*axes], output_names=outputs, **options)
+        torch.onnx.export(
+            Step().eval(), tuple(example), str(path), input_names=[*axes], output_names=outputs, **options
+        )
     return sum(weight.nbytes for weight in model.parameters()) - model.get_input_embeddings().weight.nbytes

@@ -154,7 +154,9 @@ def check_whole_numbers(doubles: NDArray[Any], name: str) -> None:
     )
 
 
-def _read_note(engine_name: str, names: list[str]) -> tuple[dict[str, np.dtype[Any]], dict[str, str], StateLayout | None]:
+def _read_note(
+    engine_name: str, names: list[str]
+) -> tuple[dict[str, np.dtype[Any]], dict[str, str], StateLayout | None]:
     _, mark, text = engine_name.rpartition(_NOTE_MARK)
     if not mark:
         return {}, {}, None

@@ -61,7 +61,7 @@ class Source(NamedTuple):
     def load(self, settings: Settings) -> Model:
         # A build checks afterwards that no mapped file has changed. The evaluator reads the weights at every call.
         copy_weights = bool(settings.copy_weights) or settings.device == "cpu"
-        with _reported():
+        with reported():
             return load_model(self.model, self.path, copy_weights=copy_weights, allow_folders=settings.allow_folders)
 
     def portable(self) -> Source:
@@ -74,7 +74,7 @@ class Source(NamedTuple):
 def source_files(model: Model, settings: Settings) -> list[Path]:
     """The files that a build reads, and must not overwrite."""
     named = (*settings.samples, *settings.converters, *settings.plugin_libs, settings.calibration_table)
-    with _reported():
+    with reported():
         return [Path(one).absolute() for one in (*data_files(model), *named) if isinstance(one, str | os.PathLike)]
 
 
@@ -106,13 +106,13 @@ def import_model(model: Any, settings: Settings | None = None, path: Path | None
     loaded = model if isinstance(model, Model) else Source(model, path).load(settings)
     if not api.is_rtx(api.module_of(network)):  # Classic TensorRT obeys the builder's flag, which costs less.
         settings = replace(settings, tf32=True)
-    with _reported(), importing(network, log, loaded, settings) as ctx:
+    with reported(), importing(network, log, loaded, settings) as ctx:
         import_graph(ctx)
     return network
 
 
 def edited_model(model: Model, settings: Settings) -> Model:
-    with _reported():
+    with reported():
         return edited(model, settings)
 
 
@@ -129,12 +129,12 @@ def with_chosen_nodes(model: Model, settings: Settings, host: Host | None = None
     if not settings.keep_fp32 and not settings.samples and not isinstance(settings.calibration_table, Path):
         return settings
     network, log = prepared_network(settings)
-    with _reported():
+    with reported():
         return settled(network, log, model, settings, host=host)
 
 
 @contextlib.contextmanager
-def _reported() -> Iterator[None]:
+def reported() -> Iterator[None]:
     try:
         with captured_errors():  # The import's own errors say the same.
             yield

@@ -142,7 +142,9 @@ class Engine:
         gpu = None if self._on_cpu is not None else self._started().device.index
         return Stateful(self._signature, Backend(gpu, self._as_array, self._run_with_state))
 
-    def _run_with_state(self, arrays: dict[str, Any], lent: Collection[str], targets: Mapping[str, Target], tokens: int) -> Arrays:
+    def _run_with_state(
+        self, arrays: dict[str, Any], lent: Collection[str], targets: Mapping[str, Target], tokens: int
+    ) -> Arrays:
         signature = self._signature
         if self._on_cpu is not None:
             signature.profile_for(arrays)

@@ -26,7 +26,7 @@ class Backend(NamedTuple):
     gpu: int | None
     as_array: Callable[[Port, Any], NDArray[Any]]
     run: Callable[[dict[str, Any], Collection[str], Mapping[str, Target], int], dict[str, Any]]
-    """It takes the inputs, the names of those that it must not copy, the memory for outputs, and the number of new tokens."""
+    """It takes the inputs, the names of those to bind in place, the memory for outputs, and the number of tokens."""
 
 
 class Stateful:
@@ -46,7 +46,10 @@ class Stateful:
         }
         """What is handed on changes its address with each call, which a CUDA graph would have to follow."""
         self._shared_sizes = {
-            source: (one.input, axis) for one in self._layout.tensors for axis, source in enumerate(one.sized_by) if source
+            source: (one.input, axis)
+            for one in self._layout.tensors
+            for axis, source in enumerate(one.sized_by)
+            if source
         }
         self._lock = threading.Lock()
         self.reset()
@@ -80,7 +83,9 @@ class Stateful:
             if missing := [name for name in self._given if name not in arrays]:
                 raise RunFailed(f"no value was given for {quoted(missing)}")
             for name in self._tensors.keys() - arrays.keys():
-                arrays[name] = memory.zeros(name, self._first_shape(self._tensors[name], arrays), self._ports[name].dtype)
+                arrays[name] = memory.zeros(
+                    name, self._first_shape(self._tensors[name], arrays), self._ports[name].dtype
+                )
             self._require_fit(arrays)
             return self._run(arrays, memory, sequence)
 
@@ -111,7 +116,9 @@ class Stateful:
             count, room = arrays[self._layout.tokens.input].shape[self._layout.tokens.axis], arrays[one.input].shape[2]
             starts = np.asarray(arrays[one.starts] if one.starts else 0)
             if ((starts < 0) | (starts > room - count)).any():
-                raise RunFailed(f"{count} tokens from {starts.tolist()} on do not fit {one.input!r}, which has room for {room}")
+                raise RunFailed(
+                    f"{count} tokens from {starts.tolist()} on do not fit {one.input!r}, which has room for {room}"
+                )
 
     def _run(self, arrays: dict[str, Any], memory: StateMemory, sequence: Sequence) -> Arrays:
         layout, ports = self._layout, self._ports

@@ -67,27 +67,33 @@ class Caches:
         if op_type == "Concat" and len(inputs) == 2 and attributes.get("axis") in (TOKEN_AXIS, -2):
             return self.extended(*inputs)
         is_scatter = op_type == "TensorScatter" and attributes.get("axis", -2) in (TOKEN_AXIS, -2)
-        if is_scatter and attributes.get("mode", "linear") == "linear" and (cache := self._cache_in(inputs[0])):
-            update, starts = (*inputs[1:], None)[:2]
-            if cache.tensor.form is Form.SCATTERED:
-                updated = self._update(cache, update, starts, cache.buffer.shape[TOKEN_AXIS] - self._count)
-                cache.present = _carried(updated, cache.past)
-                return cache.present
+        is_scatter &= attributes.get("mode", "linear") == "linear" and len(inputs) > 1
+        if is_scatter and (cache := self._cache_in(inputs[0], Form.SCATTERED)):
+            starts, last_start = next(iter(inputs[2:]), None), cache.buffer.shape[TOKEN_AXIS] - self._count
+            cache.present = _carried(self._update(cache, inputs[1], starts, last_start), cache.past)
+            return cache.present
         return None
 
     def extended(self, past: Value, new: Value, starts: Value | None = None) -> Value | None:
         """The past with the new tokens behind it, or from `starts` on. None unless it is such a cache."""
-        cache = self._cache_in(past)
-        if cache is None or cache.tensor.form is not Form.APPENDED or not isinstance(new, Value) or new.size == 0:
+        cache = self._cache_in(past, Form.APPENDED)
+        if cache is None or not isinstance(new, Value) or new.size == 0:
             return None
-        updated = self._update(cache, new, self._emitter.value(self._length) if starts is None else starts, self._length)
+        updated = self._update(
+            cache, new, self._emitter.value(self._length) if starts is None else starts, self._length
+        )
         cache.present = _cut(updated, TOKEN_AXIS, self._length + self._count, past)
         return cache.present
 
-    def _cache_in(self, x: Any) -> _Cache | None:
+    def holds(self, x: Value) -> bool:
+        """Whether it is a cache with the new tokens."""
+        return any(one.present is not None and _is_same(x, one.present) for one in self._caches)
+
+    def _cache_in(self, x: Any, form: Form) -> _Cache | None:
         if self._emitter.open_branches or self._emitter.loop_depth:
             return None
-        return next((one for one in self._caches if one.present is None and _is_same(x, one.past)), None)
+        unwritten = (one for one in self._caches if one.present is None and one.tensor.form is form)
+        return next((one for one in unwritten if _is_same(x, one.past)), None)
 
     def _update(self, cache: _Cache, new: Value, starts: Value | None, last_start: Dim) -> Value:
         """No input can make it write outside the buffer."""

@@ -154,7 +154,8 @@ def _marks_behind(ctx: Context, tensor: Tensor) -> Iterator[Value]:
         else:
             if tensor in state.passed:
                 yield state.passed[tensor]
-            floats = (one for one in step.inputs if one is not None and one.dtype.name in ("FLOAT", "HALF", "BF16"))
+            sources = step.inputs[step.kind == "KV_CACHE_UPDATE" :]  # The cache as it was cannot be read any more.
+            floats = (one for one in sources if one is not None and one.dtype.name in ("FLOAT", "HALF", "BF16"))
             pending += [new for one in floats if (new := (one, is_unmixed and step.kind not in _MIXING)) not in seen]
 
 

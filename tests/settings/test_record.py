@@ -86,7 +86,14 @@ def test_every_other_setting_that_is_no_file_or_machine_reaches_a_refit():
         "kept",
         "ranges_measured",
     ]
-    assert Settings.names(InRefit.SHOWN) == ["seed_input", "profiles", "input_shapes", "trusts_maxima"]
+    assert Settings.names(InRefit.SHOWN) == [
+        "seed_input",
+        "state",
+        "profiles",
+        "input_shapes",
+        "state_layout",
+        "trusts_maxima",
+    ]
     assert list(refitted(Settings(precision="fp16", keep_fp32="sec*")).kept) == ["second"]
     overflowing = Settings(precision="fp16", samples={"x": np.full((1, 32), 9e4, np.float32)})
     assert "first" in refitted(overflowing).kept

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx2trt_py.backend.api import inputs_of
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.loading import describe_backend, load_backend
 from onnx2trt_py.compiler.bisect import quietly
 from onnx2trt_py.compiler.importing import ImportFailed, edited_model, import_model
 from onnx2trt_py.compiler.state.pairs import TOKEN_INPUTS, Declared, declared_shapes, describe
+from onnx2trt_py.compiler.state.plain_import import PlainImport
 from onnx2trt_py.compiler.state.sizes import with_sizes
 from onnx2trt_py.errors import UsageError, printable
 from onnx2trt_py.model.graph import Graph
@@ -27,28 +27,33 @@ def with_state(model: Model, settings: Settings) -> Settings:
     """With the layout of the state, and the shapes, types and profiles that follow from it."""
     if settings.state is None:
         return settings
-    graph = edited_model(model, settings).graph
+    graph, plain = edited_model(model, settings).graph, PlainImport(model, _in_float32(settings))
     declared = declared_shapes(graph)
-    layout = describe(graph, settings.state, declared)
+    layout = describe(graph, settings.state, declared, plain.traced)
     if unused := {one.output for one in layout.of_form(Form.GIVEN)} - {None}:  # They repeat the input, or are empty.
-        layout = replace(layout, tensors=tuple(replace(one, output=None) if one.output in unused else one for one in layout.tensors))
+        tensors = tuple(replace(one, output=None) if one.output in unused else one for one in layout.tensors)
+        layout = replace(layout, tensors=tensors)
         settings = replace(settings, outputs=tuple(name for name in graph.output_names if name not in unused))
     settings = replace(settings, io_types=_types(graph, layout, settings))
-    tensors = tuple(_in_place(graph, one, declared) for one in layout.tensors)
-    if any(one.is_in_place for one in tensors) or layout.of_form(Form.COPIED):
-        wanted = replace(layout, tensors=tensors)
+    wanted = replace(layout, tensors=tuple(_in_place(graph, one, declared) for one in layout.tensors))
+    if wanted.of_form(Form.COPIED, Form.APPENDED, Form.SCATTERED):
         if not (obstacle := _obstacle(wanted, declared, settings)):
-            trial = with_sizes(settings, wanted, _with_head_sizes(model, settings, wanted, declared))
+            caches = [one.input for one in wanted.of_form(Form.APPENDED)]
+            heads = {name: [*declared[name][:-1], plain.last_size(name, declared[name][-1])] for name in caches}
+            trial = with_sizes(settings, wanted, declared | heads)
             if not (obstacle := _failure(model, trial)):
                 return trial
-        is_counted = layout.tokens is not None and layout.tokens.input in TOKEN_INPUTS
-        layout = replace(layout, obstacle=obstacle, tokens=layout.tokens if is_counted or layout.mask else None)
-    return with_sizes(settings, layout, declared)
+        layout = replace(layout, obstacle=obstacle)
+    settings = with_sizes(settings, layout, declared)
+    assert settings.state_layout is not None
+    is_counted = layout.mask or (layout.tokens is not None and layout.tokens.input in TOKEN_INPUTS)
+    return settings if is_counted else replace(settings, state_layout=replace(settings.state_layout, tokens=None))
 
 
 def _types(graph: Graph, layout: StateLayout, settings: Settings) -> dict[str, str]:
     """An input and its output get one type: the one that was asked for either, or 16 bits with a `precision`."""
-    declared, types = {port.name: port.dtype for port in graph.inputs}, {}
+    declared = {port.name: port.dtype for port in graph.inputs}
+    types: dict[str, str] = {}
     half = settings.precision and ("bfloat16" if settings.precision == "bf16" else "float16")
     for one in layout.tensors:
         names = [one.input, *filter(None, [one.output])]
@@ -86,17 +91,6 @@ def _obstacle(layout: StateLayout, declared: Declared, settings: Settings) -> st
     if computed := [one.starts for one in layout.tensors if one.starts and one.starts not in declared]:
         return f"{computed[0]!r} is no input, so a call could not be checked before it overwrites them"
     return "no input has an axis of tokens" if layout.tokens is None else ""
-
-
-def _with_head_sizes(model: Model, settings: Settings, layout: StateLayout, declared: Declared) -> Declared:
-    """Where a file leaves the head size open, an ordinary import tells it."""
-    caches = [one.input for one in layout.of_form(Form.APPENDED)]
-    if all(isinstance(declared[name][-1], int) for name in caches):
-        return declared
-    with quietly():
-        network = import_model(model, _in_float32(settings))
-    found = {tensor.name: tuple(tensor.shape)[-1] for tensor in inputs_of(network) if tensor.name in caches}
-    return declared | {name: [*declared[name][:-1], size] for name, size in found.items() if size >= 0}
 
 
 def _failure(model: Model, settings: Settings) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from onnx2trt_py.errors import UsageError, quoted
@@ -14,9 +14,10 @@ from onnx2trt_py.settings.state import CACHE_SWITCH, TOKEN_AXIS, Axis, Form, Sta
 
 Declared: TypeAlias = dict[str, list[int | str]]
 """The shapes of the inputs, in which every dynamic dimension has a name."""
+Traced: TypeAlias = Callable[[str, int], tuple[Sequence[Axis], bool]]
+"""For an output and its axis: the inputs' axes from which its size is computed, and whether it just repeats them."""
 
 TOKEN_INPUTS = ("decoder_input_ids", "input_ids", "decoder_inputs_embeds", "inputs_embeds")
-_MASKS = ("decoder_attention_mask", "attention_mask")
 _PAST = re.compile(r"past(_key_values)?([._].+|)", re.DOTALL)
 _CROSS_ATTENTION = re.compile(r"past_key_values\.\d+\.encoder\.(key|value)")
 _ADVICE = 'name the pairs, as in state={"h": "hn"} or --state h=hn'
@@ -36,16 +37,15 @@ def declared_shapes(graph: Graph) -> Declared:
     }
 
 
-def describe(graph: Graph, wanted: str | Mapping[str, str], shapes: Declared) -> StateLayout:
-    """In the form that copies, and with no room yet."""
+def describe(graph: Graph, wanted: str | Mapping[str, str], shapes: Declared, traced: Traced) -> StateLayout:
+    """In the form that copies, and with no room yet. It parts the dimensions in `shapes` that wrongly share a name."""
     pairs = _by_their_names(graph) if isinstance(wanted, str) else dict[str, str | None](wanted)
     _check(graph, pairs, shapes)
     others = {name: dims for name, dims in shapes.items() if name not in pairs}
     tokens = _token_axis(others)
-    outputs = {port.name: port.dimensions for port in graph.outputs}
-    tensors = tuple(
-        _tensor(name, output, shapes[name], outputs.get(output or ""), others, tokens) for name, output in pairs.items()
-    )
+    if tokens is not None and tokens.input in TOKEN_INPUTS:
+        _part_lengths(shapes, pairs, tokens)
+    tensors = tuple(_tensor(name, output, shapes[name], others, tokens, traced) for name, output in pairs.items())
     grows = any(one.grows_along is not None for one in tensors)
     return StateLayout(tensors, tokens=tokens, mask=_mask(others, tokens) if grows else None)
 
@@ -89,11 +89,25 @@ def _token_axis(others: Declared) -> Axis | None:
     return None if name is None else Axis(name, TOKEN_AXIS if len(others[name]) == 4 else 1)
 
 
+def _part_lengths(shapes: Declared, pairs: Collection[str], tokens: Axis) -> None:
+    """Some files have one name for the lengths of the new tokens, of the mask and of the past."""
+    mask, count = _mask_name(shapes, tokens), shapes[tokens.input][tokens.axis]
+    lengths = {dim for dim in (count, *(shapes[mask][1:] if mask else ())) if isinstance(dim, str)}
+    caches = [name for name in pairs if not _CROSS_ATTENTION.fullmatch(name) and lengths & {*shapes[name]}]
+    for name in caches:
+        shapes[name][:] = [f"past {dim}" if dim in lengths else dim for dim in shapes[name]]
+    if caches and mask and shapes[mask][1] == count:
+        shapes[mask][1] = f"total {count}"
+
+
+def _mask_name(shapes: Declared, tokens: Axis) -> str | None:
+    # Beside decoder_input_ids, a plain attention_mask is the encoder's.
+    name = "decoder_attention_mask" if tokens.input.startswith("decoder_") else "attention_mask"
+    return name if len(shapes.get(name, ())) == 2 else None
+
+
 def _mask(others: Declared, tokens: Axis | None) -> str | None:
-    name = next((name for name in _MASKS if name in others), None)
-    if name is None or tokens is None or len(others[name]) != 2:
-        return None
-    if tokens.input.startswith("decoder_") and not name.startswith("decoder_"):  # That one is the encoder's.
+    if tokens is None or (name := _mask_name(others, tokens)) is None:
         return None
     width = others[name][1]
     is_shared = any(width in dims for other, dims in others.items() if other == tokens.input or "encoder" in other)
@@ -101,25 +115,22 @@ def _mask(others: Declared, tokens: Axis | None) -> str | None:
 
 
 def _tensor(
-    name: str,
-    output: str | None,
-    dims: Sequence[int | str],
-    given: Sequence[int | str | None] | None,
-    others: Declared,
-    tokens: Axis | None,
+    name: str, output: str | None, dims: Sequence[int | str], others: Declared, tokens: Axis | None, traced: Traced
 ) -> StateTensor:
-    """`given` is the declared shape of the output."""
-    places = {
-        dim: Axis(other, axis)
-        for other, shape in reversed(others.items())
-        for axis, dim in enumerate(shape)
-        if isinstance(dim, str)
-    }
+    places = {dim: Axis(other, axis) for other in reversed(others) for axis, dim in enumerate(others[other])}
     sized_by = [places.get(dim) if isinstance(dim, str) else None for dim in dims]
     free = [axis for axis, dim in enumerate(dims) if isinstance(dim, str) and sized_by[axis] is None]
+    growing = [axis for axis in free if "past" in str(dims[axis]).removeprefix(f"{name}[")]
+    is_decoder = tokens is not None and tokens.input in TOKEN_INPUTS
+    for axis in () if growing or is_decoder else free:
+        sources, is_same = traced(output or "", axis)
+        if is_same:
+            sized_by[axis] = next((one for one in sources if one.input in others), None)
+        elif Axis(name, axis) in sources:
+            growing.append(axis)
+    free = [axis for axis in free if axis not in growing and sized_by[axis] is None]
     # Exporters often give the batch another name in each input, or none.
-    is_batched = tokens is not None and isinstance(others[tokens.input][0], str)
-    if tokens and is_batched and free and not any(sized_by) and "past" not in str(dims[free[0]]).removeprefix(name):
+    if tokens is not None and isinstance(others[tokens.input][0], str) and free and not any(sized_by):
         sized_by[free.pop(0)] = Axis(tokens.input, 0)
     if _CROSS_ATTENTION.fullmatch(name):
         if CACHE_SWITCH not in others or output is None:
@@ -127,7 +138,5 @@ def _tensor(
         if free == [TOKEN_AXIS] and len(others.get("encoder_hidden_states", ())) == 3:
             sized_by[TOKEN_AXIS] = Axis("encoder_hidden_states", 1)
         return StateTensor(name, output, Form.FIRST, None, tuple(sized_by))
-    along = next((axis for axis in free if not given or len(given) != len(dims) or given[axis] != dims[axis]), None)
-    if along is None and len(dims) == 4 and TOKEN_AXIS in free:  # Some files give the present the past's name for it.
-        along = TOKEN_AXIS
+    along = next(iter(growing or (free if is_decoder else ())), None)
     return StateTensor(name, output, Form.HANDED_ON if along is None else Form.COPIED, along, tuple(sized_by))

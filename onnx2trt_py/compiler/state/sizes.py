@@ -61,14 +61,13 @@ def _unified(layout: StateLayout, declared: Declared) -> Declared:
         for axis, source in enumerate(one.sized_by):
             if source is not None:
                 unify(shapes[one.input][axis], shapes[source.input][source.axis])
-    if layout.room or any(one.grows_along is not None for one in layout.tensors):
-        if layout.tokens is not None:
-            tokens = shapes[layout.tokens.input]
-            if layout.mask:
-                unify(shapes[layout.mask][0], tokens[0])
-            for name in _POSITIONS:
-                for axis, like in ((-1, layout.tokens.axis), (-2, 0))[: len(shapes.get(name, ()))]:
-                    unify(shapes[name][axis], tokens[like])
+    if layout.tokens is not None and _pasts(layout, shapes):
+        tokens = shapes[layout.tokens.input]
+        if layout.mask:
+            unify(shapes[layout.mask][0], tokens[0])
+        for name in _POSITIONS:
+            for axis, like in ((-1, layout.tokens.axis), (-2, 0))[: len(shapes.get(name, ()))]:
+                unify(shapes[name][axis], tokens[like])
     return shapes
 
 
@@ -133,7 +132,9 @@ def _with_batches(layout: StateLayout, shapes: Declared, ranges: Mapping[str, _R
     return {dims[0]: batch for dims in shapes.values() if len(dims) > 1 and isinstance(dims[0], str)}
 
 
-def _with_lengths(layout: StateLayout, shapes: Declared, ranges: dict[str, _Range]) -> list[tuple[bool, dict[str, _Range]]]:
+def _with_lengths(
+    layout: StateLayout, shapes: Declared, ranges: dict[str, _Range]
+) -> list[tuple[bool, dict[str, _Range]]]:
     """Steps of one token get a profile of their own. The flag says whether a profile takes more."""
     if not (room := layout.room):
         return [(False, ranges)]

@@ -51,7 +51,7 @@ class StateMemory:
             array[:, :, start:stop] = 0
 
     def spare(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
-        """For the next value, while the present one must stay. It has room to spare, since a cache may go on growing."""
+        """For the next value, while the present one must stay. It is generous, since a cache goes on growing."""
         assert self.gpu is not None
         old, count = self._spares.get(name), math.prod(shape)
         if old is None or old.memory is None or old.memory.size < count * dtype.itemsize:

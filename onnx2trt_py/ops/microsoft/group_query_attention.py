@@ -72,7 +72,7 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
 ) -> tuple[Value, Value, Value]:
-    """No quantized cache or `qk_output`, and no bias on a windowed cache. Past and present need separate buffers."""
+    """No quantized cache or `qk_output`, and no bias on a windowed cache. Only `state` updates in place."""
     if {k_quant_type, v_quant_type} != {"NONE"}:
         advice = "export with onnxruntime-genai's option kv_cache_quant_scheme=none"
         raise unsupported(f"a quantized cache is not supported; {advice}", ErrorCode.UNSUPPORTED_NODE_ATTR)

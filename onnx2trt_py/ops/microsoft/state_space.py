@@ -104,6 +104,7 @@ def _repeated(x: Value, size: int, heads: int) -> Value:
         raise invalid(f"{x!r} does not hold heads of size {size} whose number divides {heads}")
     if width == heads * size:
         return x
+    # With a batch of 1, TensorRT does not build the recurrence on a broadcast.
     return xp.take(x, np.arange(width).reshape(-1, size).repeat(heads * size // width, axis=0).ravel(), axis=2)
 
 

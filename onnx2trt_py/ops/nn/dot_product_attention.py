@@ -41,8 +41,11 @@ class Window:
         self._length, self.is_padded = length, is_tight([length])
 
     def whole(self, x: Value) -> Value:
-        """Keys or values, with the zeros behind them."""
-        return as_ragged(x).padded() if self.is_padded else x
+        """Keys or values, with zeros behind them. A cache has those already, but what is computed from it need not."""
+        if not self.is_padded:
+            return x
+        caches = context_of(x).caches
+        return as_ragged(x).padded(None if caches is not None and caches.holds(x) else 0)
 
     def mask(self, mask: Value) -> Value:
         """A boolean one hides the padding, and one of floats holds anything there."""

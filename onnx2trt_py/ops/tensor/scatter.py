@@ -58,7 +58,7 @@ def _misfit(updates: Value, shape: Shape) -> Dim:
 def tensor_scatter(
     ctx: Context, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
-    """The result is a new tensor: the cache is not updated in place."""
+    """The result is a new tensor, unless the cache is `state`."""
     axis = normalize_axis(axis, cache.rank)
     if axis == 0 or mode not in ("linear", "circular") or update.rank != cache.rank:
         raise invalid(f"cannot write {update!r} into {cache!r} along axis {axis} in mode {mode!r}")

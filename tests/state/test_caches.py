@@ -13,6 +13,7 @@ from onnx2trt_py.backend import features
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.compiler.compile import compile
 from onnx2trt_py.compiler.self_check.cases import Reference, inputs_for
+from onnx2trt_py.evaluator.compare import relative_error
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.settings.state import WINDOW_INPUT
 
@@ -46,6 +47,17 @@ def test_in_16_bits(built, precision, dtype, tolerance):
     engine = built(model := decoder(), state="auto", max_shapes=SIZES, precision=precision)
     assert is_in_place(engine) and engine.inputs["past_key"].dtype.name == dtype
     assert decoding_error(engine.stateful(), with_empty_caches(model, PAIRS, 2), 2, steps=4) < tolerance
+
+
+def test_a_quantized_decoder_gives_what_it_gives_without_state(built):
+    empty = dict.fromkeys(PAIRS, np.zeros((1, 2, 0, 16), np.float32))
+    fixed = {"attention_mask": np.ones((1, 20), np.int64), "position_ids": np.arange(20)[None]}
+    samples = [{"input_ids": ids} | fixed | empty for ids in np.random.default_rng(0).integers(0, 100, (8, 1, 20))]
+    options = {"precision": "int8", "samples": samples}
+    engine = built(decoder(), state="auto", max_shapes=SIZES, **options)
+    plain = built(decoder(), shapes={"n": 20, "total": 20, "past": 0, "batch": 1}, **options)
+    assert is_in_place(engine)
+    assert relative_error(engine.stateful()(input_ids=samples[0]["input_ids"])["y"], plain(samples[0])["y"]) < 3e-3
 
 
 def test_a_step_has_no_size_that_depends_on_data_and_fuses_its_attention():

@@ -17,7 +17,7 @@ from onnx2trt_py.errors import UsageError, printable
 from onnx2trt_py.model.graph import Graph
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.patterns import look_up
-from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.record import Settings, type_name
 from onnx2trt_py.settings.state import CACHE_SWITCH, TOKEN_AXIS, Form, StateLayout, StateTensor
 
 _CACHE_TYPES = ("float32", "float16", "bfloat16")
@@ -54,7 +54,7 @@ def _types(graph: Graph, layout: StateLayout, settings: Settings) -> dict[str, s
     """An input and its output get one type: the one that was asked for either, or 16 bits with a `precision`."""
     declared = {port.name: port.dtype for port in graph.inputs}
     types: dict[str, str] = {}
-    half = settings.precision and ("bfloat16" if settings.precision == "bf16" else "float16")
+    half = settings.half and type_name(settings.half)
     for one in layout.tensors:
         names = [one.input, *filter(None, [one.output])]
         asked = {look_up(settings.io_types, name) for name in names} - {None}
@@ -105,4 +105,4 @@ def _failure(model: Model, settings: Settings) -> str:
 
 def _in_float32(settings: Settings) -> Settings:
     """For an import that only asks about the graph. Converting the weights would take most of its time."""
-    return replace(settings, precision=None, keep_fp32=(), samples=(), max_error=None)
+    return replace(settings.without_samples(), precision=None, keep_fp32=())

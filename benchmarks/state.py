@@ -96,22 +96,28 @@ def job(path, _, *, precision, results):
     log.setLevel(logging.ERROR)
     name = Path(path).name
     measure = translator if name.startswith("decoder_") else voice_detector if "silero" in name else decoder
-    record = measure(path, precision) | {"model": path}
+    record = measure(path, precision) | {"model": path, "precision": precision}
     with results.open("a") as file:
         file.write(json.dumps(record) + "\n")
 
 
 def compare(paths, options):
     precision, results = "fp16" if options.fp16 else None, options.results
-    done = {json.loads(line)["model"] for line in results.read_text().splitlines()} if results.exists() else ()
+    results.touch()
+
+    def read():
+        found = map(json.loads, results.read_text().splitlines())
+        return [one for one in found if one["precision"] == precision and Path(one["model"]) in paths]
+
+    done = {one["model"] for one in read()}
     work = functools.partial(job, precision=precision, results=results)
-    for path, outcome in run_isolated(work, [one for one in map(str, paths) if one not in done], options.workers, 600):
+    wanted = [one for one in map(str, paths) if one not in done]
+    for path, outcome in run_isolated(work, wanted, workers=options.workers, timeout=600):
         if isinstance(outcome, Death):
             print(path, outcome)
-    records = [one for one in map(json.loads, results.read_text().splitlines()) if Path(one["model"]) in paths]
     counts = collections.Counter()
     print_header("Model", "In place", "Error")
-    for one in records:
+    for one in read():
         verdict = (
             "no reference" if "error" not in one else "right" if one["error"] <= TOLERANCES[precision] else "wrong"
         )
@@ -178,7 +184,7 @@ def main():
     arguments.add_argument("parts", nargs="+", choices=["sweep", "published", "speed", "leaks"])
     arguments.add_argument("--exports", type=Path, default=CACHE / "sweep")
     arguments.add_argument("--published", type=Path, nargs="+", default=[], metavar="FILE", help="Silero's too")
-    arguments.add_argument("--results", type=Path, default=Path("state.jsonl"))
+    arguments.add_argument("--results", type=Path, default=Path("state.jsonl"), help="a second run goes on from it")
     arguments.add_argument("--fp16", action="store_true")
     arguments.add_argument("--workers", type=int, default=15)
     arguments.add_argument("--size", choices=SIZES, default="0.6B")

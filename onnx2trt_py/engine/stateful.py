@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnx2trt_py.bindings.ports import Arrays, Port, by_value, fits
+from onnx2trt_py.engine.history import History
 from onnx2trt_py.engine.runtime.runner import Target
 from onnx2trt_py.engine.runtime.state_memory import StateMemory
-from onnx2trt_py.engine.sequence import Sequence
 from onnx2trt_py.engine.signature import RunFailed, Signature
 from onnx2trt_py.errors import UsageError, quoted
 from onnx2trt_py.settings.shapes import Shape
@@ -58,12 +58,12 @@ class Stateful:
         """Empties the caches, and sets other state to zero. The next call may have another batch size."""
         with self._lock:
             self._memory = StateMemory(self._backend.gpu)
-            self._sequence = Sequence(self._layout, self._ports)
+            self._history = History(self._layout, self._ports)
 
     @property
     def length(self) -> int:
         """How many tokens the caches hold."""
-        return self._sequence.length
+        return self._history.length
 
     def __call__(self, feeds: Mapping[str, Any] | None = None, /, **named: Any) -> Arrays:
         """Takes the inputs that are no state, and gives the outputs that are none, as numpy arrays."""
@@ -75,7 +75,7 @@ class Stateful:
             raise RunFailed(f"a call takes {quoted(self._given)}, and not {quoted(unknown)}{advice}")
         given = {name: self._backend.as_array(self._ports[name], value) for name, value in named.items()}
         with self._lock:
-            derived, sequence = self._sequence.advanced(given)
+            derived, history = self._history.advanced(given)
             memory = self._memory.copy()
             for name in given.keys() & self._lasting:
                 memory.store(name, given.pop(name))
@@ -87,7 +87,7 @@ class Stateful:
                     name, self._first_shape(self._tensors[name], arrays), self._ports[name].dtype
                 )
             self._require_fit(arrays)
-            return self._run(arrays, memory, sequence)
+            return self._run(arrays, memory, history)
 
     def _first_shape(self, one: StateTensor, arrays: Mapping[str, Any]) -> Shape:
         port, shape = self._ports[one.input], []
@@ -120,7 +120,7 @@ class Stateful:
                     f"{count} tokens from {starts.tolist()} on do not fit {one.input!r}, which has room for {room}"
                 )
 
-    def _run(self, arrays: dict[str, Any], memory: StateMemory, sequence: Sequence) -> Arrays:
+    def _run(self, arrays: dict[str, Any], memory: StateMemory, history: History) -> Arrays:
         layout, ports = self._layout, self._ports
         outputs = {one.output: one for one in layout.tensors if one.output}
         targets = {
@@ -128,19 +128,19 @@ class Stateful:
         }
         try:
             inputs = {ports[name].name: array for name, array in arrays.items()}
-            results = self._backend.run(inputs, self._lent, targets, sequence.length - self.length)
+            results = self._backend.run(inputs, self._lent, targets, history.length - self.length)
         except BaseException:
             for one in layout.of_form(Form.APPENDED):  # A NaN there would spoil later calls, whatever the mask.
-                memory.clear(one.input, self.length, sequence.length)
+                memory.clear(one.input, self.length, history.length)
             raise
         # An output that shares its input's memory is not among the results.
         new = {one: results.pop(name) for name, one in outputs.items() if name in results}
         sizes = [x.shape[one.grows_along] for one, x in new.items() if one.form is Form.COPIED]
-        sequence = sequence.with_copies(sizes)
+        history = history.with_copies(sizes)
         for one, array in new.items():
             if one.form is not Form.FIRST or not self.length:
                 memory.swap(one.input, array, ports[one.input])
-        self._memory, self._sequence = memory, sequence
+        self._memory, self._history = memory, history
         return results
 
     def rewind(self, length: int) -> None:
@@ -152,13 +152,13 @@ class Stateful:
                 raise UsageError(f"rewind takes a number of tokens from 0 to {self.length}, not {length!r}")
             if length == self.length:
                 return
-            if not self._sequence.holds_all:
+            if not self._history.holds_all:
                 raise UsageError("the caches have dropped tokens: save `.state`, and set it to go back")
             for one in self._layout.of_form(Form.APPENDED):
                 self._memory.clear(one.input, length, self.length)
             for one in self._layout.of_form(Form.COPIED):
                 self._memory.store(one.input, self._memory.read(one.input).take(range(length), one.grows_along))
-            self._sequence = self._sequence.cut(int(length))
+            self._history = self._history.cut(int(length))
 
     @property
     def state(self) -> Arrays:
@@ -168,7 +168,7 @@ class Stateful:
             for one in self._layout.of_form(Form.APPENDED):
                 if one.input in state:
                     state[one.input] = state[one.input][:, :, : self.length].copy()
-            return state | self._sequence.state
+            return state | self._history.state
 
     @state.setter
     def state(self, state: Mapping[str, ArrayLike]) -> None:
@@ -181,14 +181,14 @@ class Stateful:
         needed = [one.input for one in (*growing, *self._layout.of_form(Form.FIRST))] * any(sizes.values())
         if missing := [name for name in needed if name not in arrays]:
             raise UsageError(f"the state has cached tokens, so it needs {quoted(missing)} too")
-        sequence = Sequence(self._layout, self._ports).resumed(sizes, arrays.pop(self._layout.mask or "", None))
+        history = History(self._layout, self._ports).resumed(sizes, arrays.pop(self._layout.mask or "", None))
         memory = StateMemory(self._backend.gpu)
         for name, array in arrays.items():
             if name in sizes and self._layout.has_window:
                 array = np.pad(array, [(0, 0), (0, 0), (0, self._layout.room - sizes[name]), (0, 0)])
             memory.store(name, array)
         with self._lock:
-            self._memory, self._sequence = memory, sequence
+            self._memory, self._history = memory, history
 
     def _fitted(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
         port, one = self._ports[name], self._tensors.get(name)

@@ -12,8 +12,8 @@ from state_models import OBSTACLES, decoder, lstm
 
 from onnx2trt_py import Engine, InferenceSession, Onnx2TrtError, build
 from onnx2trt_py.bindings.ports import _read_note
+from onnx2trt_py.engine.history import window_for
 from onnx2trt_py.engine.runtime.device import Buffer
-from onnx2trt_py.engine.sequence import window_for
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.state import WINDOW_INPUT
 from onnx2trt_py.testing import verify
@@ -111,6 +111,14 @@ def test_a_mask_may_cover_only_the_new_tokens(engine, whole):
     for start in (0, 1, 2):
         run(input_ids=IDS[:, start : start + 1], attention_mask=MASK[:, start : start + 1])
     goes_on(run, whole)
+
+
+def test_nothing_follows_from_a_mask_of_floats(built):
+    run = built(decoder(), state="auto", max_shapes={"past": 8}, io_types={"attention_mask": "float32"}).stateful()
+    with pytest.raises(Onnx2TrtError, match="no value was given for 'attention_mask'"):
+        run(input_ids=[[1]])
+    with pytest.raises(Onnx2TrtError, match="no value was given for 'position_ids'"):
+        run(input_ids=[[1]], attention_mask=[[1.0]])
 
 
 def test_positions_of_ones_own_must_be_given_from_then_on(run):

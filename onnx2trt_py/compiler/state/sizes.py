@@ -72,7 +72,7 @@ def _unified(layout: StateLayout, declared: Declared) -> Declared:
 
 
 def _by_new_names(sizes: Shapes, declared: Declared, shapes: Declared) -> Shapes:
-    """Its inputs are those that have no dynamic dimension. Their values may decide a shape."""
+    """The same sizes, by the dimensions in `shapes`. What stays by input are values that decide a shape."""
     names = [dim for dims in declared.values() for dim in dims if isinstance(dim, str)]
     scalars = {name: size for name, size in sizes.dimensions.items() if name in declared and name not in names}
     Shapes({}, {name: size for name, size in sizes.dimensions.items() if name not in scalars}).require_known(

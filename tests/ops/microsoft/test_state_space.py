@@ -3,10 +3,11 @@ import functools
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import first_error
+from helpers import first_error, model_from
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onnx2trt_py import build
 from onnx2trt_py.testing import check_node
 from onnx2trt_py.testing.models import node_model
 
@@ -118,3 +119,13 @@ def test_invalid_settings_are_refused():
     assert "needs the input decay" in attention(q_num_heads=3, update_rule="gated")
     assert "initial_state" in refusal("GatedDeltaNet", x, x, x)
     assert "needs a_log" in refusal("GatedDeltaNet", x, x, x, None, x[..., 0], None, state, gate_activation="qwen")
+
+
+def test_shared_heads_build_with_a_batch_of_one():
+    text = """g (float[1, n, 32] q, float[1, n, 32] k, float[1, n, 128] v, float[1, 4, 16, 32] s) => (y, t) {
+        y, t = com.microsoft.LinearAttention<q_num_heads = 2, kv_num_heads = 4, update_rule = "linear">(q, k, v, s) }"""
+    engine = build(model_from(text), device="cpu", max_shapes={"n": 30})
+    rng = np.random.default_rng(0)
+    q, k, v = (normal(rng, 1, 1, width) for width in (32, 32, 128))
+    state = engine(q=q, k=k, v=v, s=np.zeros((1, 4, 16, 32), np.float32))["t"]
+    np.testing.assert_allclose(state[0], k.reshape(2, 16, 1).repeat(2, 0) * v.reshape(4, 1, 32), atol=1e-5)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnx2trt_py.bindings.ports import Arrays, Port
+from onnx2trt_py.bindings.ports import Arrays, Port, is_float
 from onnx2trt_py.engine.signature import RunFailed
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.state import CACHE_SWITCH, LENGTH_INPUT, WINDOW_INPUT, StateLayout
@@ -24,12 +24,12 @@ def window_for(length: int, room: int) -> int:
 
 
 @dataclass(frozen=True)
-class Sequence:
+class History:
     layout: StateLayout
     ports: Mapping[str, Port]
     length: int = 0
     mask: NDArray[Any] | None = None
-    """None if no token has been masked."""
+    """None before the first token, and for a model that takes none."""
     holds_all: bool = True
     """Whether each cache has a row for each token."""
     has_own_positions: bool = False
@@ -39,8 +39,8 @@ class Sequence:
     def state(self) -> Arrays:
         return {} if self.layout.mask is None or self.mask is None else {self.layout.mask: self.mask.copy()}
 
-    def advanced(self, given: Arrays) -> tuple[Arrays, Sequence]:
-        """The inputs that a call needs beside or in place of these, and the sequence after it."""
+    def advanced(self, given: Arrays) -> tuple[Arrays, History]:
+        """The inputs that a call needs beside or in place of these, and the history after it."""
         layout, derived = self.layout, {}
         if CACHE_SWITCH in self.ports:
             derived[CACHE_SWITCH] = self._as(CACHE_SWITCH, np.full(self._ones(CACHE_SWITCH), self.length > 0))
@@ -52,6 +52,10 @@ class Sequence:
         batch, total = shape[0], self.length + shape[layout.tokens.axis]
         if total > layout.room and (layout.has_window or layout.mask):
             raise self._full(total)
+        # A mask of floats may hold ones for tokens or be added to the scores, so nothing follows from it.
+        is_plain = not (layout.mask and is_float(self.ports[layout.mask].dtype))
+        if not is_plain and layout.mask not in given:
+            return derived, self
         mask = self._mask(given.get(layout.mask or ""), batch, total)
         width = window_for(total, layout.room) if layout.has_window else total
         if layout.mask:
@@ -60,7 +64,7 @@ class Sequence:
         if layout.has_window:
             derived |= {LENGTH_INPUT: np.array([self.length], np.int32), WINDOW_INPUT: np.zeros(width, np.int32)}
         has_own = self.has_own_positions
-        if layout.mask or self.holds_all:
+        if is_plain and (layout.mask or self.holds_all):
             for name, positions in self._positions(mask).items():
                 if name in given:
                     has_own |= not self._agree(given[name], positions, mask)
@@ -107,7 +111,7 @@ class Sequence:
     def _full(self, total: int) -> RunFailed:
         return RunFailed(f"the caches have room for {self.layout.room} tokens, and this call would make it {total}")
 
-    def with_copies(self, sizes: Collection[int]) -> Sequence:
+    def with_copies(self, sizes: Collection[int]) -> History:
         """Once a call has shown how long the copied caches are."""
         if not sizes:
             return self
@@ -116,11 +120,11 @@ class Sequence:
         length = max(sizes) if self.layout.tokens is None else self.length
         return replace(self, length=length, holds_all=set(sizes) == {length})
 
-    def cut(self, length: int) -> Sequence:
+    def cut(self, length: int) -> History:
         mask = None if self.mask is None else self.mask[:, :length]
         return replace(self, length=length, mask=mask, has_own_positions=self.has_own_positions and length > 0)
 
-    def resumed(self, sizes: Mapping[str, int], mask: NDArray[Any] | None) -> Sequence:
+    def resumed(self, sizes: Mapping[str, int], mask: NDArray[Any] | None) -> History:
         """From the sizes of caches that a caller gives."""
         length = max(sizes.values(), default=0) if mask is None or not sizes else mask.shape[1]
         if (longest := max([length, *sizes.values()])) > self.layout.room:

@@ -58,7 +58,9 @@ def unspecified(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
 
 def softmax(x: Array, axis: int | tuple[int, ...]) -> Array:
     """Each stage is rounded to the input's type, as if it were a layer. A sum that would overflow stays wide."""
-    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    total = widen(powers).sum(axis, keepdims=True)
+    shifted = np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
+    powers = widen(np.exp(shifted, out=shifted))
+    total = powers.sum(axis, keepdims=True)
     rounded = widen(total.astype(x.dtype))
-    return np.asarray(widen(powers) / np.where(np.isinf(rounded), total, rounded)).astype(x.dtype, copy=False)
+    powers /= np.where(np.isinf(rounded), total, rounded)
+    return powers.astype(x.dtype, copy=False)

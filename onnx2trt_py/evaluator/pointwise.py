@@ -16,6 +16,7 @@ from onnx2trt_py.symbolic.dtypes import is_float
 
 _ERF_STEPS_PER_UNIT = 2048
 _ERF_SATURATES_AT = 4
+_FITS_CACHE = 1 << 15  # Elements.
 
 
 @functools.cache
@@ -27,6 +28,8 @@ def _erf_table() -> tuple[Array, Array]:
 
 def erf(x: Array) -> Array:
     """Two Taylor terms around the nearest tabulated point, which reaches float32's precision."""
+    if x.size > _FITS_CACHE:
+        return np.concatenate([*map(erf, np.array_split(x.ravel(), x.size // _FITS_CACHE + 1))]).reshape(x.shape)
     values, slopes = _erf_table()
     magnitude = np.minimum(np.abs(x), _ERF_SATURATES_AT)
     position = np.rint(magnitude * _ERF_STEPS_PER_UNIT)

@@ -24,7 +24,7 @@ def errors_of(actual: Mapping[str, Array], expected: Mapping[str, Array], feeds:
 
     def real(x: Array) -> Array:
         rows = real_rows(x.shape[:2], masks)
-        return x if isinstance(rows, slice) else x.reshape(len(rows), -1)[rows]
+        return x if rows is None else x.reshape(len(rows), -1)[rows]
 
     return {name: output_error(real(actual[name]), real(x)) for name, x in expected.items()}
 

@@ -17,6 +17,8 @@ from onnx2trt_py.settings.scales import Rounding
 
 _PADDING_MASK = re.compile(r"(attention|input)_mask", re.IGNORECASE)
 _MASK_NUMBER = 1e4  # The smallest magnitude that models hide things with.
+_MASKED = "a factor holds numbers as low as a mask's"
+_TAME = 4  # Padding beyond so many times the real numbers is ignored altogether.
 _MOMENT_ROWS, _LEAST_ROWS = 8192, 16
 # Smoothing adds a multiplication, which parts two convolutions that would hand over 8 bits.
 _WORTH_SMOOTHING, _WORTH_PARTING = 1.3, 3.0
@@ -28,10 +30,10 @@ def token_masks(feeds: Mapping[str, Array]) -> list[Array]:
     return [x != 0 for x in named if x.any() and ((x == 0) | (x == 1)).all()]
 
 
-def real_rows(leading: tuple[int, ...], masks: Sequence[Array]) -> Array | slice:
-    """Selects the rows that are no padding, from an array with these axes before its last, once they are flattened."""
+def real_rows(leading: tuple[int, ...], masks: Sequence[Array]) -> Array | None:
+    """Which rows are no padding, if a mask fits an array with these axes before its last. They are flattened."""
     fitting = [mask.reshape(-1) for mask in masks if leading in (mask.shape, (mask.size,))]
-    return np.any(fitting, 0) if fitting else slice(None)
+    return np.any(fitting, 0) if fitting else None
 
 
 @dataclass(eq=False)
@@ -85,21 +87,26 @@ class Measurement:
         if result := self._results.get(name):
             self.multiplications[result.name] += x.size * result.terms(self._channels[result])
         for one in self._watched.get(name, ()) if x.size else ():
-            x = x.astype(np.float32, copy=False)
-            moved = np.moveaxis(x, one.axis, -1)
-            rows = moved.reshape(-1, moved.shape[-1])[real_rows(moved.shape[:-1], self.masks)]
-            if not np.isfinite(rows).all():  # The padding of a size that depends on data may hold anything.
-                rows = rows[np.isfinite(rows).all(1)]
-            if not len(rows):
-                continue
-            if one.magnitudes is not None and rows.min() <= -_MASK_NUMBER:
-                one.problem, one.magnitudes, one.moments = "a factor holds numbers as low as a mask's", None, {}
-            elif one.magnitudes is not None or self._precision == "int4":
-                one.problem = None
+            self._add(one, x.astype(np.float32, copy=False))
+
+    def _add(self, one: _Input, x: Array) -> None:
+        moved = np.moveaxis(x, one.axis, -1)
+        rows, is_real = moved.reshape(-1, moved.shape[-1]), real_rows(moved.shape[:-1], self.masks)
+        rows, padding = (rows, rows[:0]) if is_real is None else (rows[is_real], rows[~is_real])
+        if not np.isfinite(rows).all():  # The padding of a size that depends on data may hold anything.
+            rows = rows[np.isfinite(rows).all(1)]
+        if not len(rows) or one.problem == _MASKED:
+            return
+        one.problem = _MASKED if one.magnitudes is not None and rows.min() <= -_MASK_NUMBER else None
+        if one.magnitudes is not None:
+            one.magnitudes.add(rows)
+        if len(padding):  # Some callers do read its results, so it is served where that is cheap.
+            padding = padding[np.abs(padding).max(1) <= _TAME * np.abs(rows).max()]
             if one.magnitudes is not None:
-                one.magnitudes.add(rows)
-            for moments in one.moments.values():
-                moments.add(x, rows)
+                one.magnitudes.add(padding, is_padding=True)
+            rows = np.concatenate([rows, padding[:: len(padding) * 4 // len(rows) + 1]])
+        for moments in one.moments.values():
+            moments.add(x, rows)
 
     def groups(self) -> list[list[str]]:
         """The products that read one tensor, in the model's order. TensorRT merges those, so they share their fate."""

@@ -22,65 +22,79 @@ _TOPS = ((np.arange(_BINS, dtype=np.int32) + _FIRST_BIN + 1) << 20).view(np.floa
 _RANGES = 2.0 ** (_LOWEST + (np.arange(_BINS) + 1) / _PER_OCTAVE)
 
 _CLIPPING_PENALTY = 8  # Rounding errors cancel, while clipping always pulls the same way, and at what stands out.
-_STRENGTHS = (0.4, 0.55, 0.7, 0.85, 1.0)  # Of smoothing.
+_STRENGTHS = (0, 0.4, 0.55, 0.7, 0.85, 1.0)  # Of smoothing.
 _MOST_SMOOTHING = 8 * _PER_OCTAVE
 _WEIGHT_ERROR_LEFT = 0.3  # After feedback.
+_COST_OF_PADDING = 1.25
 _FP8_HEADROOM = 2  # It costs a float nothing.
 
 _WIDEST_MOMENTS = 1152  # Longer sums are treated in parts.
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 512
+_DAMPING, _DAMPING_BY_CHANCE = 0.01, 0.3  # The second is for as many rows as columns.
+_LEAST_ENERGY = 0.1  # Of the median. An input that was quiet must not take up the others' errors, since it may wake.
 
 
 class Magnitudes:
-    """A histogram for each channel of a factor."""
+    """A histogram for each channel of a factor, and another for its padding."""
 
     def __init__(self, *, by_channel: bool) -> None:
-        self.peak = 0.0
-        self._by_channel = by_channel
-        self._counts: Array | None = None
+        self._by_channel, self._peak = by_channel, 0.0
+        self._counts: dict[bool, Array] = {}
 
-    def add(self, rows: Array) -> None:
+    def add(self, rows: Array, *, is_padding: bool = False) -> None:
         """Channels are the columns."""
-        rows = rows if self._by_channel else rows.reshape(-1, 1)
-        magnitudes, channels = np.abs(rows), rows.shape[1]
-        self.peak = max(self.peak, float(magnitudes.max()))
+        magnitudes = np.abs(rows if self._by_channel else rows.reshape(-1, 1))
+        channels = magnitudes.shape[1]
+        self._peak = self._peak if is_padding else max(self._peak, float(magnitudes.max()))
         bins = np.clip((magnitudes.view(np.int32) >> 20) - _FIRST_BIN, 0, _BINS - 1)
         bins += np.arange(channels, dtype=np.int32) * _BINS
-        if self._counts is None:
-            self._counts = np.zeros(channels * _BINS, np.float32)
-        self._counts += np.bincount(bins.ravel("K"), minlength=channels * _BINS)
+        if is_padding not in self._counts:
+            self._counts[is_padding] = np.zeros((channels, _BINS), np.float32)
+        self._counts[is_padding] += np.bincount(bins.ravel("K"), minlength=channels * _BINS).reshape(channels, _BINS)
 
     def rounding(self, precision: str, readers: Sequence[Array], worth: float) -> Rounding:
         """`readers` are the weights it meets, by row, channel and tap. Smoothing must cut the error `worth` times."""
-        assert self._counts is not None
         highest = GRIDS[precision].highest
-        if precision == "fp8" or not _TOPS[_BINS // 8] < self.peak < _RANGES[-1]:
-            return Rounding(_scale(self.peak * (_FP8_HEADROOM if precision == "fp8" else 1) / highest))
-        counts = self._counts.reshape(-1, _BINS)
-        errors, energy = counts @ _errors_by_range(), counts @ _TOPS**2
-        # Each reader counts alike, however large its weights are.
-        norms = [max(float(np.einsum("nct,nct->", one, one)), SMALLEST_SCALE) for one in readers]
-        importance = sum(np.einsum("nct,nct->c", one, one) / norm for one, norm in zip(readers, norms, strict=True))
-        tops = [np.abs(one).max(2) / math.sqrt(norm / one.shape[2]) for one, norm in zip(readers, norms, strict=True)]
-
-        def judged(shifts: Array) -> tuple[float, float]:
-            """The error and the best range, where each channel is divided by so many eighths of an octave."""
-            places = np.clip(np.arange(_BINS) + shifts[:, None], 0, _BINS - 1)
-            total = (importance + 1e-9 * np.ones(len(counts))) @ np.take_along_axis(errors, places, 1)
-            divisors = (2.0 ** (shifts / _PER_OCTAVE)).astype(np.float32)
-            steps = sum(float(np.square((top * divisors).max(1) / highest).sum()) for top in tops)
-            of_weights = _WEIGHT_ERROR_LEFT * steps / 12 * (energy / divisors**2).sum()
-            return total.min() + of_weights, _RANGES[total.argmin()]
-
-        plain_error, plain_range = judged(np.zeros(len(counts), int))
-        peaks = _BINS - 1 - (counts[:, ::-1] > 0).argmax(1)
-        excess = np.maximum(peaks - np.median(peaks[peaks > 0]), 0)
-        tried = [np.minimum(np.rint(excess * strength), _MOST_SMOOTHING).astype(int) for strength in _STRENGTHS]
-        (error, limit), shifts = min(((judged(one), one) for one in tried), key=lambda pair: pair[0])
-        if not readers or error * worth >= plain_error:
-            return Rounding(_scale(plain_range / highest))
+        if precision == "fp8" or not _TOPS[_BINS // 8] < self._peak < _RANGES[-1]:
+            return Rounding(_scale(self._peak * (_FP8_HEADROOM if precision == "fp8" else 1) / highest))
+        real = _Int8Errors(self._counts[False], readers)
+        shifts, place = real.best(worth)
+        if True in self._counts:  # Padding gets room only where that costs the real numbers next to nothing.
+            roomy = _Int8Errors(sum(self._counts.values()), readers).best(worth)
+            if real.by_range(roomy[0])[roomy[1]] <= _COST_OF_PADDING * real.by_range(shifts)[place]:
+                shifts, place = roomy
         smoothing = (2.0 ** (-shifts / _PER_OCTAVE)).astype(ml_dtypes.bfloat16).astype(np.float32)  # Exact in 16 bits.
-        return Rounding(_scale(limit / highest), smoothing)
+        return Rounding(_scale(_RANGES[place] / highest), smoothing if shifts.any() else None)
+
+
+class _Int8Errors:
+    """Estimates the squared error that rounding a factor and its weights causes in their products."""
+
+    def __init__(self, counts: Array, readers: Sequence[Array]) -> None:
+        self._errors, self._energy = counts @ _errors_by_range(), counts @ _TOPS**2
+        self._peaks = _BINS - 1 - (counts[:, ::-1] > 0).argmax(1)
+        self._importance, self._tops = np.full(len(counts), 1e-9), []
+        for weights in readers:  # Each counts alike, however large its numbers are.
+            squares = np.einsum("nct,nct->c", weights, weights)
+            norm = max(float(squares.sum()), SMALLEST_SCALE)
+            self._importance += squares / norm
+            self._tops.append(np.abs(weights).max(2) * math.sqrt(weights.shape[2] / norm))
+
+    def by_range(self, shifts: Array) -> Array:
+        """Where each channel is divided by so many eighths of an octave, and its weights are multiplied by as much."""
+        places = np.minimum(np.arange(_BINS) + shifts[:, None], _BINS - 1)
+        divisors = (2.0 ** (shifts / _PER_OCTAVE)).astype(np.float32)
+        steps = sum(float(np.square((top * divisors).max(1) / GRIDS["int8"].highest).sum()) for top in self._tops)
+        of_weights = _WEIGHT_ERROR_LEFT * steps / 12 * (self._energy / divisors**2).sum()
+        return np.asarray(self._importance @ np.take_along_axis(self._errors, places, 1) + of_weights)
+
+    def best(self, worth: float) -> tuple[Array, int]:
+        """The shifts, and the index of the range. Only channels above the median are shifted."""
+        excess = np.maximum(self._peaks - np.median(self._peaks[self._peaks > 0]), 0)
+        tried = [np.minimum(np.rint(excess * strength), _MOST_SMOOTHING).astype(int) for strength in _STRENGTHS]
+        errors = np.array([self.by_range(shifts) * (worth if shifts.any() else 1) for shifts in tried])
+        choice, place = divmod(int(errors.argmin()), _BINS)
+        return tried[choice], place
 
 
 def _scale(step: float) -> Array:
@@ -149,7 +163,8 @@ class Moments:
             total = self._sums.pop(0) / self._count
             if smoothing is not None:
                 total *= np.outer(*[smoothing[first : first + len(total)]] * 2)
-            found.append(Feedback.of(total, first, 0.01 + 0.3 * len(total) / self._count))
             energy.append(total.diagonal().copy())
+            total[np.diag_indices(len(total))] += _LEAST_ENERGY * np.median(energy[-1])
+            found.append(Feedback.of(total, first, _DAMPING + _DAMPING_BY_CHANCE * len(total) / self._count))
             first += len(total)
         return found, np.concatenate(energy)

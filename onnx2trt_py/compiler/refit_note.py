@@ -29,7 +29,6 @@ _LONGEST_SETTING = 700  # An engine's name holds 4,095 bytes.
 _FLAGS = {
     "barriers": "--barrier",
     "respell": "--respell",
-    "calibration_table": "--calibration-table",
     "constants": "--constant",
     "io_types": "--io-type",
     "outputs": "--onnx-outputs",
@@ -88,6 +87,8 @@ class Note:
         """The build's settings. `given` supplies only what the note cannot hold."""
         if given.calibration_table is not None and "calibration_table" not in self.again:
             raise UsageError("the engine was built without --calibration-table, so it must be refitted without one")
+        if given.calibration_table is None and "calibration_table" in self.again:
+            raise UsageError("the engine was calibrated: give its table, or saved scales, with --calibration-table")
         if missing := [_FLAGS.get(name, name) for name in self.again if not getattr(given, name, None)]:
             raise UsageError(f"the engine was built with {' and '.join(missing)}, so it must be refitted with the same")
         defaults = Settings()

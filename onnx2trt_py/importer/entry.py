@@ -12,11 +12,13 @@ from onnx2trt_py.backend.api import Network, create_network
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError
+from onnx2trt_py.files import require_destinations
 from onnx2trt_py.importer.context import Context, ParserState
 from onnx2trt_py.importer.edits import edited
 from onnx2trt_py.importer.main_graph import import_graph
 from onnx2trt_py.importer.precision.choice import asked_for, out_of_range
 from onnx2trt_py.importer.quantizer.host import Host
+from onnx2trt_py.model.proto import data_files
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.settings.scales import Scales
@@ -75,6 +77,8 @@ def settled(
         from onnx2trt_py.importer.quantizer.calibration import calibrate  # Only those who quantize pay for the import.
 
         with _as_model_errors():
+            sources = [Path(one) for one in settings.samples if not isinstance(one, Mapping)]
+            require_destinations([*data_files(model), *sources], [settings.save_scales])
             calibrated = calibrate(ctx.layers, replace(settings, save_scales=None), host or Host(), imported)
             if settings.save_scales and isinstance(calibrated.calibration_table, Scales):
                 calibrated.calibration_table.save(settings.save_scales)

@@ -173,19 +173,18 @@ def network_to_build(network: Network, flags: set[str], removed: _Removed) -> Ne
     in_float32 = {step.kind for step in computing.values() if step.outputs[0].dtype.name == "FLOAT"}
     changes: dict[str, Any] = {}
     wishes: dict[str, str] = {}  # Each with the option of `exec` that grants it at the parse.
-    precision = parse and parse.settings.precision
+    precision = parse.settings.precision if parse else None
     if in_float32 and not precision and (half := next((name for name in ("FP16", "BF16") if name in flags), None)):
         changes["precision"] = precision = half.lower()
         wishes[f"BuilderFlag.{half}"] = f"--{precision}"
     if calibrates:
-        changes["precision"] = precision = "int8+bf16" if precision == "bf16" else "int8"
         wishes["BuilderFlag.INT8"] = "--int8 --samples"
     takes_tf32 = is_rtx(module_of(network)) and not is_tf32_overridden() and (parse is None or parse.settings.tf32)
     if takes_tf32 and "TF32" not in flags and not in_float32.isdisjoint(PRODUCTS | FUSED_PRODUCTS):
         changes["tf32"] = False  # TensorRT-RTX ignores the flag.
         wishes["clearing BuilderFlag.TF32"] = "--no-tf32"
     kept = [one for one in constraints_of(network) if one.asked == "FLOAT" and one.narrows]
-    if precision and any(one.given != "FLOAT" and one.position in computing for one in kept):
+    if (precision or calibrates) and any(one.given != "FLOAT" and one.position in computing for one in kept):
         wishes["layer.precision"] = "--keep-fp32"
     if parse and asked_types(network):
         wishes["tensor.dtype"] = "--io-type"
@@ -200,7 +199,7 @@ def network_to_build(network: Network, flags: set[str], removed: _Removed) -> Ne
         try:
             reimport = functools.partial(reimported, network, [one.position for one in kept], **changes)
             profile = removed.first_profile if removed.calibration_profile is None else removed.calibration_profile
-            built = calibrated(network, removed.calibrator, profile, reimport) if calibrates else reimport()
+            built = calibrated(network, removed.calibrator, profile, precision, reimport) if calibrates else reimport()
         except Onnx2TrtError as error:
             options = " ".join(filter(None, [*wishes.values(), "--keep-fp32" * bool(kept and "precision" in changes)]))
             advice = f". With {options}, exec does it in the first one" if all(wishes.values()) else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,20 +19,23 @@ from onnx2trt_py.legacy.reimport import parses
 from onnx2trt_py.settings.samples import samples_of
 
 
-def calibrated(network: Network, calibrator: Any, profile: Any, reimport: Callable[..., Network]) -> Network:
+def calibrated(
+    network: Network, calibrator: Any, profile: Any, half: str | None, reimport: Callable[..., Network]
+) -> Network:
     """`reimport` takes settings. The calibrator's cache is TensorRT's table, or the scales that we gave it earlier."""
+    precision = "int8+bf16" if half == "bf16" else "int8"
     with tempfile.TemporaryDirectory() as folder:
         file, failure = Path(folder, "cache"), None
         if cache := _call(calibrator, "read_calibration_cache"):
             file.write_bytes(cache)
             try:
-                return reimport(calibration_table=file)
+                return reimport(calibration_table=file, precision=precision if zipfile.is_zipfile(file) else half)
             except Onnx2TrtError as error:  # As TensorRT does with a cache that it cannot use.
                 failure = error
         samples = samples_of(_batches(network, calibrator, profile))
         if not samples:
             raise failure or Onnx2TrtError("the calibrator gives neither a batch nor a cache")
-        built = reimport(samples=samples, save_scales=file)
+        built = reimport(precision=precision, samples=samples, save_scales=file)
         _call(calibrator, "write_calibration_cache", memoryview(file.read_bytes()))
         return built
 

@@ -64,6 +64,10 @@ class _Engine:
         return {name: array.copy() for name, array in results.items()}  # The evaluator may give views of weights.
 
 
+def _own(settings: Settings, feeds: Feeds) -> dict[str, Any]:
+    return {name: np.asarray(feeds[name]) for name in settings.input_shapes}
+
+
 class Engines:
     """Threads may share it. While one waits for a build, the others' calls go on."""
 
@@ -152,21 +156,21 @@ class Engines:
     def _settings_for(self, coverage: Coverage, feeds: Feeds) -> Settings:
         """The call is the sample for the self-check, and for the ranges of half precision."""
         settings = coverage.applied(self._settings, self._model.graph.inputs, feeds)
-        own = {name: np.asarray(feeds[name]) for name in settings.input_shapes}
-        return settings if settings.samples or settings.quantized else replace(settings, samples=(own,))
+        return (
+            settings if settings.samples or settings.quantized else replace(settings, samples=(_own(settings, feeds),))
+        )
 
-    def _with_scales(self, settings: Settings, narrator: Narrator | None = None) -> Settings:
+    def _with_scales(self, settings: Settings, feeds: Feeds, narrator: Narrator | None = None) -> Settings:
         """One calibration, on the shapes that the model declares, serves all engines."""
         from onnx2trt_py.compiler.error_budget import measured
 
         if settings.calibrates and self._calibrated is None:
             with contextlib.suppress(ImportFailed):  # The import may need what only a call tells.
                 self._calibrated = measured(self._model.loaded, self._settings, narrator)
-        if (done := self._calibrated) is None:
+        if self._calibrated is None:
             return settings
-        return replace(
-            done, constants=settings.constants, input_shapes=settings.input_shapes, profiles=settings.profiles
-        )
+        of_call = {name: getattr(settings, name) for name in ("constants", "input_shapes", "profiles")}
+        return replace(self._calibrated, **of_call, samples=(_own(settings, feeds),))
 
     def _load(self, key: str, name: str, coverage: Coverage, feeds: Feeds) -> _Engine | None:
         settings = self._settings_for(coverage, feeds)
@@ -176,7 +180,7 @@ class Engines:
             if settings.device == "cpu":
                 model = self._model.loaded
                 return _Engine(
-                    name, coverage, import_model(model, with_chosen_nodes(model, self._with_scales(settings)))
+                    name, coverage, import_model(model, with_chosen_nodes(model, self._with_scales(settings, feeds)))
                 )
             plan, kernels = content
             engine = self._start(name, coverage, Plan(load_backend(settings.backend), plan, settings), kernels)
@@ -241,7 +245,7 @@ class Engines:
         narrator.announce(str(coverage))
         name = self._name(key, coverage, settings)
         compiled = compile(
-            source.model, self._with_scales(settings, narrator), source.path, narrator, seeks_node=is_last
+            source.model, self._with_scales(settings, feeds, narrator), source.path, narrator, seeks_node=is_last
         )
         content = compiled.plan.content
         if settings.device == "cpu":

@@ -13,6 +13,7 @@ from onnx2trt_py.bindings.ports import Arrays, Bindings, is_float
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.evaluator import evaluate
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
+from onnx2trt_py.evaluator.compare.measures import output_error
 from onnx2trt_py.model.tensors import Array
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.reports import Comparison
@@ -41,6 +42,9 @@ class Subject:
         """Nudged runs cost time, so they are made only while a mismatch is left for them to explain."""
         limits = self.widest.of(expected)
         found = judge_strictly(expected, actual, limits)
+        if self.tolerances.by_norm:
+            errors = {name: output_error(actual[name], expected[name]) for name, one in found.items() if one.verdict is Verdict.MISMATCH}
+            return found | {name: Judgement(Verdict.MATCH, x, "") for name, x in errors.items() if x <= limits[name]}
         if not has_mismatch(found):
             return found
         try:

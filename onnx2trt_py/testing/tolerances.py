@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from onnx2trt_py.backend.api import Network, numpy_type
 from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.emit.exactness import FUSED_PRODUCTS, PRODUCTS
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, judge
 from onnx2trt_py.evaluator.compare.tolerances import (
     FLOAT32_TOLERANCE,
@@ -19,6 +20,7 @@ from onnx2trt_py.evaluator.compare.verdicts import MARGIN
 from onnx2trt_py.model.graph import Body, Node
 from onnx2trt_py.model.reader import Model
 
+_MOST_IF_MEASURED, _IF_NOT_MEASURED = 0.5, 0.25  # For a model that the import quantizes.
 _ARITHMETIC = (
     "ACTIVATION", "ATTENTION_OUTPUT", "CONVOLUTION", "CUMULATIVE", "DECONVOLUTION", "EINSUM", "ELEMENTWISE",
     "MATRIX_MULTIPLY", "NORMALIZATION", "POOLING", "REDUCE", "RESIZE", "SCALE", "SOFTMAX", "UNARY",
@@ -35,16 +37,22 @@ class Tolerances:
     has_float32_products: bool
     default: float
     least: float = 0
+    by_norm: bool = False
+    """The import has quantized the model, and the oracle has not, so single elements may be far apart."""
 
     @classmethod
     def for_network(cls, model: Model, network: Network, given: float | None) -> Tolerances:
+        report = record_of(network).calibration
         is_quantized = any(map(_quantizes, _computed_nodes(model)))
         layers = [one for one in map(network.get_layer, range(network.num_layers)) if one.type.name in _ARITHMETIC]
         kinds = {(layer.type.name, numpy_type(layer.get_output(0).dtype).name) for layer in layers}
         halves = [HALF_TOLERANCES[dtype] for _, dtype in kinds if dtype in HALF_TOLERANCES]
         has_products = any((kind, "float32") in kinds for kind in PRODUCTS | FUSED_PRODUCTS)
         default = QUANTIZED_TOLERANCE if is_quantized else max(halves, default=FLOAT32_TOLERANCE)
-        return cls(given, is_quantized, bool(halves), has_products, default)
+        if report is None or not report.quantized:
+            return cls(given, is_quantized, bool(halves), has_products, default)
+        expected = min(2 * max(report.errors.values()), _MOST_IF_MEASURED) if report.errors else _IF_NOT_MEASURED
+        return cls(given, True, bool(halves), has_products, max(expected, QUANTIZED_TOLERANCE), by_norm=True)
 
     def with_tf32(self) -> Tolerances:
         return replace(self, least=TF32_TOLERANCE)

@@ -21,6 +21,7 @@ from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.gpu import find_gpu
 from onnx2trt_py.errors import Onnx2TrtError, UsageError, quoted
 from onnx2trt_py.evaluator.compare import Judgement, Verdict, overall
+from onnx2trt_py.importer.quantizer.calibration import held_out
 from onnx2trt_py.settings.record import PathLike, Settings
 from onnx2trt_py.settings.shapes import Bounds, Shapes
 from onnx2trt_py.testing.engine_file import EngineFile
@@ -94,6 +95,8 @@ def verify_with(
         first = next((item for item in items if isinstance(item, Mapping)), {})
         fed = Shapes({name: np.shape(array) for name, array in first.items()})
         settings = replace(settings, profiles=(Bounds(shapes, fed),))
+        if settings.calibrates and not items:  # The scales do not suit random numbers.
+            items = [settings.samples[index] for index in held_out(settings) or [0]]
         settings = measured(loaded, settings, progress)
     else:
         settings = stored.settings

@@ -15,7 +15,7 @@ from onnx2trt_py.engine.gpu import Gpu, find_gpu
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.legacy import builder as legacy_builder
-from onnx2trt_py.legacy import serve_old_scripts
+from onnx2trt_py.legacy import calibrators, serve_old_scripts
 from onnx2trt_py.testing.execution import run_on_cpu
 
 PATCHED = "Builder IBuilderConfig INetworkDefinition ILayer ITensor ICudaEngine IExecutionContext"
@@ -211,7 +211,43 @@ def test_clearing_tf32_gives_float32(trt, monkeypatch):
     assert error(run_on_cpu(script.built(), {"x": X}, tf32=True)["y"], HIDDEN @ W) < 2e-6
 
 
-def test_int8_needs_the_models_own_scales(trt):
+def test_a_calibrator_feeds_the_quantizer_and_its_cache_serves_again(trt, monkeypatch):
+    batches = [RANDOM.standard_normal((4, 256), np.float32) for _ in range(16)]
+    if not find_gpu(tensorrt_rtx).usable:  # On a GPU, CUDA copies from the host's addresses too.
+        at = {batch.ctypes.data: batch for batch in batches}
+        monkeypatch.setattr(calibrators, "download", lambda address, shape, dtype: at[address].reshape(shape))
+
+    class Calibrator(trt.IInt8EntropyCalibrator2):
+        def __init__(self, batches, cache=None):
+            trt.IInt8EntropyCalibrator2.__init__(self)
+            self.batches, self.cache = list(batches), cache
+
+        def get_batch(self, names):
+            assert names == ["renamed"]
+            return [self.batches.pop().ctypes.data] if self.batches else None
+
+        def read_calibration_cache(self):
+            return self.cache
+
+        def write_calibration_cache(self, cache):
+            self.cache = bytes(cache)
+
+    def result(calibrator):
+        script = Script(trt, "INT8", text=MODEL.replace("[4,256]", "[n,256]"))
+        script.network.get_input(0).name = "renamed"
+        profile = script.builder.create_optimization_profile()
+        profile.set_shape("renamed", (1, 256), (4, 256), (8, 256))
+        script.config.add_optimization_profile(profile)
+        script.config.int8_calibrator = calibrator
+        return run_on_cpu(script.built(), {"renamed": X})["y"]
+
+    y = result(first := Calibrator(batches, b"what TensorRT would not read either"))
+    assert 2e-3 < error(y, HIDDEN @ W) < 3e-2 and not first.batches
+    np.testing.assert_array_equal(result(Calibrator([], first.cache)), y)
+    assert 2e-3 < error(result(Calibrator([], b"TRT-8601-EntropyCalibration2\nx: 3d000000\n")), HIDDEN @ W) < 3e-2
+
+
+def test_int8_needs_a_calibrator_or_the_models_own_scales(trt):
     class Calibrator(trt.IInt8EntropyCalibrator2):
         def __init__(self):
             trt.IInt8EntropyCalibrator2.__init__(self)

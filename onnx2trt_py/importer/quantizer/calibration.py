@@ -19,7 +19,7 @@ from onnx2trt_py.importer.precision.choice import Peaks
 from onnx2trt_py.importer.quantizer.harm import Trials, errors_of
 from onnx2trt_py.importer.quantizer.host import Host
 from onnx2trt_py.importer.quantizer.measuring import Measurement, token_masks
-from onnx2trt_py.importer.quantizer.placement import IN_FLOAT32, NOT_FINITE
+from onnx2trt_py.importer.quantizer.placement import IN_FLOAT32, NOT_FINITE, nothing_quantized
 from onnx2trt_py.importer.quantizer.products import Product, Products, objection
 from onnx2trt_py.importer.quantizer.rounding import GRIDS
 from onnx2trt_py.model.tensors import Array
@@ -33,7 +33,7 @@ _MOST_HELD_OUT, _MOST_FOR_MAX_ERROR = 4, 16
 _SHARE_LEFT = 0.145  # Of the weights' multiplications.
 _HARMFUL = 1.5  # Times the average harm for each multiplication.
 _FEWEST_TRIALS, _CHEAP_TRIALS = 8, 1e11  # The second counts the multiplications of all trials.
-HARMFUL = "it is among the most harmful"
+_MOST_HARMFUL = "it is among the most harmful"
 
 
 def calibrate(rehearsal: Layers, settings: Settings, host: Host, imported: Callable[[Settings], Network]) -> Settings:
@@ -67,6 +67,8 @@ class _Calibration:
         self._kept = dict(settings.kept)
         self._left = {one.name: reason for one in self._products.all if (reason := self._obstacle(one))}
         chosen = [one for one in self._products.all if one.name not in self._left]
+        if not chosen:
+            raise nothing_quantized(self._precision, self._left)
         self._measurement = Measurement(self._products, chosen, self._precision, count - len(self._held_out))
         self._found: dict[str, dict[int, Rounding]] = {}
 
@@ -111,9 +113,11 @@ class _Calibration:
                 self._left.setdefault(product.name, reason)
 
     def round(self) -> None:
-        for one in self._host.track("Rounding the weights", self._measurement.inputs()):
-            self._measurement.round(one, self._found, self._left)
-        self._found = {name: factors for name, factors in self._found.items() if name not in self._left}
+        for one in self._host.track("Rounding the weights", self._measurement.inputs):
+            self._measurement.round(one, self._left)
+        self._found = {name: each for name, each in self._measurement.roundings.items() if name not in self._left}
+        if not self._found:
+            raise nothing_quantized(self._precision, self._left)
 
     def choose(self) -> Scales:
         groups = [found for group in self._measurement.groups() if (found := [x for x in group if x in self._found])]
@@ -123,7 +127,7 @@ class _Calibration:
         order = np.argsort(-harms / costs, kind="stable").tolist()
         if (limit := self._settings.max_error) is None:
             return self._measured(
-                [name for i in self._most_harmful(order, harms, costs) for name in groups[i]], HARMFUL
+                [name for i in self._most_harmful(order, harms, costs) for name in groups[i]], _MOST_HARMFUL
             )
 
         @functools.cache

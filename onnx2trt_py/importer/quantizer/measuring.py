@@ -50,6 +50,7 @@ class _Input:
 class Measurement:
     def __init__(self, products: Products, chosen: Sequence[Product], precision: str, samples: int) -> None:
         self.multiplications = Counter[str]()
+        self.roundings: dict[str, dict[int, Rounding]] = {}
         self.masks: Sequence[Array] = ()
         """Of the sample that is running."""
         self._products, self._precision = products, precision
@@ -61,15 +62,16 @@ class Measurement:
         layers: dict[str, list[Product]] = {}
         for product in chosen:
             layers.setdefault(product.name, []).append(product)
-        self._inputs: dict[tuple[frozenset[str], int], _Input] = {}
+        inputs: dict[tuple[frozenset[str], int], _Input] = {}
         for first, *others in layers.values():
             for factor in first.computed:
                 names = frozenset(one.step.inputs[factor.slot].name for one in (first, *others))
-                found = self._inputs.setdefault((names, factor.summed_axis), _Input(factor.summed_axis))
+                found = inputs.setdefault((names, factor.summed_axis), _Input(factor.summed_axis))
                 found.readers.append((first, factor))
+        self.inputs = list(inputs.values())
         self._watched: dict[str, list[_Input]] = {}
         rows = max(_MOMENT_ROWS // samples, _LEAST_ROWS)
-        for (names, _), one in self._inputs.items():
+        for (names, _), one in inputs.items():
             if precision != "int4":
                 one.magnitudes = Magnitudes(by_channel=precision == "int8" and _are_dense(one))
             one.moments = {_geometry(reader): Moments(reader, rows) for reader, _ in one.readers if reader.is_dense}
@@ -110,47 +112,30 @@ class Measurement:
 
     def groups(self) -> list[list[str]]:
         """The products that read one tensor, in the model's order. TensorRT merges those, so they share their fate."""
-        found = (
-            [
-                reader.name
-                for reader, factor in one.readers
-                if factor is reader.computed[0] or factor == reader.computed[0]
-            ]
-            for one in self._inputs.values()
-        )
+        found = ([one.name for one, x in each.readers if x.slot == one.computed[0].slot] for each in self.inputs)
         return list(filter(None, found))
 
-    def inputs(self) -> list[_Input]:
-        return list(self._inputs.values())
-
-    def round(self, one: _Input, found: dict[str, dict[int, Rounding]], left: dict[str, str]) -> None:
-        """Adds what concerns this factor and the weights that it meets."""
-        readers = [(reader, factor) for reader, factor in one.readers if reader.name not in left]
+    def round(self, one: _Input, left: dict[str, str]) -> None:
+        """Adds the roundings of this factor, and of the weights that it meets, or adds its readers to those left."""
         if one.problem and self._precision != "int4":
-            left.update((reader.name, one.problem) for reader, _ in readers)
-            return
-        weights = {reader.name: self._products.rows_of(reader) for reader, _ in readers if reader.weights}
+            left.update({reader.name: one.problem for reader, _ in one.readers} | left)
+        readers = [(reader, factor) for reader, factor in one.readers if reader.name not in left]
+        weights = {reader: self._products.rows_of(reader) for reader, _ in readers if reader.weights}
         smoothing = None
         if one.magnitudes is not None and readers:
-            shaped = [
-                weights[reader.name].reshape(len(weights[reader.name]), -1, reader.terms(1))
-                for reader, _ in (readers if _are_dense(one) else ())
-            ]
+            by_tap = [rows.reshape(len(rows), -1, x.terms(1)) for x, rows in weights.items() if _are_dense(one)]
             worth = _WORTH_SMOOTHING if readers[0][0].is_matmul else _WORTH_PARTING
-            rounding = one.magnitudes.rounding(self._precision, shaped, worth)
+            rounding = one.magnitudes.rounding(self._precision, by_tap, worth)
             smoothing = rounding.smoothing
             for reader, factor in readers:
-                found.setdefault(reader.name, {})[factor.slot] = rounding
-        prepared = {}
-        for reader, _ in readers:
-            if reader.weights is None:
-                continue
+                self.roundings.setdefault(reader.name, {})[factor.slot] = rounding
+        for reader, rows in weights.items():
+            assert reader.weights is not None
             by_column = None if smoothing is None else smoothing.repeat(reader.terms(1))
-            if reader.is_dense and not one.problem and (key := _geometry(reader)) not in prepared:
-                prepared[key] = one.moments[key].feedback(by_column)
-            feedback, energy = prepared.get(_geometry(reader) if reader.is_dense else "", ([], None))
-            rounded = round_weights(weights[reader.name], GRIDS[self._precision], feedback, by_column, energy)
-            found.setdefault(reader.name, {})[reader.weights.slot] = rounded
+            is_seen = reader.is_dense and not one.problem
+            feedback, energy = one.moments[_geometry(reader)].feedback(by_column) if is_seen else ([], None)
+            rounded = round_weights(rows, GRIDS[self._precision], feedback, by_column, energy)
+            self.roundings.setdefault(reader.name, {})[reader.weights.slot] = rounded
         one.magnitudes, one.moments = None, {}
 
 

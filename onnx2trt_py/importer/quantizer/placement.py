@@ -21,10 +21,10 @@ from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.record import CalibrationReport
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.quantizer.products import ALREADY, CARRYING, Factor, Product, Products, objection
+from onnx2trt_py.importer.quantizer.products import CARRYING, Factor, Product, Products, objection
 from onnx2trt_py.importer.quantizer.rounding import BLOCK, GRIDS, are_the_same, round_weights
 from onnx2trt_py.importer.quantizer.tables import Table
-from onnx2trt_py.model.tensors import Array
+from onnx2trt_py.model.tensors import Array, DType
 from onnx2trt_py.settings.scales import Rounding, Scales
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT4
 
@@ -40,13 +40,18 @@ def quantize_products(ctx: Context) -> None:
         placement = _Placement(ctx, source)
         report = ctx.layers.record.calibration = placement.run()
     ctx.layers.check()
-    if report.quantized or placement.is_left_to_model:
-        return
-    reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(report.skipped.items())[:_REASONS_SHOWN])
-    problem = f"no layer would compute in {report.type}: {reasons or 'the model has no matrix product or convolution'}"
-    if ctx.settings.quantized and ALREADY not in report.skipped.values():
-        raise ModelError(ErrorCode.INVALID_VALUE, problem)
-    ctx.log.warning(problem)
+    if not report.quantized and not placement.is_left_to_model:
+        error = nothing_quantized(report.type, report.skipped)
+        # Scales are for the whole model, of which a search for a fault builds parts.
+        if ctx.settings.quantized and not (isinstance(source, Scales) and ctx.settings.outputs):
+            raise error
+        ctx.log.warning(str(error))
+
+
+def nothing_quantized(precision: str, left: Mapping[str, str]) -> ModelError:
+    reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(left.items())[:_REASONS_SHOWN])
+    reasons = reasons or "the model has no matrix product or convolution"
+    return ModelError(ErrorCode.INVALID_VALUE, f"no layer would compute in {precision}: {reasons}")
 
 
 class _Placement:
@@ -57,7 +62,7 @@ class _Placement:
         self._scales = source if isinstance(source, Scales) else None
         self._table = Table(ctx, source) if isinstance(source, Mapping) else None
         self._pairs: dict[tuple[object, ...], Value] = {}
-        self._steps: dict[str, tuple[Value, Value]] = {}
+        self._steps: dict[object, tuple[Value, Value]] = {}
         # TensorRT analyses the network anew after each change, so these wait until all new layers are there.
         self._inputs: list[tuple[Step, int, Tensor]] = []
         self._results: dict[Tensor, Tensor] = {}
@@ -84,19 +89,25 @@ class _Placement:
                 report.quantized.append(product.name)
             if product.weights is not None:
                 counts[product.name] = counts.get(product.name, 0) + product.multiplications
-        for step, slot, tensor in self._inputs:
-            step.layer.set_input(slot, tensor)
-        self._ctx.naming.apply()
-        self._ctx.layers.substitute(self._results)
+        self._substitute()
         report.quantized = list(dict.fromkeys(report.quantized))
         if scales is not None:
-            if scales.products and scales.products.keys().isdisjoint(one.name for one in self._products.all):
-                raise _other_model(f"it has no product {next(iter(scales.products))!r}")
             counts = {name: scales.multiplications.get(name, 0) for name in counts}
             report.errors, report.calibrated_on, report.held_out = scales.errors, scales.calibrated_on, scales.held_out
         report.share = sum(counts.get(name, 0) for name in report.quantized) / max(sum(counts.values()), 1)
         report.unmatched = self._table.unmatched if self._table else []
         return report
+
+    def _substitute(self) -> None:
+        for step, slot, tensor in self._inputs:
+            step.layer.set_input(slot, tensor)
+        self._ctx.naming.apply()
+        self._ctx.layers.substitute(self._results)
+        for tensors in self._ctx.node_outputs.values():
+            tensors[:] = [self._results.get(tensor, tensor) for tensor in tensors]
+        for old, new in self._results.items() if self._ctx.weak_typing else ():
+            if new.is_network_output:
+                new.dtype = old.dtype
 
     def _roundings(self, product: Product) -> dict[int, Rounding] | str:
         """By the position of the factor, or why there are none."""
@@ -113,27 +124,29 @@ class _Placement:
         if self._table is None and (reason := objection(product, self._precision)):
             return reason
         if self._scales is not None:
-            if (saved := self._scales.products.get(product.name)) is None:
-                return "the scales have nothing for it"
-            if weights and not (
-                weights.slot in saved and are_the_same(self._products.rows_of(product), saved[weights.slot], dtype)
-            ):
-                raise _other_model(f"{product.name!r} has other weights")
-            return saved
+            return self._saved(product, self._scales.products.get(product.name, {}), dtype)
         found = self._table.roundings(product) if self._table else {}
         if isinstance(found, str) or weights is None:
             return found
         rows = self._products.rows_of(product)
         return found | {weights.slot: round_weights(rows, self._grid)} if np.isfinite(rows).all() else NOT_FINITE
 
+    def _saved(self, product: Product, saved: dict[int, Rounding], dtype: DType) -> dict[int, Rounding] | str:
+        wanted = {one.slot: one.is_constant for one in product.factors if one.is_constant or self._precision != "int4"}
+        if {slot: one.steps is not None for slot, one in saved.items()} != wanted:
+            return "the scales have nothing for it"
+        if product.weights and not are_the_same(self._products.rows_of(product), saved[product.weights.slot], dtype):
+            reason = f"the scales were saved for other weights than those of {product.name!r}: calibrate again"
+            raise ModelError(ErrorCode.INVALID_VALUE, reason)
+        return saved
+
     def _place(self, product: Product, roundings: dict[int, Rounding]) -> None:
-        step = product.step
-        a, b = (
-            self._ctx.wrap(one.tensor) if one.slot not in roundings
-            else self._weights(product, one, roundings[one.slot]) if one.is_constant
-            else self._pair(one, roundings[one.slot])
-            for one in product.factors
-        )  # fmt: skip
+        def quantized(factor: Factor) -> Value:
+            if (rounding := roundings.get(factor.slot)) is None:
+                return self._ctx.wrap(factor.tensor)
+            return self._weights(product, factor, rounding) if factor.is_constant else self._pair(factor, rounding)
+
+        step, (a, b) = product.step, map(quantized, product.factors)
         a, b = as_factors(a, b) if product.is_matmul else (a, as_kernel(a, b))
         if product.factors[1].tensor is None:
             self._results[step.outputs[0]] = self._convolution_like(step, a, b)
@@ -184,12 +197,13 @@ class _Placement:
         if self._grid.dtype == INT4:  # Older releases take blocks only in a matrix, and kernels only scales of 16 bits.
             steps, groups = steps.reshape(factor.shape[-2:]), Groups(factor.summed_axis - steps.ndim + 2, BLOCK)
             scale = (rounding.scale if groups.axis else rounding.scale.T).astype(dtype)
-        if product.name not in self._steps:
+        key = product.name if self._scales else self._products.identity_of(product)
+        if key not in self._steps:
             own = self._ctx.layers.record.layer_weights.get((product.step.position, "kernel"), product.name)
             name = own if factor.tensor is None else self._name_of(factor.tensor)
             stored = self._constant(self._grid.from_bytes(steps), f"{name}_{self._precision}")
-            self._steps[product.name] = stored, self._constant(scale, f"{name}_scale")
-        stored, scales = self._steps[product.name]
+            self._steps[key] = stored, self._constant(scale, f"{name}_scale")
+        stored, scales = self._steps[key]
         return dequantize(stored, scales, None, groups if scales.size > 1 else Groups(), dtype).reshape(factor.shape)
 
     def _name_of(self, tensor: Tensor) -> str:
@@ -199,9 +213,3 @@ class _Placement:
         constant = self._ctx.constant(np.asarray(array, order="C").view())
         constant.name = name
         return constant
-
-
-def _other_model(sign: str) -> ModelError:
-    return ModelError(
-        ErrorCode.INVALID_VALUE, f"the scales were saved for another model, since {sign}: calibrate again"
-    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2trt_py.backend.api import Tensor, inputs_of
 from onnx2trt_py.emit.dataflow import Dataflow
-from onnx2trt_py.emit.exactness import PRODUCTS
+from onnx2trt_py.emit.exactness import PRODUCTS, Exactness
 from onnx2trt_py.emit.hazards import PLUMBING, dequantized
 from onnx2trt_py.emit.layer_index import Step, reached
 from onnx2trt_py.emit.layer_names import node_name_of, node_of
@@ -21,7 +21,6 @@ from onnx2trt_py.importer.quantizer.rounding import BLOCK
 from onnx2trt_py.model.tensors import Array
 
 CARRYING = (*PLUMBING, "CONDITIONAL_INPUT")
-ALREADY = "the model quantizes it already"
 _ATTENTION = "it is part of an attention"
 _NEVER_CONSTANT = ("CONDITIONAL_OUTPUT", "FILL", "ITERATOR", "LOOP_OUTPUT", "RECURRENCE")
 _LEAST_WIDTH = 16
@@ -104,6 +103,7 @@ class Products:
         needed = {step.index for step in self.evaluator.graph.needed}
         steps = [step for step in flow.steps if step.kind in PRODUCTS - {"EINSUM"} and step.position in needed]
         self.all = [one for one in map(self._product, steps) if one.computed]
+        self._exact = {step.position for step in Exactness(flow).products()} | layers.record.tf32_safe
         self._mark_attention(flow)
         self._name()
 
@@ -136,20 +136,22 @@ class Products:
         names: dict[object, str] = {}
         counts = Counter[str]()
         for one in sorted(self.all, key=lambda one: (one.weights is None, one.is_attention)):
-            node, position = node_of(one.step.layer) or one.node, one.step.position
-            if one.weights is None:
-                key: object = position
-            elif (tensor := one.weights.tensor) is None:
-                key = node, self.layers.record.layer_weights.get((position, "kernel"), position)
-            else:
-                key = node, one.weights.slot, one.weights.output_axis, self._way_from_constant(tensor)
-            if key not in names:
+            node = node_of(one.step.layer) or one.node
+            if (key := (node, self.identity_of(one))) not in names:
                 counts[node] += 1
                 names[key] = node if counts[node] == 1 else f"{node} #{counts[node]}"
             one.name = names[key]
 
+    def identity_of(self, product: Product) -> object:
+        """Equal only for products that read the same weights in the same way."""
+        if (weights := product.weights) is None:
+            return product
+        if weights.tensor is not None:
+            return weights.slot, weights.output_axis, self._way_from_constant(weights.tensor)
+        name = self.layers.record.layer_weights.get((product.step.position, "kernel"))
+        return (name, weights.shape, weights.output_axis) if name else product
+
     def _way_from_constant(self, tensor: Tensor) -> object:
-        """Equal only for equal weights."""
         source = self.layers.index.source(tensor, ("CAST", "IDENTITY", "CONDITIONAL_INPUT"))
         step = self.layers.index.producer(source)
         if step is None or step.kind != "SHUFFLE":
@@ -175,7 +177,9 @@ class Products:
     def obstacle(self, product: Product) -> str | None:
         """Why no scales can quantize it."""
         if any(one.tensor is not None and dequantized(self.layers, one.tensor) is not None for one in product.factors):
-            return ALREADY
+            return "the model quantizes it already"
+        if product.step.position in self._exact:
+            return "its result must be exact"
         return "it is empty" if any(0 in one.shape for one in product.factors) else None
 
 

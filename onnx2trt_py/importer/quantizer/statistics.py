@@ -25,7 +25,8 @@ _CLIPPING_PENALTY = 8  # Rounding errors cancel, while clipping always pulls the
 _STRENGTHS = (0, 0.4, 0.55, 0.7, 0.85, 1.0)  # Of smoothing.
 _MOST_SMOOTHING = 8 * _PER_OCTAVE
 _WEIGHT_ERROR_LEFT = 0.3  # After feedback.
-_COST_OF_PADDING = 1.25
+_TAIL = 1.4  # An exponential tail passes the largest of n draws by this over log(n), in the root of the mean square.
+_COST_OF_PADDING = 1.25  # On the squared error.
 _FP8_HEADROOM = 2  # It costs a float nothing.
 
 _WIDEST_MOMENTS = 1152  # Longer sums are treated in parts.
@@ -73,6 +74,9 @@ class _Int8Errors:
     def __init__(self, counts: Array, readers: Sequence[Array]) -> None:
         self._errors, self._energy = counts @ _errors_by_range(), counts @ _TOPS**2
         self._peaks = _BINS - 1 - (counts[:, ::-1] > 0).argmax(1)
+        # In as many other rows, each channel will pass its peak about once, and by more if the rows are few.
+        beyond = round(_PER_OCTAVE * math.log2(1 + _TAIL / math.log(counts[0].sum() + 1)))
+        self._errors += _errors_by_range()[np.minimum(self._peaks + beyond * (self._peaks > 0), _BINS - 1)]
         self._importance, self._tops = np.full(len(counts), 1e-9), []
         for weights in readers:  # Each counts alike, however large its numbers are.
             squares = np.einsum("nct,nct->c", weights, weights)
@@ -118,6 +122,8 @@ class Moments:
         self._waiting: list[Array] = []
         self._sums: list[Array] = []
         self._count = 0
+        self._feedback: list[Feedback] = []
+        self._energy: list[Array] = []
 
     def add(self, x: Array, rows: Array) -> None:
         """`rows` are those of `x` that count."""
@@ -156,15 +162,13 @@ class Moments:
             self._count += len(rows)
 
     def feedback(self, smoothing: Array | None) -> tuple[list[Feedback], Array]:
-        """For inputs that are multiplied by `smoothing`; and their mean squares. It uses the sums up."""
+        """For inputs that are multiplied by `smoothing`; and their mean squares. The first call uses the sums up."""
         self._sum_up()
-        found, energy, first = [], [], 0
         while self._sums:
-            total = self._sums.pop(0) / self._count
+            total, first = self._sums.pop(0) / self._count, sum(map(len, self._energy))
             if smoothing is not None:
                 total *= np.outer(*[smoothing[first : first + len(total)]] * 2)
-            energy.append(total.diagonal().copy())
-            total[np.diag_indices(len(total))] += _LEAST_ENERGY * np.median(energy[-1])
-            found.append(Feedback.of(total, first, _DAMPING + _DAMPING_BY_CHANCE * len(total) / self._count))
-            first += len(total)
-        return found, np.concatenate(energy)
+            self._energy.append(total.diagonal().copy())
+            total[np.diag_indices(len(total))] += _LEAST_ENERGY * np.median(self._energy[-1])
+            self._feedback.append(Feedback.of(total, first, _DAMPING + _DAMPING_BY_CHANCE * len(total) / self._count))
+        return self._feedback, np.concatenate(self._energy)

@@ -16,6 +16,7 @@ from onnx2trt_py.emit.layer_names import node_name_of, node_of
 from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError
 from onnx2trt_py.files import read_text
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.precision import operators
 from onnx2trt_py.importer.quantizer.products import CARRYING, Product
 from onnx2trt_py.importer.quantizer.rounding import GRIDS, SMALLEST_SCALE
 from onnx2trt_py.settings.scales import Rounding
@@ -30,24 +31,21 @@ def read_table(path: Path) -> dict[str, float]:
     """Scales by tensor name."""
     if path.suffix == ".flatbuffers":
         raise Onnx2TrtError(f"{path} cannot be read: give the calibration.json that onnxruntime wrote beside it")
-    return parse_table(read_text(path), str(path))
-
-
-def parse_table(text: str, title: str) -> dict[str, float]:
+    text = read_text(path)
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     ranges = [_RANGE.fullmatch(line) for _, line in lines]
     if text.lstrip().startswith("{"):
-        scales = _from_json(text, title)
+        scales = _from_json(text, path)
     elif all(ranges):
         scales = {found[1]: abs(float(found[2])) / _STEPS for found in ranges if found}
     else:
-        scales = _from_hex(lines, title)
+        scales = _from_hex(lines, path)
     if not scales:
-        raise Onnx2TrtError(f"{title} holds no scales")
+        raise Onnx2TrtError(f"{path} holds no scales")
     return scales
 
 
-def _from_json(text: str, title: str) -> dict[str, float]:
+def _from_json(text: str, path: Path) -> dict[str, float]:
     """onnxruntime's, which has each tensor's lowest and highest number: as a pair, or in later releases by name."""
 
     def peak(item: object) -> float:
@@ -59,15 +57,15 @@ def _from_json(text: str, title: str) -> dict[str, float]:
         items = json.loads(text)
         return {name: peak(item) / _STEPS for name, item in (items["data"] if "CLS" in items else items).items()}
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise Onnx2TrtError(f"{title} is not onnxruntime's table of ranges by tensor name: {error!r}") from error
+        raise Onnx2TrtError(f"{path} is not onnxruntime's table of ranges by tensor name: {error!r}") from error
 
 
-def _from_hex(lines: list[tuple[int, str]], title: str) -> dict[str, float]:
+def _from_hex(lines: list[tuple[int, str]], path: Path) -> dict[str, float]:
     if lines and _HEADER.fullmatch(lines[0][1]) and not _ENTRY.fullmatch(lines[0][1]):
         del lines[0]
     scales: dict[str, float] = {}
     for number, line in lines:
-        place = f"{title}, line {number}"
+        place = f"{path}, line {number}"
         if not (entry := _ENTRY.fullmatch(line)):
             raise Onnx2TrtError(
                 f"{place}: {line[:80]!r} is not a tensor's name and its scale in hex, such as 'input: 3c010a14'. "
@@ -89,6 +87,7 @@ class Table:
     def __init__(self, ctx: Context, scales: Mapping[str, float]) -> None:
         self._ctx, self._scales = ctx, scales
         known = ctx.model.graph.given.union(*((*node.inputs, *node.outputs) for node in ctx.model.all_nodes()))
+        self._operators = {node.name: node.op_type for node in ctx.model.all_nodes() if not node.domain}
         self.unmatched = [name for name in scales if name not in known]
         if self.unmatched and len(self.unmatched) == len(scales):
             reason = f"no name in the calibration table, such as {self.unmatched[0]!r}, matches a tensor"
@@ -100,6 +99,8 @@ class Table:
 
     def roundings(self, product: Product) -> dict[int, Rounding] | str:
         """Of its computed factors, or why there are none."""
+        if (operator := self._operators.get(product.node, "MatMul")) not in operators.PRODUCTS:
+            return f"it is only how {operator} is computed"
         found = {}
         for factor in product.computed:
             if (name := self._name_of(factor.tensor)) is None:

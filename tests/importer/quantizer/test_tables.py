@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx2trt_py import Onnx2TrtError
 from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.importing import import_model
+from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.runner import Runner
 from onnx2trt_py.importer.quantizer.tables import read_table
@@ -54,11 +55,27 @@ def test_reads_a_table_however_it_was_saved(tmp_path, content):
     assert read_table(tmp_path / "table") == {"input:0": 2**-7, "(Unnamed Layer* 3) [Shuffle]_output": 1}
 
 
+def test_reads_the_tables_that_onnxruntime_writes(tmp_path):
+    from onnxruntime.quantization.calibrate import CalibrationMethod, TensorsData
+    from onnxruntime.quantization.quant_utils import write_calibration_table
+
+    ranges = {"input:0": (-1, 127), "a name": (-254, 2.54e-5)}
+    arrays = {name: tuple(np.array([end], np.float32) for end in ends) for name, ends in ranges.items()}
+    write_calibration_table(TensorsData(CalibrationMethod.MinMax, arrays), tmp_path)
+    assert read_table(tmp_path / "calibration.json") == {"input:0": 1, "a name": 2}
+    assert read_table(tmp_path / "calibration.cache") == {"input:0": 1, "a name": pytest.approx(2e-7)}
+    with pytest.raises(Onnx2TrtError, match=r"calibration\.json"):
+        read_table(tmp_path / "calibration.flatbuffers")
+    (tmp_path / "older").write_text('{"x": [-127, 3]}')
+    assert read_table(tmp_path / "older") == {"x": 1}
+
+
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
         ("", "holds no scales"),
         (HEADER, "holds no scales"),
+        ('{"x": null}', "is not onnxruntime's table"),
         (TABLE + "x: 0.25", "line 4: 'x: 0.25' is not"),
         (TABLE + "x: 3c01", "line 4: .* cut short"),
         (TABLE + "input:0: 3d000000", "line 4: 'input:0' has the scale 0.03125 here, and 0.0078125 earlier"),
@@ -129,6 +146,18 @@ def test_reports_what_it_did_and_names_that_match_nothing(cli):
     assert "another model" in cli("build m.onnx -o other --calibration-table table", 1)
     assert "cannot read absent" in cli("build m.onnx -o other --calibration-table absent", 1)
     assert not Path("other").exists()
+
+
+def test_a_table_leaves_patterns_on_and_the_products_of_other_operators_alone():
+    text = """g (float[1,2,4,16] x) => (y, z) { [query] q = MatMul(x, w)  k = Transpose<perm=[0,1,3,2]>(x)
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, x)
+        r = Reshape(x, shape)  z = RNN<hidden_size=16>(r, cell, cell) }"""
+    weights = {"w": np.eye(16, dtype=np.float32), "cell": np.ones((1, 16, 16), np.float32), "shape": [2, 4, 16]}
+    table = dict.fromkeys("xqkspr", SCALE)
+    network = import_model(model_from(text, **weights), Settings(precision="int8", calibration_table=table))
+    assert layers_of(network, "ATTENTION_INPUT") and record_of(network).calibration.quantized == ["query"]
+    network = import_model(model_from(text, **weights), Settings(calibration_table=table))
+    assert "it is only how RNN is computed" in record_of(network).calibration.skipped.values()
 
 
 def test_a_name_inside_a_function_is_not_the_graphs():

@@ -43,7 +43,11 @@ class Subject:
         limits = self.widest.of(expected)
         found = judge_strictly(expected, actual, limits)
         if self.tolerances.by_norm:
-            errors = {name: output_error(actual[name], expected[name]) for name, one in found.items() if one.verdict is Verdict.MISMATCH}
+            errors = {
+                name: output_error(actual[name], expected[name])
+                for name, one in found.items()
+                if one.verdict is Verdict.MISMATCH
+            }
             return found | {name: Judgement(Verdict.MATCH, x, "") for name, x in errors.items() if x <= limits[name]}
         if not has_mismatch(found):
             return found

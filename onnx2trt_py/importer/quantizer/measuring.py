@@ -19,7 +19,8 @@ _PADDING_MASK = re.compile(r"(attention|input)_mask", re.IGNORECASE)
 _MASK_NUMBER = 1e4  # The smallest magnitude that models hide things with.
 _MASKED = "a factor holds numbers as low as a mask's"
 _TAME = 4  # Padding beyond so many times the real numbers is ignored altogether.
-_MOMENT_ROWS, _LEAST_ROWS = 8192, 16
+_MOMENT_ROWS = {"int8": 4096, "fp8": 4096, "int4": 8192}  # Over all samples.
+_LEAST_ROWS = 16  # From each.
 # Smoothing adds a multiplication, which parts two convolutions that would hand over 8 bits.
 _WORTH_SMOOTHING, _WORTH_PARTING = 1.3, 3.0
 
@@ -70,7 +71,7 @@ class Measurement:
                 found.readers.append((first, factor))
         self.inputs = list(inputs.values())
         self._watched: dict[str, list[_Input]] = {}
-        rows = max(_MOMENT_ROWS // samples, _LEAST_ROWS)
+        rows = max(_MOMENT_ROWS[precision] // samples, _LEAST_ROWS)
         for (names, _), one in inputs.items():
             if precision != "int4":
                 one.magnitudes = Magnitudes(by_channel=precision == "int8" and _are_dense(one))

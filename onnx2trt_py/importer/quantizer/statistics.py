@@ -61,7 +61,7 @@ class Magnitudes:
         real = _Int8Errors(self._counts[False], readers)
         shifts, place = real.best(worth)
         if True in self._counts:  # Padding gets room only where that costs the real numbers next to nothing.
-            roomy = _Int8Errors(sum(self._counts.values()), readers).best(worth)
+            roomy = _Int8Errors(self._counts[False] + self._counts[True], readers).best(worth)
             if real.by_range(roomy[0])[roomy[1]] <= _COST_OF_PADDING * real.by_range(shifts)[place]:
                 shifts, place = roomy
         smoothing = (2.0 ** (-shifts / _PER_OCTAVE)).astype(ml_dtypes.bfloat16).astype(np.float32)  # Exact in 16 bits.

@@ -148,16 +148,18 @@ def test_reports_what_it_did_and_names_that_match_nothing(cli):
     assert not Path("other").exists()
 
 
-def test_a_table_leaves_patterns_on_and_the_products_of_other_operators_alone():
-    text = """g (float[1,2,4,16] x) => (y, z) { [query] q = MatMul(x, w)  k = Transpose<perm=[0,1,3,2]>(x)
-        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, x)
-        r = Reshape(x, shape)  z = RNN<hidden_size=16>(r, cell, cell) }"""
-    weights = {"w": np.eye(16, dtype=np.float32), "cell": np.ones((1, 16, 16), np.float32), "shape": [2, 4, 16]}
-    table = dict.fromkeys("xqkspr", SCALE)
-    network = import_model(model_from(text, **weights), Settings(precision="int8", calibration_table=table))
+def test_a_table_leaves_patterns_on():
+    text = """g (float[1,2,4,16] x) => (y) { [query] q = MatMul(x, w)  k = Transpose<perm=[0,1,3,2]>(x)
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, x) }"""
+    settings = Settings(precision="int8", calibration_table=dict.fromkeys("xqksp", SCALE))
+    network = import_model(model_from(text, w=np.eye(16, dtype=np.float32)), settings)
     assert layers_of(network, "ATTENTION_INPUT") and record_of(network).calibration.quantized == ["query"]
-    network = import_model(model_from(text, **weights), Settings(calibration_table=table))
-    assert "it is only how RNN is computed" in record_of(network).calibration.skipped.values()
+
+
+def test_a_table_leaves_the_products_inside_other_operators_alone():
+    text = "g (float[2,4,16] x) => (y) { y = RNN<hidden_size=16>(x, w, w) }"
+    network = import_model(model_from(text, w=np.ones((1, 16, 16), np.float32)), Settings(calibration_table={"x": 1}))
+    assert set(record_of(network).calibration.skipped.values()) == {"it is only how RNN is computed"}
 
 
 def test_a_name_inside_a_function_is_not_the_graphs():

@@ -252,6 +252,15 @@ REPRODUCERS = {
         {"x": np.arange(512, dtype=np.float32).reshape(8, 64) % 7},
         {"w": (np.arange(2048).reshape(64, 32) % 11 - 5).astype(np.int8), "scales": np.float32([[1] * 32, [4] * 32])},
     ),
+    Quirk.QUANTIZED_IN_BRANCHES: Reproducer(
+        """g (float16[16,64] x, bool c) => (y) <float s = {0.5}, float t = {0.25}, int8 z = {0}> { y = If(c) <
+            then_branch = a () => (u) { p = QuantizeLinear(x, s, z)  d = DequantizeLinear(p, s, z)  u = MatMul(d, w) },
+            else_branch = b () => (v) { q = QuantizeLinear(x, t, z)  e = DequantizeLinear(q, t, z)  v = MatMul(e, w) }
+        > }""",
+        {"x": np.ones((16, 64), np.float16), "c": np.array(True)},
+        {"w": np.ones((64, 64), np.float32)},
+        expected={"y": np.full((16, 64), 64, np.float32)},
+    ),
     Quirk.FP8_BLOCKS: _blocks(ml_dtypes.float8_e4m3fn, 4),
     Quirk.INT4_BLOCKS: _blocks(ml_dtypes.int4, 4),
     Quirk.FOUR_BIT_OUTPUT: Reproducer(

@@ -77,6 +77,7 @@ class Quirk(enum.Enum):
     INT8_CONVOLUTION = FAILURE, "An INT8 convolution is chosen, and then not built", (1, 7)
     SHARED_QUANTIZED_WEIGHTS = FAILURE, "Merging matrix products that share quantized weights crashes the builder"
     UNLIKE_FACTORS = VALUES, "An integer product applies scales in blocks to whole sums, and with FP8 is not built"
+    QUANTIZED_IN_BRANCHES = FAILURE, "Two branches that quantize one 16-bit tensor give its widened copies one name"
     FP8_BLOCKS = VALUES, "FP8 constants with float scales in blocks are folded with the wrong scales"
     INT4_BLOCKS = FAILURE, "INT4 blocks are fused into a float32 matrix product, which has no such kernel"
     FOUR_BIT_OUTPUT = FAILURE, "A 4-bit output can crash the process, unless the model itself quantizes it"

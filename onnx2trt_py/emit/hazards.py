@@ -175,6 +175,21 @@ def merges_quantized_weights(layers: Layers, left: Tensor, right: Tensor) -> boo
     return is_repeated
 
 
+def quantizes_again(layers: Layers, operand: Tensor, *, in_open_branch: bool) -> bool:
+    """For a quantize layer, which it notes: whether another branch may have one on the same 16-bit tensor."""
+    if not in_open_branch and "add_if_conditional" not in layers.used:
+        return False
+    step = layers.index.origin(operand, PLUMBING)
+    if step is not None and layers.operation(step) in ("PROD", "DIV"):  # The builder folds a factor into the scale.
+        operand = step.inputs[0]
+    source = layers.index.source(operand, (*PLUMBING, "CONDITIONAL_INPUT"))
+    if not in_open_branch and source is layers.index.source(operand, PLUMBING):
+        return False
+    is_repeated = source in layers.quantized
+    layers.quantized.add(source)
+    return is_repeated and source.dtype.itemsize == 2 and Quirk.QUANTIZED_IN_BRANCHES.affects(layers.trt)
+
+
 def has_unlike_factors(layers: Layers, *factors: Tensor) -> bool:
     """Whether both are dequantized, one from integers, and either from floats or by scales in blocks."""
     if "add_dequantize" not in layers.used or not Quirk.UNLIKE_FACTORS.affects(layers.trt):

@@ -69,6 +69,7 @@ class Layers:
         self.record = record_of(network)
         self.used: set[str] = set()  # The network's `add_*` methods, so far.
         self.multiplied_weights: set[str] = set()  # The quantized ones, by name.
+        self.quantized: set[Tensor] = set()  # What the quantize layers in branches read.
         self.trip_counts: set[object] = set()
         self.allows_tf32 = True  # If not, all float32 products are split in the end.
         self.quantizers: set[int] = set()  # The positions of the layers that spell out a quantizer.

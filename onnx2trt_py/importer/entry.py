@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from onnx2trt_py.backend.api import Network, create_network
+from onnx2trt_py.bindings.feeds import each_sample
+from onnx2trt_py.bindings.ports import Bindings
+from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import ErrorCode, ModelError, Onnx2TrtError
 from onnx2trt_py.files import require_destinations
 from onnx2trt_py.importer.context import Context, ParserState
 from onnx2trt_py.importer.edits import edited
+from onnx2trt_py.importer.lenient.inputs import ranks_depend_on_sizes
 from onnx2trt_py.importer.main_graph import import_graph
 from onnx2trt_py.importer.precision.choice import asked_for, out_of_range
 from onnx2trt_py.importer.quantizer.host import Host
 from onnx2trt_py.model.proto import data_files
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import Settings
+from onnx2trt_py.settings.samples import Sample
 from onnx2trt_py.settings.scales import Scales
+from onnx2trt_py.settings.shapes import Bounds, Shapes
 
 
 @contextmanager
@@ -59,30 +64,38 @@ def settled(
     plain = replace(settings, samples=(), max_error=None, save_scales=None)
     if not settings.samples or settings.precision is None or isinstance(settings.calibration_table, Scales):
         return plain
-    quiet = copy.copy(log)
-    quiet.is_verbose = False
+    profiles = settings.profiles
 
-    def imported(candidate: Settings) -> Network:
-        with importing(
-            create_network(network.builder), quiet, model, replace(candidate, trusts_maxima=False), state
-        ) as ctx:
-            import_graph(ctx)
-            return ctx.layers.network
+    @contextmanager
+    def imported(candidate: Settings, *, is_rehearsal: bool = False) -> Iterator[Layers]:
+        candidate = replace(candidate, trusts_maxima=False, profiles=profiles)
+        with importing(create_network(network.builder), log, model, candidate, state) as ctx:
+            import_graph(ctx, is_rehearsal=is_rehearsal)
+            yield ctx.layers
 
-    with importing(create_network(network.builder), log, model, replace(plain, trusts_maxima=False), state) as ctx:
-        import_graph(ctx, is_rehearsal=True)
+    if profiles and ranks_depend_on_sizes(model):  # The import builds in the sizes that all profiles agree on.
+        with imported(plain, is_rehearsal=True) as layers, _as_model_errors():
+            profiles += _bounds_of(layers.network, settings.samples)
+    with imported(plain, is_rehearsal=True) as rehearsal:
         if not settings.calibrates:
-            kept = out_of_range(ctx.layers.network, settings.samples) | dict(settings.kept)
+            kept = out_of_range(rehearsal.network, settings.samples) | dict(settings.kept)
             return replace(plain, kept=kept, ranges_measured=True)
         from onnx2trt_py.importer.quantizer.calibration import calibrate  # Only those who quantize pay for the import.
 
         with _as_model_errors():
             sources = [Path(one) for one in settings.samples if not isinstance(one, Mapping)]
             require_destinations([*data_files(model), *sources], [settings.save_scales])
-            calibrated = calibrate(ctx.layers, replace(settings, save_scales=None), host or Host(), imported)
+            calibrated = calibrate(rehearsal, replace(settings, save_scales=None), host or Host(), imported)
             if settings.save_scales and isinstance(calibrated.calibration_table, Scales):
                 calibrated.calibration_table.save(settings.save_scales)
         return calibrated
+
+
+def _bounds_of(network: Network, samples: Sequence[Sample]) -> tuple[Bounds, ...]:
+    """A profile for each set of shapes that the samples have."""
+    ports = Bindings.of_network(network).inputs
+    found = {tuple((x.onnx_name, feeds[x.name].shape) for x in ports) for feeds in each_sample(network, samples)}
+    return tuple(Bounds(opt=Shapes(dict(shapes))) for shapes in found)
 
 
 def _with_table(settings: Settings) -> Settings:

@@ -14,7 +14,7 @@ from onnx2trt_py.arrays.primitives.precise import precise_divide
 from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.emit.hazards import PLUMBING
+from onnx2trt_py.emit.hazards import PLUMBING, quantizes_again
 from onnx2trt_py.emit.storage import is_stored
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.model.tensors import DType, bit_width
@@ -127,6 +127,8 @@ def quantize(
             widens = scale.dtype == FLOAT32 and bit_width(dtype) == 8 and dtypes.is_float(x.dtype)
             widens = widens and Feature.WIDER_SCALES.is_in(emitter.trt)
             x, factors = x if widens else x.astype(scale.dtype), _for_layer(scale, groups)
+        if quantizes_again(emitter.layers, x.tensor(), in_open_branch=bool(emitter.open_branches)):
+            x = x + emitter.literal(0, x.dtype, x.rank)
         layer = emitter.network.add_quantize(x, factors, emitter.types[dtype])
         layer.axis = groups.axis or 0
         return emitter.result(layer, dtype, x.shape)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import bisect
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
-from onnx2trt_py.backend.api import Network, numpy_type
+from onnx2trt_py.backend.api import numpy_type
 from onnx2trt_py.bindings.feeds import each_sample, naming_sample
 from onnx2trt_py.bindings.ports import Arrays, Bindings
 from onnx2trt_py.emit.layers import Layers
@@ -28,6 +30,8 @@ from onnx2trt_py.settings.samples import Spool
 from onnx2trt_py.settings.scales import Rounding, Scales
 from onnx2trt_py.symbolic.dtypes import FLOAT32
 
+Importer: TypeAlias = Callable[[Settings], AbstractContextManager[Layers]]
+
 _HOLDS_OUT_EVERY = 8
 _MOST_HELD_OUT, _MOST_FOR_MAX_ERROR = 4, 16
 _SHARE_LEFT = 0.145  # Of the weights' multiplications.
@@ -36,7 +40,7 @@ _FEWEST_TRIALS, _CHEAP_TRIALS = 8, 1e11  # The second counts the multiplications
 _MOST_HARMFUL = "it is among the most harmful"
 
 
-def calibrate(rehearsal: Layers, settings: Settings, host: Host, imported: Callable[[Settings], Network]) -> Settings:
+def calibrate(rehearsal: Layers, settings: Settings, host: Host, imported: Importer) -> Settings:
     """With scales in place of the samples. `rehearsal` is the model in float32, and `imported` imports it again."""
     with np.errstate(all="ignore"):
         calibration = _Calibration(rehearsal, settings, host, imported)
@@ -53,9 +57,7 @@ def held_out(settings: Settings) -> list[int]:
 
 
 class _Calibration:
-    def __init__(
-        self, rehearsal: Layers, settings: Settings, host: Host, imported: Callable[[Settings], Network]
-    ) -> None:
+    def __init__(self, rehearsal: Layers, settings: Settings, host: Host, imported: Importer) -> None:
         assert settings.quantized is not None and rehearsal.record.precision is not None
         self._settings, self._host, self._imported, self._precision = settings, host, imported, settings.quantized
         self._network, self._products, self._policy = rehearsal.network, Products(rehearsal), rehearsal.record.precision
@@ -180,7 +182,8 @@ class _Calibration:
             len(self._settings.samples) - len(self._held_out),
             len(self._held_out),
         )
-        evaluator = Evaluator(self._imported(self.settings_for(scales)))
+        with self._imported(self.settings_for(scales)) as layers:
+            evaluator = Evaluator(layers.network)
         errors = [
             self._errors(evaluator, dict(feeds), exact)
             for feeds, exact in self._host.track("Measuring the error", self._judges)

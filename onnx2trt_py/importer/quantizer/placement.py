@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from onnx2trt_py.arrays.primitives.convolution import as_kernel
@@ -196,7 +197,8 @@ class _Placement:
         scale, groups = rounding.scale.reshape(-1), Groups(factor.output_axis)
         if self._grid.dtype == INT4:  # Older releases take blocks only in a matrix, and kernels only scales of 16 bits.
             steps, groups = steps.reshape(factor.shape[-2:]), Groups(factor.summed_axis - steps.ndim + 2, BLOCK)
-            scale = (rounding.scale if groups.axis else rounding.scale.T).astype(dtype)
+            least = float(ml_dtypes.finfo(dtype).smallest_subnormal)
+            scale = np.maximum(rounding.scale if groups.axis else rounding.scale.T, least).astype(dtype)
         key = product.name if self._scales else self._products.identity_of(product)
         if key not in self._steps:
             own = self._ctx.layers.record.layer_weights.get((product.step.position, "kernel"), product.name)

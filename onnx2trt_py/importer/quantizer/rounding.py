@@ -112,14 +112,15 @@ def _with_feedback(errors: Array, scales: Sequence[Array], shares: Array, grid: 
 
 
 def _block_scales(rows: Array, grid: Grid, energy: Array | None) -> Array:
-    """Those that cause the least error. Float16 and bfloat16 both hold them exactly."""
+    """Those that cause the least error. Bfloat16 holds them exactly, and so does float16 within its range."""
     blocks = rows.reshape(len(rows), -1, BLOCK)
     importance = np.ones(blocks.shape[1:], np.float32) if energy is None else energy.reshape(-1, BLOCK)
     full = np.maximum(blocks.max(2) / grid.highest, blocks.min(2) / grid.lowest)
-    tried = np.maximum([full * share for share in _BLOCK_RANGES], _SMALLEST_HALF)
-    tried = tried.astype(ml_dtypes.bfloat16).astype(np.float32).astype(np.float16).astype(np.float32)
-    misses = (grid.nearest(blocks / scale) * scale - blocks for scale in tried[..., None])
-    errors = [np.einsum("nbk,nbk,bk->nb", miss, miss, importance) for miss in misses]
+    tried = np.maximum([full * share for share in _BLOCK_RANGES], SMALLEST_SCALE).astype(ml_dtypes.bfloat16)
+    halves = tried.astype(np.float32).astype(np.float16)
+    tried = np.where((halves > 0) & np.isfinite(halves), halves, tried.astype(np.float32))
+    misses = (grid.nearest(blocks / scale) - blocks / scale for scale in tried[..., None])
+    errors = [np.einsum("nbk,nbk,bk->nb", miss, miss, importance) for miss in misses] * (tried / tried[0]) ** 2
     return np.asarray(np.take_along_axis(tried, np.argmin(errors, 0)[None], 0)[0])
 
 

@@ -31,6 +31,7 @@ _FP8_HEADROOM = 2  # It costs a float nothing.
 
 _WIDEST_MOMENTS = 1152  # Longer sums are treated in parts.
 _ROWS_AT_ONCE = 512
+_LARGEST_SUM = 1e30  # Beyond it, float32 overflows on the way.
 _DAMPING, _DAMPING_BY_CHANCE = 0.01, 0.3  # The second is for as many rows as columns.
 _LEAST_ENERGY = 0.1  # Of the median. An input that was quiet must not take up the others' errors, since it may wake.
 
@@ -161,9 +162,11 @@ class Moments:
                 total += part.T @ part
             self._count += len(rows)
 
-    def feedback(self, smoothing: Array | None) -> tuple[list[Feedback], Array]:
+    def feedback(self, smoothing: Array | None) -> tuple[list[Feedback], Array | None]:
         """For inputs that are multiplied by `smoothing`; and their mean squares. The first call uses the sums up."""
         self._sum_up()
+        if not all(total.diagonal().sum() < _LARGEST_SUM for total in self._sums):
+            return [], None
         while self._sums:
             total, first = self._sums.pop(0) / self._count, sum(map(len, self._energy))
             if smoothing is not None:

@@ -194,6 +194,27 @@ def test_weights_are_rounded_against_the_inputs():
     assert calibrated < nearest / 2
 
 
+@pytest.mark.parametrize("precision", LIMITS)
+@pytest.mark.parametrize(("of_inputs", "of_weights"), [(1e25, 1e-12), (1e-25, 1e12)])
+def test_bfloat16_keeps_its_range(precision, of_inputs, of_weights):
+    model, (*samples, unseen) = model_from(ONE, w=W * of_weights), feeds_of(4, make=lambda x: abs(x) * of_inputs)
+    assert error_of(imported(model, precision=f"{precision}+bf16", samples=samples), model, unseen) < LIMITS[precision]
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_both_branches_can_quantize_one_16_bit_tensor(precision):
+    text = """g (float[16,64] x, bool c) => (y) { h = MatMul(x, v)  y = If(c) <
+        then_branch = a () => (p) { p = MatMul(h, v) }, else_branch = b () => (q) { q = MatMul(h, w) }> }"""
+    samples = [one | {"c": np.array(i % 2 == 0)} for i, one in enumerate(feeds_of(5, (16, K)))]
+    network, results = plain_engine(
+        model := model_from(text, v=V, w=W), samples[:2], precision=precision, samples=samples
+    )
+    assert report_of(network).share == 1 and layers_of(network, "CONDITIONAL_INPUT")
+    assert all(
+        relative_error(y["y"], in_floats(model, x)) < LIMITS[precision] for x, y in zip(samples, results, strict=False)
+    )
+
+
 def test_an_input_that_was_quiet_does_not_take_up_the_errors():
     def quiet(x):
         return np.concatenate([x[:, :32], x[:, :32] / 1000], 1)
@@ -256,6 +277,13 @@ def test_max_error_leaves_as_few_as_reach_it(cli):
     assert 0.07 < tight["errors"]["y"] <= 0.08 and "p3" in tight["skipped"] and len(tight["quantized"]) >= 3
     assert "no product can take fp8" in cli("inspect m.onnx --fp8 --samples samples --max-error 1e-3", 1)
     assert "at least two" in cli("inspect m.onnx --fp8 --samples samples/000.npz --max-error 1", 1)
+
+
+def test_samples_need_not_have_the_engines_shapes():
+    text = """g (float[n,64] x) => (y) {
+        s = Shape<end=1>(x)  n = Squeeze(s)  f = Cast<to=1>(n)  a = MatMul(x, w)  y = Add(a, f) }"""
+    options = {"precision": "int8", "samples": feeds_of(2, (1, K)) + feeds_of(2), "shapes": {"n": 8}, "device": "cpu"}
+    assert report_of(compile(model_from(text, w=W), Settings.of(options)).network).share == 1
 
 
 def test_memory_does_not_grow_with_the_samples():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from onnx2trt_py.backend import cuda
-from onnx2trt_py.backend.api import inputs_of, module_of
+from onnx2trt_py.backend.api import module_of
 from onnx2trt_py.backend.log import log
 from onnx2trt_py.bindings.feeds import each_sample
 from onnx2trt_py.bindings.ports import Arrays
@@ -41,30 +41,28 @@ class BuildHost(Host):
 
     def runner(self, evaluator: Evaluator, settings: Settings, tensors: Collection[str]) -> Run:
         """No engine can show what happens inside a loop or a branch."""
-        network, graph = evaluator.network, evaluator.graph
-        is_straight = not graph.loop_of and not graph.conditions
-        if (
-            settings.device == "cpu"
-            or not is_straight
-            or not cuda.has_driver()
-            or not find_gpu(module_of(network)).usable
-        ):
+        trt, graph = module_of(evaluator.network), evaluator.graph
+        if settings.device == "cpu" or graph.loop_of or graph.conditions or not cuda.has_driver():
             return evaluator.run
         try:
-            engine = Runner(
-                Plan(module_of(network), plan_showing(evaluator, settings, tensors), Settings(device=settings.device))
-            )
+            with cuda.selected(settings.gpu):
+                if not find_gpu(trt).usable:
+                    return evaluator.run
+                engine = Runner(Plan(trt, plan_showing(evaluator, settings, tensors), Settings(device=settings.device)))
         except Onnx2TrtError as error:
             log.warning("the samples run on the CPU, since no engine shows the model's tensors: %s", error)
             return evaluator.run
-        inputs = [tensor.name for tensor in inputs_of(network)]
         computed = [name for step in graph.steps for name in step.outputs]
-        order = [name for name in (*inputs, *computed) if name in tensors]
 
         def run(feeds: Arrays, observe: Observer) -> None:
-            found = feeds | run_on_arrays(engine.execution, feeds)
-            for name in filter(found.__contains__, order):
-                observe(name, found[name])
+            try:
+                found = run_on_arrays(engine.execution, feeds)
+            except Onnx2TrtError as error:  # The evaluator says best what is wrong with a sample, if anything is.
+                log.info("a sample runs on the CPU: %s", error)
+                evaluator.run(feeds, observe)
+                return
+            for name, array in (feeds | {name: found[name] for name in computed if name in found}).items():
+                observe(name, array)
 
         return run
 

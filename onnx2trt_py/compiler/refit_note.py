@@ -88,7 +88,9 @@ class Note:
         if given.calibration_table is not None and "calibration_table" not in self.again:
             raise UsageError("the engine was built without --calibration-table, so it must be refitted without one")
         if given.calibration_table is None and "calibration_table" in self.again:
-            raise UsageError("the engine was calibrated: give its table, or saved scales, with --calibration-table")
+            raise UsageError(
+                "the engine was calibrated, or built with --calibration-table: give that option its scales"
+            )
         if missing := [_FLAGS.get(name, name) for name in self.again if not getattr(given, name, None)]:
             raise UsageError(f"the engine was built with {' and '.join(missing)}, so it must be refitted with the same")
         defaults = Settings()

@@ -110,13 +110,13 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
     io_types.require_all_used()
     if ctx.caches:
         ctx.caches.check()
+    if not is_rehearsal and (settings.quantized or settings.calibration_table is not None):
+        from onnx2trt_py.importer.quantizer.placement import quantize_products  # It needs the evaluator.
+
+        quantize_products(ctx)
     if ctx.precision:
         ctx.precision.finish(ctx.log)
     if not is_rehearsal:
-        if settings.quantized or settings.calibration_table is not None:
-            from onnx2trt_py.importer.quantizer.placement import quantize_products  # It needs the evaluator.
-
-            quantize_products(ctx)
         refine(ctx)
         if settings.respell:
             respell(ctx, settings.respell)

@@ -102,11 +102,13 @@ def round_weights(
 
 def _with_feedback(errors: Array, scales: Sequence[Array], shares: Array, grid: Grid) -> Array:
     """The steps of these columns, which it turns into their errors. Most of the work is done a panel at a time."""
-    steps = np.empty_like(errors)
+    steps, is_sparse = np.empty_like(errors), not errors.all()
     for start in range(0, len(errors), _PANEL):
         wanted = errors[start : start + _PANEL] + shares[start : start + _PANEL, :start] @ errors[:start]
         for i, column in enumerate(wanted, start):
             steps[i] = grid.nearest((column + shares[i, start:i] @ errors[start:i]) / scales[i])
+            if is_sparse:  # Zeros stay, for the kernels that skip them.
+                steps[i] *= errors[i] != 0
             errors[i] -= steps[i] * scales[i]
     return steps
 

@@ -12,6 +12,7 @@ from helpers import first_error, imported, layers_of, model_from, plain_engine
 
 import onnx2trt_py
 from onnx2trt_py import Onnx2TrtError
+from onnx2trt_py.compiler.builder import process
 from onnx2trt_py.compiler.calibrating import plan_showing
 from onnx2trt_py.compiler.compile import compile
 from onnx2trt_py.compiler.self_check.cases import Reference, inputs_for
@@ -215,6 +216,13 @@ def test_both_branches_can_quantize_one_16_bit_tensor(precision):
     )
 
 
+def test_pruned_weights_stay_sparse():
+    samples = feeds_of(9, make=lambda x: x[:, :8] @ normal(8, K))
+    options = {"precision": "int8", "samples": samples, "sparsity": "force", "shapes": {"n": 4}, "device": "cpu"}
+    weights = record_of(compile(model_from(ONE, w=W), Settings.of(options)).network).weights
+    assert np.count_nonzero(weights["w_pruned_int8"].reshape(-1, 4, K), axis=1).max() == 2
+
+
 def test_an_input_that_was_quiet_does_not_take_up_the_errors():
     def quiet(x):
         return np.concatenate([x[:, :32], x[:, :32] / 1000], 1)
@@ -345,14 +353,15 @@ def test_saved_scales_give_the_same_network(precision, tmp_path):
     assert "--save-scales did not write it" in first_error(model, calibration_table=tmp_path / "other.npz").desc()
 
 
-def test_a_build_calibrates_once(cli, monkeypatch):
+def test_a_build_calibrates_once(cli, monkeypatch, caplog):
+    monkeypatch.setattr(process, "can_fork", lambda: False)  # A fresh interpreter repeats the import, as on a GPU.
     onnx.save(model_from(TWO, v=V, w=W), "m.onnx")
     saved(feeds_of(3))
     calls, calibrate = [], calibration.calibrate
     monkeypatch.setattr(calibration, "calibrate", lambda *given: calls.append(1) or calibrate(*given))
     text = cli("build m.onnx -o e --shapes n=32 --int8 --fp16 --samples samples --save-scales s")
     assert "Quantized 2 product(s) to INT8, with 100% of the weights' multiplications" in text and len(calls) == 1
-    assert "Calibrated on 2 sample(s)" in text
+    assert "Calibrated on 2 sample(s)" in text and "runs in this process" not in caplog.text
 
 
 @pytest.mark.gpu

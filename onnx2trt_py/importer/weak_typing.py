@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2trt_py.backend.api import Tensor
+from onnx2trt_py.backend.api import Tensor, outputs_of
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.emit.log import Log
@@ -49,6 +49,7 @@ class WeakTyping:
     def __init__(self, layers: Layers, log: Log, builder_config: Any) -> None:
         self._layers, self._log, self._config = layers, log, builder_config
         self._seen = 0  # The layers that belong to earlier nodes.
+        self._output_types: dict[str, Any] = {}
         self._exact: list[tuple[str, Step]] = []
 
     def note_node(self, name: str, op_type: str) -> None:
@@ -62,9 +63,14 @@ class WeakTyping:
         self._seen = layers.network.num_layers
 
     def mark_output(self, tensor: Tensor) -> None:
-        dtype = tensor.dtype
+        dtype = self._output_types[tensor.name] = tensor.dtype
         self._layers.network.mark_output(tensor)
         tensor.dtype = dtype
+
+    def restore_output_types(self) -> None:
+        """After the outputs have been marked anew."""
+        for tensor in outputs_of(self._layers.network):
+            tensor.dtype = self._output_types.get(tensor.name, tensor.dtype)
 
     def pin(self) -> None:
         """Once the network is whole, since only then does it know its shape tensors, whose types must not be set."""

@@ -106,9 +106,8 @@ class _Placement:
         self._ctx.layers.substitute(self._results)
         for tensors in self._ctx.node_outputs.values():
             tensors[:] = [self._results.get(tensor, tensor) for tensor in tensors]
-        for old, new in self._results.items() if self._ctx.weak_typing else ():
-            if new.is_network_output:
-                new.dtype = old.dtype
+        if self._ctx.weak_typing:
+            self._ctx.weak_typing.restore_output_types()
 
     def _roundings(self, product: Product) -> dict[int, Rounding] | str:
         """By the position of the factor, or why there are none."""

@@ -47,6 +47,10 @@ def load(path):
         return dict(arrays)
 
 
+def relative_error(found, expected):
+    return math.sqrt(np.square(found - expected, dtype=float).sum() / np.square(expected, dtype=float).sum())
+
+
 def session_of(model):
     """Unoptimized, so that each QuantizeLinear and DequantizeLinear is computed as it is written."""
     options = onnxruntime.SessionOptions()
@@ -85,9 +89,13 @@ class Case:
 
     def judged(self, outputs):
         outputs = np.asarray(outputs, np.float32)
-        squares = [np.square(one, dtype=np.float64).sum() for one in (outputs - self.expected, self.expected)]
-        figures = {"error": math.sqrt(squares[0] / squares[1])}
-        return figures | ({"perplexity": self.perplexity(outputs)} if self.name == "smollm2" else {})
+        figures = {"error": relative_error(outputs, self.expected)}
+        if self.name == "minilm":
+            tokens = np.array([feed["attention_mask"] for feed in self.held_out], bool)
+            figures["without padding"] = relative_error(outputs[tokens], self.expected[tokens])
+        if self.name == "smollm2":
+            figures["perplexity"] = self.perplexity(outputs)
+        return figures
 
     def perplexity(self, outputs):
         losses = []
@@ -252,6 +260,8 @@ def print_tables(cases, formats):
         if found:
             print(f"{format}: {statistics.geometric_mean(found):.2f} in geometric mean of {len(found)}, without minilm")
     for case, format, own, _, peer in rows:
+        if case.name == "minilm":
+            print(f"Without padding in {format}:", *(cell(one, "without padding", ".3f") for one in (own, peer)))
         if case.name == "smollm2":
             sides = " and ".join(cell(one, "perplexity", ".1f") for one in (own, peer))
             print(f"Perplexity in {format}: {sides}; {case.perplexity(case.expected):.1f} in float32")

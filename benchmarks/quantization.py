@@ -28,7 +28,7 @@ from zoo import CACHE, MODELS, print_header, print_row
 import onnx2trt_py
 from onnx2trt_py.importer.quantizer.rounding import BLOCK
 
-# ModelOpt's, the quickest first. With "+weights", it is told to quantize nothing but the products with weights.
+# ModelOpt's, the simplest first. With "+weights", it is told to quantize nothing but the products with weights.
 METHODS = {
     "int8": ("max", "entropy", "max+weights", "entropy+weights"),
     "fp8": ("max", "entropy", "max+weights"),
@@ -193,7 +193,7 @@ def shapes_text(case):
 
 
 def stock(case, format):
-    """The stock parser and the builder, on the file of ModelOpt's quickest method."""
+    """The stock parser and the builder, on the file of ModelOpt's simplest method."""
     with tempfile.TemporaryDirectory() as name:
         profiles = Path(name, "profiles.json")
         profiles.write_text(json.dumps([{name: [shape] * 3 for name, shape in case.shapes.items()}]))
@@ -267,11 +267,11 @@ def print_tables(cases, formats):
             print(f"Perplexity in {format}: {sides}; {case.perplexity(case.expected):.1f} in float32")
 
     print()
-    costs = "Our seconds", "ModelOpt's best", "Its quickest", "Stock build", "Our MB", "ModelOpt's best"
+    costs = "Our seconds", "ModelOpt's best", "Its simplest", "Stock build", "Our MB", "ModelOpt's best"
     print_header("Model", "Format", *costs, "Products", "In 8 bits", "Stray conversions")
     for case, format, own, _, peer in rows:
-        quickest, build = case.result(f"modelopt-{format}-{METHODS[format][0]}"), case.result(f"stock-{format}")
-        seconds = [cell(one, "seconds", ".0f") for one in (own, peer, quickest, build)]
+        simplest, build = case.result(f"modelopt-{format}-{METHODS[format][0]}"), case.result(f"stock-{format}")
+        seconds = [cell(one, "seconds", ".0f") for one in (own, peer, simplest, build)]
         kernels = [cell(own, key, "d") for key in ("products", "in_8_bits", "stray_conversions")]
         print_row(case.name, format, *seconds, *(cell(one, "megabytes", ",.0f") for one in (own, peer)), *kernels)
 

@@ -67,10 +67,10 @@ def _maxima(network: Network, bounds: Sequence[Shapes]) -> dict[str, Shape]:
     maxima = {}
     for tensor in model_inputs_of(network):
         if keys := _dimension_keys(tensor):
-            found = {axis: _complete([table.get(key) for table in sizes], 1)[2] for axis, key in keys.items()}
+            found = {axis: completed([table.get(key) for table in sizes], 1)[2] for axis, key in keys.items()}
             maxima[tensor.name] = tuple(found.get(axis, size) for axis, size in enumerate(tensor.shape))
             continue
-        values = _complete([shapes.values_of(*names[tensor.name]) for shapes in bounds], ())[2]
+        values = completed([shapes.values_of(*names[tensor.name]) for shapes in bounds], ())[2]
         if len(values) == math.prod(tensor.shape):
             maxima[tensor.name] = values
     return maxima
@@ -133,7 +133,7 @@ def _shape_ranges(network: Network, wanted: Bounds, tensors: list[Tensor]) -> tu
             known = [table.get(key) for table in sizes]
             if known == [None] * 3:
                 unsized.append(key if isinstance(key, str) else f"{tensor.name}[{axis}]")
-            axes[axis] = _complete(known, 1)
+            axes[axis] = completed(known, 1)
         if -1 in tuple(tensor.shape):
             profile[tensor.name] = Range(*zip(*axes, strict=True))
     return profile, unsized
@@ -181,10 +181,11 @@ def _value_range(tensor: Tensor, given: list[Shape | None], from_one: bool) -> R
     low, best, high = given
     if from_one and low is None and high is not None:
         low = tuple(min(value, 1) for value in high)
-    return Range(*_complete([low, best, high], ()))
+    return Range(*completed([low, best, high], ()))
 
 
-def _complete(bounds: list[Any], default: Any) -> tuple[Any, Any, Any]:
+def completed(bounds: list[Any], default: Any) -> tuple[Any, Any, Any]:
+    """A minimum, optimum or maximum that is None takes the nearest one that is not."""
     low, best, high = bounds
     best = next((bound for bound in (best, high, low) if bound is not None), default)
     return (best if low is None else low, best, best if high is None else high)

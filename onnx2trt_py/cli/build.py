@@ -30,6 +30,7 @@ from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.inspection.quantized import quantized_products
 from onnx2trt_py.inspection.speed import beside_half_precision
+from onnx2trt_py.model.proto import data_files
 from onnx2trt_py.settings.record import Settings
 
 
@@ -84,7 +85,7 @@ def build_fields(compiled: Compiled, engine: Path) -> dict[str, Any]:
         "ok": True,
         "backend": describe_backend(trt),
         "versions": versions_of(trt),
-        "model_sha256": digest_of(compiled.model_files),
+        "model_sha256": digest_of(data_files(compiled.model)),
         "engine": engine,
         "size": compiled.plan.size,
         "layers": compiled.network.num_layers,

@@ -69,7 +69,7 @@ def node_at_fault(failure: BuildFailed, source: Source, settings: Settings, sign
     """The same failure, with the node or the few nodes that a minute's search finds."""
     if len(failure.nodes) == 1 and "ForeignNode" not in failure.reason:
         return failure
-    if settings.state_layout and any(one.is_in_place for one in settings.state_layout.tensors):
+    if settings.state_layout and settings.state_layout.in_place:
         return failure  # No beginning of the model would have all its caches.
     settings = replace(settings, state_layout=None)
     log.warning("the build failed; looking for the node at fault")

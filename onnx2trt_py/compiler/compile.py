@@ -21,7 +21,6 @@ from onnx2trt_py.compiler.state.forms import with_state
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.signature import Signature
 from onnx2trt_py.files import require_destinations
-from onnx2trt_py.model.proto import data_files
 from onnx2trt_py.model.reader import Model
 from onnx2trt_py.settings.record import PathLike, Settings
 
@@ -33,13 +32,12 @@ class Compiled:
     signature: Signature
     settings: Settings
     """These give the same network again, with nothing left to measure or to search for."""
-    model_files: list[Path]
+    model: Model
     import_seconds: float
     build_seconds: float
     self_check: SelfCheck
     kernels: bytes
     """Those that TensorRT-RTX compiled for the self-check, as the content of a runtime cache, or nothing."""
-    model: Model
 
 
 def compile(
@@ -74,7 +72,7 @@ def compile(
     if settings.lean_runtime or settings.tempdir or settings.tempfile_controls:
         plan.load()  # These settings concern loading alone, so only that can try them.
     seconds = import_seconds, first.seconds
-    return Compiled(plan, network, signature, settings, data_files(loaded), *seconds, report, kernels, loaded)
+    return Compiled(plan, network, signature, settings, loaded, *seconds, report, kernels)
 
 
 def _build(source: Source, model: Model, progress: Progress | None, seeks_node: bool, settings: Settings) -> Built:

@@ -114,7 +114,7 @@ class Engine:
             value = named[port.onnx_name]
             own = library_of(value)
             if own is None or port.name in signature.shape_inputs:
-                arrays[port.name] = self._as_array(port, value)
+                arrays[port.name] = self._as_array(port, value, own)
                 continue
             if own.device_of(value) is None:
                 raise self._misplaced(port, "is a torch tensor on the CPU")
@@ -129,10 +129,10 @@ class Engine:
                 signature.profile_for(arrays)
             if self._on_cpu is not None:
                 return self._evaluate(self._on_cpu, arrays)
-            results = run_on_arrays(self._started(), arrays)
+            results = run_on_arrays(execution := self._started(), arrays)
         else:
-            results = run_on_tensors(self._started_for(library, tensors), library, tensors, arrays)
-        self._save_cache(self._started())
+            results = run_on_tensors(execution := self._started_for(library, tensors), library, tensors, arrays)
+        self._save_cache(execution)
         return results
 
     def stateful(self) -> Stateful:
@@ -149,11 +149,9 @@ class Engine:
         if self._on_cpu is not None:
             signature.profile_for(arrays)
             return self._evaluate(self._on_cpu, arrays)
-        execution, count = self._started(), signature.step_profiles
-        if count and (count == len(signature.profiles) or tokens == 1):
-            with self._lock:
-                options = replace(self._options, fits_scratch=False, step_profiles=count)
-                execution = self._steps = self._steps or Execution(self._plan, options)
+        count = signature.step_profiles
+        is_step = count and (count == len(signature.profiles) or tokens == 1)
+        execution = self._started_for_steps() if is_step else self._started()
         results = run_on_arrays(execution, arrays, None, targets, lent)
         self._save_cache(execution)
         return results
@@ -163,8 +161,8 @@ class Engine:
         with self._lock:
             return bindings.from_network(evaluate(network, bindings.seeded(arrays)))
 
-    def _as_array(self, port: Port, value: Any) -> Any:
-        if (library := library_of(value)) is not None:
+    def _as_array(self, port: Port, value: Any, library: Library | None) -> Any:
+        if library is not None:
             self._signature.require_type(port, library.type_name(value))
             value = np.reshape(value.tolist(), tuple(value.shape))
         elif isinstance(value, np.ndarray | np.generic):
@@ -189,6 +187,13 @@ class Engine:
                 self._execution = Execution(self._plan, self._options)
                 self._signature = self._execution.signature
             return self._execution
+
+    def _started_for_steps(self) -> Execution:
+        with self._lock:
+            if self._steps is None:
+                options = replace(self._options, fits_scratch=False, step_profiles=self._signature.step_profiles)
+                self._steps = Execution(self._plan, options)
+            return self._steps
 
     def _started_for(self, library: Library, tensors: Mapping[str, Any]) -> Execution:
         execution = self._execution or self._started()

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnx2trt_py.bindings.ports import Arrays, Port, by_value, fits
 from onnx2trt_py.engine.history import History
+from onnx2trt_py.engine.runtime.libraries import Library, library_of
 from onnx2trt_py.engine.runtime.runner import Target
 from onnx2trt_py.engine.runtime.state_memory import StateMemory
 from onnx2trt_py.engine.signature import RunFailed, Signature
@@ -24,7 +25,7 @@ class Backend(NamedTuple):
     """What the engine does for its calls with state."""
 
     gpu: int | None
-    as_array: Callable[[Port, Any], NDArray[Any]]
+    as_array: Callable[[Port, Any, Library | None], NDArray[Any]]
     run: Callable[[dict[str, Any], Collection[str], Mapping[str, Target], int], dict[str, Any]]
     """It takes the inputs, the names of those to bind in place, the memory for outputs, and the number of tokens."""
 
@@ -73,7 +74,7 @@ class Stateful:
         if unknown := [name for name in named if name not in self._given]:
             advice = "; state is given through `.state`" * (unknown[0] in self._tensors)
             raise RunFailed(f"a call takes {quoted(self._given)}, and not {quoted(unknown)}{advice}")
-        given = {name: self._backend.as_array(self._ports[name], value) for name, value in named.items()}
+        given = {name: self._backend.as_array(self._ports[name], x, library_of(x)) for name, x in named.items()}
         with self._lock:
             derived, history = self._history.advanced(given)
             memory = self._memory.copy()

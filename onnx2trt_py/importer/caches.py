@@ -16,7 +16,8 @@ from onnx2trt_py.arrays.ragged.lengths import capacity
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor, inputs_of, outputs_of
 from onnx2trt_py.emit.emitter import Emitter
-from onnx2trt_py.emit.layer_index import SIZE_ARITHMETIC, Step, reached
+from onnx2trt_py.emit.layer_index import SIZE_ARITHMETIC, reached
+from onnx2trt_py.emit.layer_names import node_of
 from onnx2trt_py.errors import ErrorCode, ModelError, unsupported
 from onnx2trt_py.importer.scopes import Scopes
 from onnx2trt_py.settings.state import LENGTH_INPUT, TOKEN_AXIS, WINDOW_INPUT, Form, StateLayout, StateTensor
@@ -54,7 +55,7 @@ class Caches:
             if layout.mask:
                 scopes.replace(layout.mask, _cut(scopes.lookup(layout.mask), 1, self._length + self._count))
         self._caches = []
-        for one in layout.of_form(Form.APPENDED, Form.SCATTERED):
+        for one in layout.in_place:
             declared = scopes.lookup(one.input)
             if one.input not in bound:
                 raise _obstacle(f"{one.input!r} is an output too")
@@ -141,7 +142,7 @@ class Caches:
         for step in steps:
             if step.kind in _ALWAYS_NEEDED or not needed.isdisjoint(step.outputs):
                 if not cuts.isdisjoint(step.inputs) or (step.kind == "ASSERTION" and step.inputs[0] in lengths):
-                    raise _obstacle(f"{_node_of(step)} needs their length as a size")
+                    raise _obstacle(f"node {node_of(step.layer) or step.layer.name!r} needs their length as a size")
                 if step.kind not in ("KV_CACHE_UPDATE", "SHAPE") and (read := buffers.keys() & step.inputs):
                     raise _obstacle(f"the model reads {buffers[read.pop()]!r} as it was before the call")
                 if not lengths.isdisjoint(step.size_inputs):
@@ -170,11 +171,6 @@ def _carried(x: Value, like: Value) -> Value:
 def _is_same(x: Any, y: Value) -> bool:
     is_same_cut = isinstance(x, Value) and x.cut_from is not None and x.cut_from is y.cut_from and x.shape == y.shape
     return x is y or is_same_cut
-
-
-def _node_of(step: Step) -> str:
-    name = str(step.layer.metadata).removeprefix("[ONNX Layer: ").removesuffix("]")
-    return f"node {name or step.layer.name!r}"
 
 
 def _obstacle(reason: str) -> ModelError:

@@ -82,7 +82,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
             ctx.symbols.limit_of = partial(_limit_of, ctx, largest_sizes(ctx.layers.network, settings.profiles))
             ctx.size_ranges = size_ranges(ctx.layers.network, settings.profiles)
         record.state = settings.state_layout
-        if record.state and any(one.is_in_place for one in record.state.tensors) and not diagnosis.errors:
+        if record.state and record.state.in_place and not diagnosis.errors:
             ctx.caches = Caches(ctx, ctx.scopes, record.state)
         _add_initializers(ctx, diagnosis)
         diagnosis.import_nodes(graph)

@@ -14,6 +14,7 @@ from onnx2trt_py.backend import cuda
 from onnx2trt_py.backend.api import Network, inputs_of, numpy_type
 from onnx2trt_py.bindings.ports import Arrays
 from onnx2trt_py.emit.record import record_of
+from onnx2trt_py.engine.runtime.device_array import DeviceArray
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.legacy.reimport import parses
 from onnx2trt_py.settings.samples import samples_of
@@ -60,7 +61,5 @@ def _batches(network: Network, calibrator: Any, profile: Any) -> Iterator[Arrays
 
 
 def download(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    array = np.empty(shape, dtype)
     cuda.call("cudaDeviceSynchronize")  # The script may have filled it on any stream.
-    cuda.call("cudaMemcpy", array.ctypes.data, address, array.nbytes, cuda.runtime().cudaMemcpyKind.cudaMemcpyDefault)
-    return array
+    return np.asarray(DeviceArray(address, shape, dtype, cuda.call("cudaGetDevice")))

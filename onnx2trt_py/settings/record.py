@@ -307,6 +307,10 @@ class Settings:
         """For a quick import that only looks at the model. It quantizes nothing."""
         return replace(self, precision=self.half, samples=(), max_error=None, calibration_table=None, save_scales=None)
 
+    def in_float32(self) -> Settings:
+        """For an import in the model's own types."""
+        return replace(self.without_samples(), precision=None, keep_fp32=(), kept={})
+
     @property
     def is_refittable(self) -> bool:
         """Without `refit`, a stripped engine takes back only the very same weights."""

@@ -64,6 +64,10 @@ class StateLayout:
         return [one for one in self.tensors if one.form in forms]
 
     @property
+    def in_place(self) -> list[StateTensor]:
+        return [one for one in self.tensors if one.is_in_place]
+
+    @property
     def has_window(self) -> bool:
         return bool(self.of_form(Form.APPENDED))
 

@@ -155,7 +155,7 @@ class Trial:
 
     @functools.cached_property
     def _in_float32(self) -> Subject | None:
-        settings = replace(self._settings.without_samples(), precision=None, keep_fp32=(), kept={})
+        settings = self._settings.in_float32()
         try:
             if not self._on_gpu:  # The evaluator needs no other layers to leave TF32 out.
                 return self._subject(import_model(self._loaded, settings), settings, None, tf32=False)

@@ -42,7 +42,7 @@ def _read_at_run_time(number: Value) -> Value:
     """The number or the next one, from a kernel that reads an input of the network."""
     emitter = number.emitter
     state = emitter.layers.record.state
-    changing = {one.input for one in state.tensors if one.is_in_place} if state else ()
+    changing = {one.input for one in state.in_place} if state else ()
     inputs = [x for x in inputs_of(emitter.network) if x.dtype.name in _PROBED and x.name not in changing]
     if not inputs or not Quirk.HOISTED_KERNELS.affects(emitter.trt):
         return number

@@ -207,11 +207,8 @@ def shapes_of(feeds: Arrays) -> list[tuple[int, ...]]:
 def _samples(network: Network, signature: Signature, samples: Sequence[Sample]) -> Iterator[tuple[str, Arrays]]:
     """Samples that were meant for measuring ranges may lie outside the profiles."""
     for number, arrays in enumerate(each_sample(network, samples), 1):
-        sizes = {
-            name: tuple(x.ravel().tolist()) if name in signature.shape_inputs else x.shape for name, x in arrays.items()
-        }
         try:
-            signature.choose_profile(sizes)
+            signature.profile_for(arrays)
         except RunFailed:
             continue
         ports = signature.bindings.inputs

@@ -27,7 +27,7 @@ def with_state(model: Model, settings: Settings) -> Settings:
     """With the layout of the state, and the shapes, types and profiles that follow from it."""
     if settings.state is None:
         return settings
-    graph, plain = edited_model(model, settings).graph, PlainImport(model, _in_float32(settings))
+    graph, plain = edited_model(model, settings).graph, PlainImport(model, settings.in_float32())
     declared = declared_shapes(graph)
     layout = describe(graph, settings.state, declared, plain.traced)
     if unused := {one.output for one in layout.of_form(Form.GIVEN)} - {None}:  # They repeat the input, or are empty.
@@ -96,13 +96,8 @@ def _obstacle(layout: StateLayout, declared: Declared, settings: Settings) -> st
 def _failure(model: Model, settings: Settings) -> str:
     try:
         with quietly():
-            import_model(model, _in_float32(settings))
+            import_model(model, settings.in_float32())  # Converting the weights would take most of the time.
     except ImportFailed as error:
         first = error.errors[0]
         return f"at node {first.node_name()!r} " * bool(first.node_name()) + printable(first.cause)
     return ""
-
-
-def _in_float32(settings: Settings) -> Settings:
-    """For an import that only asks about the graph. Converting the weights would take most of its time."""
-    return replace(settings.without_samples(), precision=None, keep_fp32=())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onnx2trt_py.bindings import dimension_formulas
 from onnx2trt_py.bindings.ports import fits
+from onnx2trt_py.bindings.profiles import completed
 from onnx2trt_py.compiler.state.pairs import Declared
 from onnx2trt_py.errors import UsageError
 from onnx2trt_py.settings.patterns import look_up
@@ -119,8 +120,7 @@ def _ranges(ends: Sequence[Shapes], from_one: bool) -> dict[str, _Range]:
     for name in {name: None for one in ends for name in one.dimensions}:
         low, best, high = (one.dimensions.get(name) for one in ends)
         low = min(high, 1) if from_one and low is None and high is not None else low
-        best = next(size for size in (best, high, low) if size is not None)
-        ranges[name] = _Range(best if low is None else low, best, best if high is None else high)
+        ranges[name] = _Range(*completed([low, best, high], 1))
     return ranges
 
 

@@ -159,6 +159,17 @@ def test_tensor_scatter(built):
     assert_array_equal(run.state["past"], cache)
 
 
+def test_a_call_that_fails_a_runtime_check_leaves_a_scattered_cache_as_it_was(built):
+    text = """g (float[1, 2, 1, 8] new, int64[1] starts, int64[1] index, float[1, 2, 6, 8] past) => (y, present) {
+        present = TensorScatter(past, new, starts)  y = Gather<axis = 2>(present, index) }"""
+    run = built(model_from(text, 24), state="auto", runtime_checks=True).stateful()
+    ones = np.ones((1, 2, 1, 8), np.float32)
+    run(new=ones, starts=[0], index=[0])
+    with pytest.raises(Onnx2TrtError, match="an index is out of range"):
+        run(new=2 * ones, starts=[0], index=[6])
+    assert_array_equal(run(new=3 * ones, starts=[1], index=[0])["y"], ones)
+
+
 def test_a_cache_of_another_shape_grows_by_copying(built):
     text = """g (float[batch, n, 3] x, float[batch, old, 3] past) => (y, present) <int64[1] second = {1}> {
         present = Concat<axis = 1>(past, x)  y = ReduceSum(present, second) }"""

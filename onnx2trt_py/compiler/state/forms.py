@@ -88,6 +88,8 @@ def _obstacle(layout: StateLayout, declared: Declared, settings: Settings) -> st
         return f"{copied[0].input!r} is not of floats in the order [batch, heads, tokens, size]"
     if CACHE_SWITCH in declared:
         return f"they grow inside the If on {CACHE_SWITCH!r}"
+    if settings.runtime_checks and layout.of_form(Form.SCATTERED):
+        return "a call that fails a runtime check would already have overwritten them"
     if computed := [one.starts for one in layout.tensors if one.starts and one.starts not in declared]:
         return f"{computed[0]!r} is no input, so a call could not be checked before it overwrites them"
     return "no input has an axis of tokens" if layout.tokens is None else ""

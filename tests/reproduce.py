@@ -54,7 +54,7 @@ def _report(channel, name, case, workaround):
             switches.enter_context(Quirk[name].forced(on=workaround))
             for other in case.hidden_by:
                 switches.enter_context(Quirk[other].forced(on=workaround))
-            channel.send(_attempt(import_model(case.model()), case))
+            channel.send(_attempt(import_model(case.model(), Settings.of(case.settings)), case))
     except Onnx2TrtError as error:
         channel.send(f"fails: {' '.join(str(error).split())[:200]}")
 

@@ -22,6 +22,7 @@ class Reproducer:
     expected: dict | None = None  # By default, the oracle's values.
     tolerance: float | None = None
     refittable: bool = False
+    settings: dict = field(default_factory=dict)  # Of the import.
     is_race: bool = False  # It shows with TF32, in some runs of a CUDA graph.
     hidden_by: tuple = ()  # The names of other faults, whose workarounds also avoid this one here.
 
@@ -204,6 +205,12 @@ REPRODUCERS = {
         {"u": normal(96, 288, dtype=np.float16) / 32, "w": normal(96, 96, dtype=np.float16) / 8},
         tolerance=1e-2,
     ),
+    Quirk.MASKED_LENGTHS: Reproducer(
+        """g (float16[2,4,8,64] q, float16[2,4,64,64] k, bool[2,1,8,64] mask, int32[2] n) => (float16[2,4,8,64] y) {
+            y = trt.TRT_Attention<scale = 0.1, TRT_decomposable = 1>(q, k, k, mask, , n) }""",
+        {name: np.sin(np.arange(512 * n) ** 2).astype("f2").reshape(2, 4, n, 64) for name, n in (("q", 8), ("k", 64))}
+        | {"mask": np.arange(1024).reshape(2, 1, 8, 64) % 3 > 0, "n": np.int32([20, 50])},
+    ),
     Quirk.NO_PACKED_ATTENTION: Reproducer(
         """g (float16[T,2,64] q, float16[T,2,64] k, int32[3] a, int32[3] b) => (float16[T,2,64] y) {
             y = trt.TRT_Attention<query_form = "packed_nhd", kv_form = "packed_nhd", scale = 0.1>(q, k, k, , a, b) }""",
@@ -251,6 +258,14 @@ REPRODUCERS = {
             b = DequantizeLinear<axis = 0, block_size = 32>(w, scales)  y = MatMul(a, b) }""",
         {"x": np.arange(512, dtype=np.float32).reshape(8, 64) % 7},
         {"w": (np.arange(2048).reshape(64, 32) % 11 - 5).astype(np.int8), "scales": np.float32([[1] * 32, [4] * 32])},
+    ),
+    Quirk.FLOAT16_SCALES: Reproducer(
+        """g (float16[64,512] x) => (y) <int8 z = {0}> {
+            q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)
+            b = DequantizeLinear(w, scales)  y = MatMul(a, b) }""",
+        {"x": np.full((64, 512), 0.5, np.float16)},
+        {"s": np.float16(2**-7), "w": np.full((512, 64), 64, np.int8), "scales": np.float16([2**-9, 2**-8] * 32)},
+        {"y": np.float16([[32, 64] * 32] * 64)},
     ),
     Quirk.QUANTIZED_IN_BRANCHES: Reproducer(
         """g (float16[16,64] x, bool c) => (y) <float s = {0.5}, float t = {0.25}, int8 z = {0}> { y = If(c) <
@@ -379,6 +394,16 @@ REPRODUCERS = {
             d = Greater(changed, one)  e = NonZero(d)  f = Transpose(e)  rest = GatherND(changed, f)
             y = Softmax<axis = 0>(rest) }""",
         {"x": integers(-5, 7, 2, 4, 150, 6, dtype=np.float32)},
+    ),
+    Quirk.EQUAL_RANGES: Reproducer(
+        """g (float[N,L] x) => (z, y) <float zero = {0}, int64[1] down = {0}, int64[1] across = {1},
+            int64[2] repeats = {2, 1}> {
+            a = ReduceSum<keepdims = 0>(x, down)  b = Greater(a, zero)  z = Compress<axis = 1>(x, b)
+            c = ReduceSum<keepdims = 0>(x, down)  d = Greater(c, zero)  some = Compress<axis = 1>(x, d)
+            tiled = Tile(some, repeats)
+            e = ReduceSum<keepdims = 0>(tiled, across)  f = Greater(e, zero)  y = Compress<axis = 0>(tiled, f) }""",
+        {"x": np.random.default_rng(0).integers(-5, 7, (4, 150)).astype(np.float32)},
+        settings={"max_shapes": {"x": (8, 300)}},
     ),
     Quirk.TWIN_COUNTS: Reproducer(
         """g (int32[N,L,8] x) => (z, y) <int32 zero = {0}, int32 one = {1}, int32 three = {3}, int64[1] start = {0}> {

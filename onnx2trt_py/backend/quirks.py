@@ -44,6 +44,7 @@ class Quirk(enum.Enum):
     NARROWED_NAN_GUARD = FAILURE, "An attention is not built if a NaN guard and then a cast follow its softmax"
     OWN_INPUT_ADDEND = VALUES, "A dynamic 16-bit convolution that adds its own input is wrong, or has no kernel"
     TWIN_RANGES = VALUES, "Two ranges of one dynamic length are merged in a kernel, which then stores only one"
+    EQUAL_RANGES = VALUES, "Two ranges are merged so too if a profile shows that one's length `max(n, 1)` is n"
     TWIN_COUNTS = VALUES, "Two equal counts are merged where a size clips them, and the kernel stores only one"
     RESHAPED_IMAGE = VALUES, "Between a reshape and its inverse, a grid sampler reads each result's own pixel"
     FUSED_BOOL_CAST = FAILURE, "A matrix product that has taken in a cast to bool does not load"
@@ -61,6 +62,7 @@ class Quirk(enum.Enum):
     SHORT_DECONVOLUTION = FAILURE, "A deconvolution whose result is shorter than its stride fails at run time"
     SINGLE_QUERY_ATTENTION = FAILURE, "An attention layer with one query and no shared heads is not built"
     BLOCK_ATTENTION = FAILURE, "A spelled-out 16-bit attention on five axes is fused, and then crashes the runtime"
+    MASKED_LENGTHS = VALUES, "An attention layer that has a mask ignores the lengths of its keys"
     NO_PACKED_ATTENTION = FAILURE, "An attention layer over packed sequences is accepted, and has no kernel"
     SCATTER_DROPS_UPDATES = VALUES, "Of a dynamic number of updates, a scatter writes no more than it has places"
     NO_NON_ZERO_KERNEL = FAILURE, "The non-zero and NMS layers are accepted, and have no kernels"
@@ -77,6 +79,7 @@ class Quirk(enum.Enum):
     INT8_CONVOLUTION = FAILURE, "An INT8 convolution is chosen, and then not built", (1, 7)
     SHARED_QUANTIZED_WEIGHTS = FAILURE, "Merging matrix products that share quantized weights crashes the builder"
     UNLIKE_FACTORS = VALUES, "An integer product applies scales in blocks to whole sums, and with FP8 is not built"
+    FLOAT16_SCALES = VALUES, "With float16 scales, an 8-bit product rounds its unscaled sums to float16, and overflows"
     QUANTIZED_IN_BRANCHES = FAILURE, "Two branches that quantize one 16-bit tensor give its widened copies one name"
     FP8_BLOCKS = VALUES, "FP8 constants with float scales in blocks are folded with the wrong scales"
     INT4_BLOCKS = FAILURE, "INT4 blocks are fused into a float32 matrix product, which has no such kernel"

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onnx2trt_py.arrays.primitives.movement import expand
+from onnx2trt_py.arrays.primitives.movement import cut_to, expand
 from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, folding
+from onnx2trt_py.symbolic.bounds import symbols
 from onnx2trt_py.symbolic.shapes import Dim, Size
 
 if TYPE_CHECKING:
@@ -36,8 +37,17 @@ def iota(emitter: Emitter[Value], count: Dim, dtype: DType = dtypes.INT32) -> Va
     """`arange` as a layer, so that what is computed from it does not swell the engine with constants."""
     counting = dtypes.INT64 if dtypes.carrier(dtype) == dtypes.INT64 else dtypes.INT32
     is_shared = isinstance(count, Size) and Quirk.TWIN_RANGES.affects(emitter.trt)
-    tensor = emitter.once(_range, (emitter, count, counting)) if is_shared else _range((emitter, count, counting))
+    tensor = emitter.once(_only_range, (emitter, count, counting)) if is_shared else _range((emitter, count, counting))
     return emitter.wrap(tensor, counting, (count,)).astype(dtype)
+
+
+def _only_range(request: tuple[Emitter[Value], Dim, DType]) -> Tensor:
+    emitter, count, dtype = request
+    may_equal_another = any(one.kind in ("MIN", "MAX", "BROADCAST") for one in symbols([count]))
+    if not may_equal_another or not Quirk.EQUAL_RANGES.affects(emitter.trt):
+        return _range(request)
+    longer = count + emitter.layers.network.num_layers  # No other range has this length.
+    return cut_to(emitter.wrap(_range((emitter, longer, dtype)), dtype, (longer,)), (count,)).tensor()
 
 
 def _range(request: tuple[Emitter[Value], Dim, DType]) -> Tensor:

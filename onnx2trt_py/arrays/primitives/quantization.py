@@ -176,9 +176,13 @@ def dequantize(
         product_type, factors = dtype, scale.tensor(E8M0)
     else:
         # The 4-bit layers need the scale in the result's type, and narrowing it could round it to zero.
-        narrows = bit_width(x.dtype) == 8 and (scale.dtype != FLOAT32 or Feature.WIDER_SCALES.is_in(emitter.trt))
+        has_8_bits, takes_wider = bit_width(x.dtype) == 8, Feature.WIDER_SCALES.is_in(emitter.trt)
+        narrows = has_8_bits and (scale.dtype != FLOAT32 or takes_wider)
         product_type = dtype if narrows or scale.dtype == dtype else FLOAT32
-        if scale.dtype != FLOAT32:
+        may_overflow = product_type == FLOAT16 and has_8_bits and not groups.block
+        if may_overflow and takes_wider and Quirk.FLOAT16_SCALES.affects(emitter.trt):
+            scale = scale.astype(FLOAT32)
+        elif scale.dtype != FLOAT32:
             scale = scale.astype(product_type)
         factors = _for_layer(scale, groups)
     layer = emitter.network.add_dequantize(stored_tensor(x), factors, emitter.types[product_type])

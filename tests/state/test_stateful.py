@@ -152,12 +152,29 @@ def test_recurrent_state(built, precision, tolerance):
         for step in range(4):
             x = np.random.default_rng(step).standard_normal((1 + step % 2, batch, 4), np.float32)
             assert_allclose(run(x=x)["y"], reference(x=x)["y"], atol=tolerance)
-        assert run.state["c"].dtype == (np.float16 if precision else np.float32)
+        assert run.state["c"].dtype == np.float32  # The cell has no bound, and no node rounds it.
         with pytest.raises(UsageError, match="keeps no history"):
             run.rewind(0)
         run.reset()
     run.state = {"h": reference.state["h"], "c": reference.state["c"]}
     assert_allclose(run(x=x)["y"], reference(x=x)["y"], atol=tolerance)
+
+
+def test_a_sum_that_no_node_rounds_stays_in_float32(built):
+    text = "g (float[4] x, float[4] total) => (y, more) { more = Add(total, x)  y = Sqrt(more) }"
+    run = built(model_from(text), state={"total": "more"}, precision="fp16").stateful()
+    assert_allclose([run(x=[40_000] * 4)["y"][0] for _ in range(4)], np.sqrt([4e4, 8e4, 12e4, 16e4]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("why", ["samples", "keep_fp32", None])
+def test_state_has_the_type_of_its_nodes(built, why):
+    text = "g (float[1,16] x, float[1,16] h) => (y, hn) { hn = MatMul(x, w)  y = MatMul(h, w) }"
+    model, x = model_from(text, w=np.eye(16, dtype=np.float32) * 4), np.full((1, 16), 30_000 if why else 3, np.float32)
+    options = {"samples": [{"x": x, "h": 4 * x}], "keep_fp32": ["MatMul"]}
+    engine = built(model, state={"h": "hn"}, precision="fp16", tf32=False, **({why: options[why]} if why else {}))
+    run = engine.stateful()
+    assert engine.inputs["h"].dtype == (np.float32 if why else np.float16)
+    assert [run(x=x)["y"][0, 0] for _ in range(2)] == [0, 16 * x[0, 0]]
 
 
 def test_a_counter_of_integers(built):

@@ -27,14 +27,14 @@ def with_state(model: Model, settings: Settings) -> Settings:
     """With the layout of the state, and the shapes, types and profiles that follow from it."""
     if settings.state is None:
         return settings
-    graph, plain = edited_model(model, settings).graph, PlainImport(model, settings.in_float32())
+    graph, plain = edited_model(model, settings).graph, PlainImport(model, settings)
     declared = declared_shapes(graph)
     layout = describe(graph, settings.state, declared, plain.traced)
     if unused := {one.output for one in layout.of_form(Form.GIVEN)} - {None}:  # They repeat the input, or are empty.
         tensors = tuple(replace(one, output=None) if one.output in unused else one for one in layout.tensors)
         layout = replace(layout, tensors=tensors)
         settings = replace(settings, outputs=tuple(name for name in graph.output_names if name not in unused))
-    settings = replace(settings, io_types=_types(graph, layout, settings))
+    settings = replace(settings, io_types=_types(graph, layout, settings, plain))
     wanted = replace(layout, tensors=tuple(_in_place(graph, one, declared) for one in layout.tensors))
     if wanted.of_form(Form.COPIED, Form.APPENDED, Form.SCATTERED):
         if not (obstacle := _obstacle(wanted, declared, settings)):
@@ -50,8 +50,8 @@ def with_state(model: Model, settings: Settings) -> Settings:
     return settings if is_counted else replace(settings, state_layout=replace(settings.state_layout, tokens=None))
 
 
-def _types(graph: Graph, layout: StateLayout, settings: Settings) -> dict[str, str]:
-    """An input and its output get one type: the one that was asked for either, or 16 bits with a `precision`."""
+def _types(graph: Graph, layout: StateLayout, settings: Settings, plain: PlainImport) -> dict[str, str]:
+    """An input and its output get one type: the one that was asked for either, or the 16 bits that their nodes take."""
     declared = {port.name: port.dtype for port in graph.inputs}
     types: dict[str, str] = {}
     half = settings.half and type_name(settings.half)
@@ -60,7 +60,8 @@ def _types(graph: Graph, layout: StateLayout, settings: Settings) -> dict[str, s
         asked = {look_up(settings.io_types, name) for name in names} - {None}
         if len(asked) > 1:
             raise UsageError(f"io_types: {one.input!r} and {one.output!r} are one state, so they need one type")
-        dtype = next(iter(asked), half if declared[one.input] == np.float32 else None)
+        narrows = half and not asked and declared[one.input] == np.float32 and plain.takes_16_bits(one)
+        dtype = half if narrows else next(iter(asked), None)
         if dtype and ("float" in dtype) == ("float" in str(declared[one.input])):
             types |= dict.fromkeys(names, dtype)
     return {**types, **settings.io_types}

@@ -48,9 +48,12 @@ class Caches:
         if layout.has_window:
             (window,) = emitter.wrap(bound[WINDOW_INPUT]).shape
             checks.require(tokens, self._count - window, "the window is shorter than the new tokens")
-            most = window - self._count
+            most, length = window - self._count, scopes.lookup(LENGTH_INPUT)
+            is_outside = (length < 0) | (length > most)
+            checks.report(is_outside, "the cached and the new tokens do not fit the window")
+            scopes.replace(layout.tokens.input, checks.spoiled(is_outside, tokens))
             # As a minimum, it is known to be small. A slice would clamp a bare count, and its length be lost.
-            self._length = emitter.symbols.size("MIN", size_from(scopes.lookup(LENGTH_INPUT), most), most)
+            self._length = emitter.symbols.size("MIN", size_from(length, most), most)
             emitter.tight_counts = symbols([self._length])
             if layout.mask:
                 scopes.replace(layout.mask, _cut(scopes.lookup(layout.mask), 1, self._length + self._count))

@@ -15,7 +15,7 @@ from onnx2trt_py.compiler.compile import compile
 from onnx2trt_py.compiler.self_check.cases import Reference, inputs_for
 from onnx2trt_py.evaluator.compare import relative_error
 from onnx2trt_py.settings.record import Settings
-from onnx2trt_py.settings.state import WINDOW_INPUT
+from onnx2trt_py.settings.state import LENGTH_INPUT, WINDOW_INPUT
 
 SIZES = {"past": 40, "batch": 2}
 
@@ -47,6 +47,18 @@ def test_in_16_bits(built, precision, dtype, tolerance):
     engine = built(model := decoder(), state="auto", max_shapes=SIZES, precision=precision)
     assert is_in_place(engine) and engine.inputs["past_key"].dtype.name == dtype
     assert decoding_error(engine.stateful(), with_empty_caches(model, PAIRS, 2), 2, steps=4) < tolerance
+
+
+@pytest.mark.parametrize("kind", ATTENTIONS)
+def test_the_steps_of_a_single_sequence_in_16_bits(built, kind):
+    """They have an attention of their own, over blocks of keys. The room ends inside a block."""
+    engine = built(model := decoder(ATTENTIONS[kind]), state="auto", max_shapes={"past": 300}, precision="fp16")
+    run, reference, total = engine.stateful(), with_empty_caches(model, PAIRS, 1), 0
+    for count in (1, 130, 1, 160, 1):
+        ids, total = np.random.default_rng(total).integers(0, 100, (1, count)), total + count
+        mask, positions = np.int64([np.arange(total) % 7 != 3]), np.arange(total - count, total)[None]
+        feeds = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
+        assert relative_error(run(feeds)["y"], reference(**feeds)["y"]) < 1e-2
 
 
 def test_a_quantized_decoder_gives_what_it_gives_without_state(built):
@@ -235,6 +247,16 @@ def test_the_later_half_of_a_merged_decoder_is_given_that_cache(built):
     rows = weights(table=(10, 8))["table"][[1, 2]]
     run(input_ids=[[1]])
     assert_allclose(run(input_ids=[[2]])["y"].ravel(), rows[1] + 4 * rows.sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(("length", "fits"), [(7, True), (8, False), (-1, False)])
+def test_tokens_beyond_the_window_are_loud_in_any_runtime(built, length, fits):
+    feeds = {"input_ids": [[1]], "attention_mask": [[1] * 8], "position_ids": [[7]], WINDOW_INPUT: [0] * 8}
+    feeds |= dict.fromkeys(PAIRS, np.zeros((1, 2, 40, 16), np.float32)) | {LENGTH_INPUT: [length]}
+    assert_array_equal(np.isnan(built(decoder(), state="auto", max_shapes={"past": 40})(feeds)["y"]), not fits)
+    if not fits:
+        with pytest.raises(Onnx2TrtError, match="do not fit the window"):
+            built(decoder(), state="auto", max_shapes={"past": 40}, runtime_checks=True)(feeds)
 
 
 def test_the_self_check_has_inputs_for_every_profile():

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnx2trt_py.arrays.primitives.elementwise import activation, unary
 from onnx2trt_py.arrays.primitives.generation import arange
-from onnx2trt_py.arrays.primitives.movement import concat, expand, with_rank
+from onnx2trt_py.arrays.primitives.movement import concat, expand, pad_to, with_rank
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import matmul, softmax
 from onnx2trt_py.backend import api
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
 
 _FUSED_HEAD_SIZES = range(16, 257, 8)
+_KEYS_IN_BLOCK = 128
 PADDED, PACKED = "padded_bhnd", "packed_nhd"
 
 
@@ -115,6 +116,33 @@ class Attention:
             q * self._scale(), k, v, layer_mask, causal, self.ranks == 1, self.normalization, self.ranks
         )
         return self._guarded(self._result(layer), mask)
+
+    def attend_in_steps(self) -> Value:
+        """`attend`, for a decoder. The builder drops the form that a profile does not need.
+
+        For one query, TensorRT's kernel gives each head a single block of threads, which leaves most of a GPU idle.
+        """
+        q = self.query
+        if q.shape[0] != 1 or q.dtype.itemsize != 2 or not self._fits_layer() or self._needs_layer():
+            return self.attend()
+        return self._first_row() if q.shape[2] == 1 else concat([self._first_row(), self.attend()[:, :, 1:]], 2)
+
+    def _first_row(self) -> Value:
+        """Of the result. Blocks of keys are weighed side by side, and the keys are read where they lie."""
+        q, k, v, mask = self.query[:, :, :1] * self._scale(), self.key, self.value, self._mask()
+        (_, heads, _, size), (_, groups, keys, _) = q.shape, k.shape
+        rows = q.astype(FLOAT32).reshape((1, groups, heads // groups, 1, size))
+        scores = (rows * k.astype(FLOAT32)[:, :, None]).sum(axis=4).reshape((1, heads, 1, keys))
+        if mask is not None:
+            mask = mask[:, :, :1]
+            # As in the layer, a large mask rounds the scores.
+            scores = _apply(mask, scores if mask.dtype == BOOL else scores.astype(q.dtype)).astype(FLOAT32)
+        blocks = (shapes.ceil_divide(keys, _KEYS_IN_BLOCK), _KEYS_IN_BLOCK)
+        weights = pad_to(softmax(scores, 3).astype(q.dtype), (1, heads, 1, math.prod(blocks)))
+        weights = weights.reshape((1, groups, heads // groups, *blocks)).transpose((0, 1, 3, 2, 4))
+        values = pad_to(v, (1, groups, math.prod(blocks), size)).reshape((1, groups, *blocks, size))
+        sums = matmul(weights, values).astype(FLOAT32).sum(axis=2)
+        return self._guarded(sums.astype(q.dtype).reshape((1, heads, 1, size)), mask)
 
     def as_layer(self, *, decomposable: bool) -> Value:
         """For a model that asks for TensorRT's layer, whatever the types and sizes. It has at most one mask."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -32,6 +32,8 @@ from onnx2trt_py.evaluator.graph import Graph
 from onnx2trt_py.evaluator.noise import loses_to_tf32
 from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.settings.samples import Sample
+from onnx2trt_py.settings.shapes import Shape
+from onnx2trt_py.settings.state import LENGTH_INPUT, WINDOW_INPUT
 
 EVALUATION_SECONDS = 6.0
 _NUDGING_SECONDS = 60.0
@@ -228,4 +230,11 @@ def _made_up(signature: Signature) -> Iterator[tuple[str, Arrays | None]]:
             data = [sizes.get(port.name, port.shape) for port in ports if port.name not in signature.shape_inputs]
             for seed in seeds:
                 fits = sum(map(math.prod, data)) <= MAX_ELEMENTS // 2
-                yield place, made_up_feeds(ports, sizes, signature.shape_inputs, seed) if fits else None
+                yield place, _feeds(signature, sizes, seed) if fits else None
+
+
+def _feeds(signature: Signature, sizes: Mapping[str, Shape], seed: int) -> Arrays:
+    feeds = made_up_feeds(signature.bindings.inputs, sizes, signature.shape_inputs, seed)
+    if (state := signature.bindings.state) and state.has_window and state.tokens:
+        feeds[LENGTH_INPUT][:] = (len(feeds[WINDOW_INPUT]) - feeds[state.tokens.input].shape[state.tokens.axis]) // 2
+    return feeds

@@ -75,21 +75,24 @@ class Attention(attention.Attention):
         """In 16 bits if the import asks for that."""
         policy = context_of(self.query).precision
         if policy is None:
-            return self.attend()
+            return self._attended()
         return policy.fused(self._narrowed_output, self.query, self.key, self.value)
 
     def _narrowed_output(self, query: Value, key: Value, value: Value) -> Value:
         """The masks and the softmax's type are still the float32 model's."""
         if query.dtype.itemsize != 2:
-            return self.attend()
+            return self._attended()
         inside = None if self.softmax_type == FLOAT32 else self.softmax_type  # TensorRT's softmax is float32 inside.
         narrow = replace(self, query=query, key=key, value=value, softmax_type=inside)
         if not any(mask.dtype == xp.float32 for mask in self.masks) or (mask := self._mask(xp.float32)) is None:
-            return narrow.attend()
+            return narrow._attended()
         shifted, counts = context_of(query).once(_within_16_bits, mask)
         query = query * (counts.astype(query.dtype) * narrow._scale())
         narrow = replace(narrow, query=query, scale=1.0, masks=[shifted], causal_offset=None, zero_blind_rows=False)
-        return self._guarded(narrow.attend(), mask)
+        return self._guarded(narrow._attended(), mask)
+
+    def _attended(self) -> Value:
+        return self.attend() if context_of(self.query).caches is None else self.attend_in_steps()
 
 
 def _within_16_bits(mask: Value) -> tuple[Value, Value]:

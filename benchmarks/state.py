@@ -130,7 +130,8 @@ def compare(paths, options):
 def llama(size):
     (folder := CACHE / "state").mkdir(parents=True, exist_ok=True)
     weights = export_llama(path := folder / f"llama-{size}.onnx", SIZES[size])
-    return build(path, state="auto", max_shapes={"past": ROOM}, self_check=False), weights
+    options = {"max_shapes": {"past": ROOM}, "io_types": {"logits": "float32"}}  # numpy is slow on float16.
+    return build(path, state="auto", self_check=False, **options), weights
 
 
 def reading_milliseconds(size):
@@ -168,7 +169,9 @@ def speed(options):
 
 
 def leaks(options):
-    run = llama(options.size)[0].stateful()
+    engine, weights = llama(options.size)
+    run = engine.stateful()
+    print(f"The weights that a step reads take {weights >> 20} MiB.")
     print_header("Steps", "MiB in use on the GPU", "MiB at most on the host")
     for step in range(10_001):
         if not step % 100:

@@ -35,8 +35,10 @@ class Layout:
         return self.strides is None and self.dtype.name not in FOUR_BIT
 
     def encode(self, array: NDArray[Any]) -> NDArray[np.uint8]:
+        if self.is_plain:
+            return array.ravel().view(np.uint8)
         if self.strides is None:
-            slots = np.ascontiguousarray(array).reshape(-1)
+            slots = array.ravel()
         else:
             slots = np.zeros(self._slots, self.dtype)
             slots[self._offsets(self.strides)] = array

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -126,7 +126,8 @@ class Bindings:
     def from_network(self, results: Mapping[str, NDArray[Any]]) -> Arrays:
         if self.check is not None:
             require_no_fault(results[self.check.name])
-        return {port.onnx_name: _cast(np.asarray(results[port.name]), port.onnx_dtype) for port in self.outputs}
+        ports = (port for port in self.outputs if port.name in results)
+        return {port.onnx_name: _cast(np.asarray(results[port.name]), port.onnx_dtype) for port in ports}
 
 
 def require_no_fault(check: ArrayLike) -> None:
@@ -174,6 +175,7 @@ def fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     return len(shape) == len(declared) and all(want in (-1, have) for have, want in zip(shape, declared, strict=True))
 
 
+@cache  # numpy takes microseconds to give a name.
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Also for the types of ml_dtypes, which numpy does not class."""
     return "float" in dtype.name

@@ -152,7 +152,7 @@ class Engine:
         count = signature.step_profiles
         is_step = count and (count == len(signature.profiles) or tokens == 1)
         execution = self._started_for_steps() if is_step else self._started()
-        results = run_on_arrays(execution, arrays, None, targets, lent)
+        results = run_on_arrays(execution, arrays, None, targets or None, lent)
         self._save_cache(execution)
         return results
 

@@ -70,7 +70,7 @@ class History:
                     has_own |= not self._agree(given[name], positions, mask)
                 elif not self.has_own_positions:
                     derived[name] = self._as(name, positions)
-        return derived, replace(self, length=total, mask=mask if layout.mask else None, has_own_positions=has_own)
+        return derived, History(layout, self.ports, total, mask if layout.mask else None, self.holds_all, has_own)
 
     def _mask(self, given: NDArray[Any] | None, batch: int, total: int) -> NDArray[Any]:
         if given is not None and given.shape == (batch, total):
@@ -90,10 +90,11 @@ class History:
         """Padding takes no position, as in transformers."""
         found = {}
         if port := self.ports.get("position_ids"):
-            old, new = mask[:, : self.length] != 0, mask[:, self.length :] != 0
-            counted = np.maximum(old.sum(1, keepdims=True) + new.cumsum(1) - 1, 0)
-            shape = (*self._ones(port.onnx_name)[:-2], *counted.shape)
-            found[port.onnx_name] = np.broadcast_to(counted, shape) if len(port.shape) > 1 else counted[0]
+            old = np.array([[np.count_nonzero(row) - 1] for row in mask[:, : self.length]])
+            counted = np.maximum(old + (mask[:, self.length :] != 0).cumsum(1), 0)
+            copies = self._ones(port.onnx_name)[:-2]
+            counted = np.broadcast_to(counted, (*copies, *counted.shape)) if copies else counted
+            found[port.onnx_name] = counted if len(port.shape) > 1 else counted[0]
         if "cache_position" in self.ports:
             found["cache_position"] = np.arange(self.length, mask.shape[1])
         return found

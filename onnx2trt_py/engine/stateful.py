@@ -52,6 +52,9 @@ class Stateful:
             for axis, source in enumerate(one.sized_by)
             if source
         }
+        self._scattered = self._layout.of_form(Form.SCATTERED)
+        self._by_output = {one.output: one for one in self._layout.tensors if one.output}
+        self._replaced = {name: one for name, one in self._by_output.items() if not one.is_in_place}
         self._lock = threading.Lock()
         self.reset()
 
@@ -112,7 +115,7 @@ class Stateful:
                     f"input {source.input!r} has size {new} on axis {source.axis}, and the state {name!r} has {old}: "
                     "call reset() before a call with other sizes"
                 )
-        for one in self._layout.of_form(Form.SCATTERED):
+        for one in self._scattered:
             assert self._layout.tokens is not None
             count, room = arrays[self._layout.tokens.input].shape[self._layout.tokens.axis], arrays[one.input].shape[2]
             starts = np.asarray(arrays[one.starts] if one.starts else 0)
@@ -123,10 +126,7 @@ class Stateful:
 
     def _run(self, arrays: dict[str, Any], memory: StateMemory, history: History) -> Arrays:
         layout, ports = self._layout, self._ports
-        outputs = {one.output: one for one in layout.tensors if one.output}
-        targets = {
-            name: functools.partial(memory.spare, one.input) for name, one in outputs.items() if not one.is_in_place
-        }
+        targets = {name: functools.partial(memory.spare, one.input) for name, one in self._replaced.items()}
         try:
             inputs = {ports[name].name: array for name, array in arrays.items()}
             results = self._backend.run(inputs, self._lent, targets, history.length - self.length)
@@ -135,7 +135,7 @@ class Stateful:
                 memory.clear(one.input, self.length, history.length)
             raise
         # An output that shares its input's memory is not among the results.
-        new = {one: results.pop(name) for name, one in outputs.items() if name in results}
+        new = {self._by_output[name]: results.pop(name) for name in results.keys() & self._by_output.keys()}
         sizes = [x.shape[one.grows_along] for one, x in new.items() if one.form is Form.COPIED]
         history = history.with_copies(sizes)
         for one, array in new.items():

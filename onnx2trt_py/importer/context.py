@@ -141,6 +141,15 @@ class Context(NodeEmitter):
         self.converters: dict[tuple[str, str, int], Converter | None] = {}  # Those looked up so far.
         self.folds: dict[tuple[Any, ...], tuple[Value, object]] = {}  # Results on sizes, by node and inputs.
 
+    def substitute(self, tensors: dict[Tensor, Tensor]) -> None:
+        """In a finished network, each value takes the place of its key."""
+        self.naming.apply()
+        self.layers.substitute(tensors)
+        for outputs in self.node_outputs.values():
+            outputs[:] = [tensors.get(tensor, tensor) for tensor in outputs]
+        if self.weak_typing:
+            self.weak_typing.restore_output_types()
+
     def product(self, compute: Callable[..., Value], operands: Sequence[Value], op_type: str) -> Value:
         if self.precision is None or not self.precision.opens_products:
             return compute(*operands)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 LENGTH_INPUT = "ONNXTRT_cache_length"
@@ -59,6 +60,8 @@ class StateLayout:
     """The input that has a column for each token, cached or new."""
     obstacle: str = ""
     """Why the caches are copied. Only the build knows it."""
+    shares_weights: bool = False
+    """Whether the import puts the weights into an order that serves both steps and prompts. Only the build needs it."""
 
     def of_form(self, *forms: Form) -> list[StateTensor]:
         return [one for one in self.tensors if one.form in forms]
@@ -67,7 +70,7 @@ class StateLayout:
     def in_place(self) -> list[StateTensor]:
         return [one for one in self.tensors if one.is_in_place]
 
-    @property
+    @cached_property
     def has_window(self) -> bool:
         return bool(self.of_form(Form.APPENDED))
 

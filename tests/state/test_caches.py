@@ -8,7 +8,7 @@ from helpers import model_from
 from numpy.testing import assert_allclose, assert_array_equal
 from state_models import ATTENTIONS, OBSTACLES, PAIRS, decoder, exported, weights
 
-from onnx2trt_py import Onnx2TrtError
+from onnx2trt_py import Onnx2TrtError, build
 from onnx2trt_py.backend import features
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.compiler.compile import compile
@@ -78,6 +78,20 @@ def test_a_step_has_no_size_that_depends_on_data_and_fuses_its_attention():
     plan = bytes(compiled.plan.content)
     assert b"trainStation" not in plan and b"_mha_" in plan and b"SlicReshRepl" not in plan
     assert [each["input_ids"].max for each in compiled.signature.profiles] == [(1, 1), (1, 1024)]
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_both_profiles_share_one_copy_of_the_weights(precision):
+    text = """g (float[1, n, 1024] x, float[1, 1, past, 1024] past_key) => (y, present_key) <int64[1] second = {1}> {
+        k = MatMul(x, a)  q = MatMul(x, b)  y = MatMul(q, c)
+        new = Unsqueeze(k, second)  present_key = Concat<axis = 2>(past_key, new) }"""
+    given = weights(**dict.fromkeys("abc", (1024, 1024)))
+    model, x = model_from(text, **given), np.ones((1, 2, 1024), np.float32)
+    engine = build(model, state="auto", max_shapes={"past": 8}, precision=precision, device="cpu")
+    size = sum(one.size for one in given.values()) * engine.inputs["past_key"].dtype.itemsize
+    assert len(engine.profiles) == 2 and size < len(engine._plan.content) < 1.25 * size
+    assert relative_error((run := engine.stateful())(x=x)["y"], x @ given["b"] @ given["c"]) < 2e-3
+    assert relative_error(run.state["past_key"][0], x @ given["a"]) < 2e-3
 
 
 def test_the_padding_may_become_nan_on_its_way_to_the_attention(built):

@@ -1,6 +1,7 @@
 """What a caller can do with the state."""
 
 import gc
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -192,7 +193,7 @@ def test_the_engines_name_holds_the_layout(engine):
     bindings = engine._signature.bindings
     names = sorted(port.name for port in (*bindings.inputs, *bindings.written))
     found = _read_note(bindings.note(), names)[2]
-    assert vars(found) == vars(bindings.state) | {"obstacle": ""}
+    assert found == replace(bindings.state, obstacle="", shares_weights=False)
 
 
 @pytest.mark.parametrize(

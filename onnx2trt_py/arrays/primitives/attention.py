@@ -326,6 +326,14 @@ def add_attention(
     return layer
 
 
+def mask_beside_lengths(mask: Value, key: Value, lengths: Value) -> Value:
+    """For a layer that is also given the lengths of its padded keys."""
+    if not Quirk.MASKED_LENGTHS.affects(mask.emitter.trt):
+        return mask
+    visible = key_positions(key) < per_sequence(lengths)
+    return mask & visible if mask.dtype == BOOL else _apply(visible, mask)
+
+
 def set_form(trt: api.TensorRT, layer: Any, operand: str, form: str, lengths: Value | None) -> None:
     """How the sequences lie in an operand of an attention or cache layer: "query", "key_value" or "update"."""
     if form != PADDED or lengths is not None:

@@ -42,7 +42,8 @@ def with_state(model: Model, settings: Settings) -> Settings:
             heads = {name: [*declared[name][:-1], plain.last_size(name, declared[name][-1])] for name in caches}
             trial = with_sizes(settings, wanted, declared | heads)
             if not (obstacle := _failure(model, trial)):
-                return trial
+                assert trial.state_layout is not None
+                return replace(trial, state_layout=replace(trial.state_layout, shares_weights=len(trial.profiles) > 1))
         layout = replace(layout, obstacle=obstacle)
     settings = with_sizes(settings, layout, declared)
     assert settings.state_layout is not None

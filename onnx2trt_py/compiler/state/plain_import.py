@@ -27,7 +27,7 @@ _COPIES |= {"CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT", "LOOP_OUTPUT", "RECURRENC
 
 class _Found(NamedTuple):
     network: Network
-    index: LayerIndex
+    layers: LayerIndex
     sizes: dict[tuple[str, int], tuple[list[Axis], bool]]
 
 
@@ -57,14 +57,14 @@ class PlainImport:
     @cached_property
     def _readers(self) -> dict[Tensor, list[Step]]:
         readers = defaultdict(list)
-        for step in self._found.index.steps_since(0):
+        for step in self._found.layers.steps_since(0):
             for tensor in step.data_inputs:
                 readers[tensor].append(step)
         return readers
 
     def takes_16_bits(self, one: StateTensor) -> bool:
         """Whether a node rounds its values anyway, and none that gives or reads them was chosen to stay in float32."""
-        index, report = self._found.index, record_of(self._found.network).precision
+        index, report = self._found.layers, record_of(self._found.network).precision
         assert report is not None
 
         def later(x: Tensor) -> list[Tensor]:

@@ -11,7 +11,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ from numpy.typing import NDArray
 from onnx2trt_py.backend.cuda import call, is_capturing, runtime
 
 _DEFAULT_STREAMS = (0, 1, 2)  # The null, legacy and per-thread handles.
-_STAGING_BYTES = 1 << 18
+_STAGING_BYTES = 1 << 20
+_SMALL_INPUT = 1 << 16  # A larger one gains nothing from being copied twice.
+ALIGNMENT = 256  # TensorRT's, in bytes.
 
 
 def _release_with(owner: object, function: str, *arguments: object) -> None:
@@ -139,9 +141,25 @@ class Device:
 
     @functools.cached_property
     def staging(self) -> NDArray[np.uint8]:
-        """Pinned memory for small results. Each copy into pageable memory would wait for the GPU by itself."""
+        """Pinned memory for small inputs and results. Each copy of pageable memory would wait for the GPU by itself."""
         self._pinned = self.allocate(_STAGING_BYTES, on_host=True)
         return np.ctypeslib.as_array((ctypes.c_uint8 * _STAGING_BYTES).from_address(self._pinned.handle))
+
+    @functools.cached_property
+    def _staged(self) -> Buffer:
+        return self.allocate(_STAGING_BYTES)
+
+    def send(self, arrays: Mapping[str, NDArray[np.uint8]]) -> dict[str, int]:
+        """Copies those that fit `staging` to the GPU as one, and gives their addresses. It does not wait."""
+        addresses, end = {}, 0
+        for name, data in arrays.items():
+            start = -(-end // ALIGNMENT) * ALIGNMENT
+            if start + data.size < _STAGING_BYTES and data.size <= _SMALL_INPUT:
+                addresses[name], end = self._staged.handle + start, start + data.size
+                self.staging[start:end] = data
+        if end:
+            self.copy(self._staged.handle, self._pinned.handle, end)
+        return addresses
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Between any two addresses, in the stream's order. Pageable memory has been read when this returns."""

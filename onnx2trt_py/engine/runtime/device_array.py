@@ -55,6 +55,7 @@ class DeviceArray:
         if self.nbytes and (width := ((rows if stop is None else stop) - start) * row):
             with cuda.selected(self.device):
                 cuda.call("cudaMemset2D", self.address + start * row, rows * row, 0, width, math.prod(matrices))
+                cuda.call("cudaStreamSynchronize", 0)
 
     def _copy(self, target: int, source: int) -> None:
         if self.nbytes:

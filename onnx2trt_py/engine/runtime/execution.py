@@ -211,6 +211,11 @@ class Execution:
                 raise RunFailed(f"TensorRT could not bind {name!r}")
             self._addresses[name] = address
 
+    def bind_all(self, addresses: Mapping[str, int]) -> None:
+        if not addresses.items() <= self._addresses.items():
+            for name, address in addresses.items():
+                self.bind(name, address)
+
     def bind_own(self, name: str) -> Buffer:
         """Binds memory that the next run overwrites."""
         size = self.layouts[name].size

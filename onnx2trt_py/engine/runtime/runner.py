@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,26 +60,20 @@ def run_on_arrays(
     """
     bindings, on_host, device = execution.signature.bindings, execution.on_host, execution.device
     shapes = {name: array.shape for name, array in arrays.items()}
-    host_inputs = {name: np.asarray(array) for name, array in arrays.items() if name in on_host}
+    host_inputs = {name: np.asarray(arrays[name]) for name in arrays if name in on_host}
     downloads, on_gpu = {}, {}
-    bound = {name: arrays[name] for name in lent if isinstance(arrays[name], DeviceArray) and name not in on_host}
+    bound = {name: x.address for name in lent if isinstance(x := arrays[name], DeviceArray) and name not in on_host}
     bound |= {name: bound[source] for name, source in execution.aliases.items() if source in bound}
     written = [port for port in bindings.written if port.name not in bound]
     with device.turn(None if targets is None else 0):
         execution.configure(shapes, host_inputs, profile)
-        for name, array in (bound | dict(arrays)).items():
-            if name in bound:
-                execution.bind(name, array.address)
-            elif isinstance(array, DeviceArray) and name not in on_host and execution.layouts[name].is_plain:
-                device.copy(execution.bind_own(name).handle, array.address, array.nbytes)
-            elif name not in on_host:
-                execution.upload(name, np.asarray(array))
-        for port in written:
-            if port.name in execution.layouts:
-                execution.bind_own(port.name)
-        execution.enqueue()
-        free = device.staging
         try:
+            execution.bind_all(bound | _sent(execution, {name: x for name, x in arrays.items() if name not in bound}))
+            for port in written:
+                if port.name in execution.layouts:
+                    execution.bind_own(port.name)
+            execution.enqueue()
+            free = device.staging
             for port in written:
                 address, layout = execution.result(port)
                 if targets and port.onnx_name in targets and layout.is_plain and port.dtype == port.onnx_dtype:
@@ -96,6 +89,20 @@ def run_on_arrays(
         results = {
             name: layout.decode(x.copy() if is_small else x) for name, (layout, x, is_small) in downloads.items()
         }
-    if on_gpu or bound:
-        bindings = replace(bindings, outputs=[port for port in bindings.outputs if port.name in downloads])
     return bindings.from_network(results) | on_gpu
+
+
+def _sent(execution: Execution, arrays: Mapping[str, Any]) -> dict[str, int]:
+    """Puts inputs on the GPU. It gives the addresses of the small ones, which go together, and binds the others."""
+    device, layouts, encoded = execution.device, execution.layouts, {}
+    for name, array in arrays.items():
+        if isinstance(array, DeviceArray) and name not in execution.on_host and layouts[name].is_plain:
+            device.copy(execution.bind_own(name).handle, array.address, array.nbytes)
+        elif name in execution.aliases.values():
+            execution.upload(name, np.asarray(array))
+        elif name not in execution.on_host:
+            encoded[name] = layouts[name].encode(np.asarray(array))
+    addresses = device.send(encoded)
+    for name in encoded.keys() - addresses.keys():
+        device.write(execution.bind_own(name), encoded[name], on_host=False)
+    return addresses

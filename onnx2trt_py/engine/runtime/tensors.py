@@ -9,11 +9,10 @@ import numpy as np
 
 from onnx2trt_py.bindings.layout import FOUR_BIT
 from onnx2trt_py.bindings.ports import Arrays, Port, by_value, check_whole_numbers, require_no_fault
+from onnx2trt_py.engine.runtime.device import ALIGNMENT
 from onnx2trt_py.engine.runtime.execution import Execution
 from onnx2trt_py.engine.runtime.libraries import Library
 from onnx2trt_py.symbolic.dtypes import WHOLE_IN_FLOAT32
-
-_ALIGNMENT = 256  # TensorRT's, in bytes.
 
 
 def run_on_tensors(
@@ -95,7 +94,7 @@ def _as_bound(execution: Execution, library: Library, port: Port, tensor: Any) -
             check_whole_numbers(np.array(tensor[large].tolist()), port.onnx_name)
         tensor = _retyped(library, tensor, port, port.dtype)
     address = _address(library, tensor)
-    if address % _ALIGNMENT or port.name in execution.aliases.values():
+    if address % ALIGNMENT or port.name in execution.aliases.values():
         tensor = library.copy(tensor, port.dtype)
         address = _address(library, tensor)
     return tensor, address

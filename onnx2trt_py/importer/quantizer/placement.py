@@ -102,12 +102,7 @@ class _Placement:
     def _substitute(self) -> None:
         for step, slot, tensor in self._inputs:
             step.layer.set_input(slot, tensor)
-        self._ctx.naming.apply()
-        self._ctx.layers.substitute(self._results)
-        for tensors in self._ctx.node_outputs.values():
-            tensors[:] = [self._results.get(tensor, tensor) for tensor in tensors]
-        if self._ctx.weak_typing:
-            self._ctx.weak_typing.restore_output_types()
+        self._ctx.substitute(self._results)
 
     def _roundings(self, product: Product) -> dict[int, Rounding] | str:
         """By the position of the factor, or why there are none."""

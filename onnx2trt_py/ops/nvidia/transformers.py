@@ -14,15 +14,13 @@ from onnx2trt_py.arrays.primitives.attention import (
     PADDED,
     Attention,
     add_attention,
-    key_positions,
+    mask_beside_lengths,
     member,
     packed_attention_layer,
-    per_sequence,
     set_form,
 )
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.features import Feature
-from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.registry import converter
@@ -52,9 +50,8 @@ def _attention_layer(
     TRT_normalization_op: str = "softmax",
 ) -> Any:
     trt, causal = query.emitter.trt, _causal(is_causal, causal_kind)
-    if mask is not None and kv_lengths is not None and kv_form.lower() == PADDED and Quirk.MASKED_LENGTHS.affects(trt):
-        visible = key_positions(key) < per_sequence(kv_lengths)
-        mask = mask & visible if mask.dtype == xp.bool else xp.where(visible, mask, -math.inf)
+    if mask is not None and kv_lengths is not None and kv_form.lower() == PADDED:
+        mask = mask_beside_lengths(mask, key, kv_lengths)
     layer = add_attention(query, key, value, mask, causal, bool(TRT_decomposable), TRT_normalization_op, nb_rank)
     set_form(trt, layer, "query", query_form, query_lengths)
     set_form(trt, layer, "key_value", kv_form, kv_lengths)

@@ -42,12 +42,12 @@ def built(path, precision, **keywords):
     return build(path, device=device, precision=precision, tf32=bool(precision), self_check=False, **keywords)
 
 
-def decoder(path, precision):
+def decoder(path, precision, rows):
     graph = load_model(path).graph
     caches = [port for port in graph.inputs if port.name.startswith("past_")]
     pairs = {port.name: output.name for port, output in zip(caches, graph.outputs[1:], strict=True)}
     batch = graph.inputs[0].dimensions[0]
-    sizes = {caches[0].dimensions[2]: 48} | ({batch: 3} if isinstance(batch, str) else {})
+    sizes = {caches[0].dimensions[2]: 48} | ({batch: rows} if isinstance(batch, str) else {})
     engine, batch = built(path, precision, state=pairs, max_shapes=sizes), sizes.get(batch, batch)
     record = {"in place": WINDOW_INPUT in engine.inputs}
     try:
@@ -92,11 +92,12 @@ def voice_detector(path, precision):
     return {"in place": False, "error": relative_error(*np.stack(results, 1))}
 
 
-def job(path, _, *, precision, results):
+def job(path, _, *, precision, rows, results):
     log.setLevel(logging.ERROR)
     name = Path(path).name
-    measure = translator if name.startswith("decoder_") else voice_detector if "silero" in name else decoder
-    record = measure(path, precision) | {"model": path, "precision": precision}
+    measure = translator if name.startswith("decoder_") else voice_detector if "silero" in name else None
+    record = measure(path, precision) if measure else decoder(path, precision, rows)
+    record |= {"model": path, "precision": precision, "rows": rows}
     with results.open("a") as file:
         file.write(json.dumps(record) + "\n")
 
@@ -107,10 +108,11 @@ def compare(paths, options):
 
     def read():
         found = map(json.loads, results.read_text().splitlines())
-        return [one for one in found if one["precision"] == precision and Path(one["model"]) in paths]
+        alike = (one for one in found if (one["precision"], one["rows"]) == (precision, options.batch))
+        return [one for one in alike if Path(one["model"]) in paths]
 
     done = {one["model"] for one in read()}
-    work = functools.partial(job, precision=precision, results=results)
+    work = functools.partial(job, precision=precision, rows=options.batch, results=results)
     wanted = [one for one in map(str, paths) if one not in done]
     for path, outcome in run_isolated(work, wanted, workers=options.workers, timeout=600):
         if isinstance(outcome, Death):
@@ -189,6 +191,7 @@ def main():
     arguments.add_argument("--published", type=Path, nargs="+", default=[], metavar="FILE", help="Silero's too")
     arguments.add_argument("--results", type=Path, default=Path("state.jsonl"), help="a second run goes on from it")
     arguments.add_argument("--fp16", action="store_true")
+    arguments.add_argument("--batch", type=int, default=3, help="of the decoders; 1 has an attention of its own")
     arguments.add_argument("--workers", type=int, default=15)
     arguments.add_argument("--size", choices=SIZES, default="0.6B")
     arguments.add_argument("--warm-up", type=float, default=10, metavar="SECONDS")

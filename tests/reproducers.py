@@ -12,6 +12,7 @@ from onnx2trt_py.testing.models import as_model
 from onnx2trt_py.testing.oracle import run_oracle
 
 RANDOM = np.random.default_rng(0)
+_FP8 = ml_dtypes.float8_e4m3fn
 
 
 @dataclass
@@ -205,7 +206,7 @@ REPRODUCERS = {
         {"u": normal(96, 288, dtype=np.float16) / 32, "w": normal(96, 96, dtype=np.float16) / 8},
         tolerance=1e-2,
     ),
-    Quirk.MASKED_LENGTHS: Reproducer(
+    Quirk.IGNORED_LENGTHS: Reproducer(
         """g (float16[2,4,8,64] q, float16[2,4,64,64] k, bool[2,1,8,64] mask, int32[2] n) => (float16[2,4,8,64] y) {
             y = trt.TRT_Attention<scale = 0.1, TRT_decomposable = 1>(q, k, k, mask, , n) }""",
         {name: np.sin(np.arange(512 * n) ** 2).astype("f2").reshape(2, 4, n, 64) for name, n in (("q", 8), ("k", 64))}
@@ -267,6 +268,13 @@ REPRODUCERS = {
         {"s": np.float16(2**-7), "w": np.full((512, 64), 64, np.int8), "scales": np.float16([2**-9, 2**-8] * 32)},
         {"y": np.float16([[32, 64] * 32] * 64)},
     ),
+    Quirk.FP8_KERNEL_SCALE: Reproducer(
+        """g (float16[1,64,8,8] x) => (y) {
+            q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)  b = DequantizeLinear(w, s)  y = Conv(a, b) }""",
+        {"x": np.full((1, 64, 8, 8), 0.5, np.float16)},
+        {"s": np.float16(2**-7), "z": np.zeros((), _FP8), "w": np.full((64, 64, 3, 3), 32, _FP8)},
+        {"y": np.full((1, 64, 6, 6), 72, np.float16)},
+    ),
     Quirk.QUANTIZED_IN_BRANCHES: Reproducer(
         """g (float16[16,64] x, bool c) => (y) <float s = {0.5}, float t = {0.25}, int8 z = {0}> { y = If(c) <
             then_branch = a () => (u) { p = QuantizeLinear(x, s, z)  d = DequantizeLinear(p, s, z)  u = MatMul(d, w) },
@@ -276,7 +284,7 @@ REPRODUCERS = {
         {"w": np.ones((64, 64), np.float32)},
         expected={"y": np.full((16, 64), 64, np.float32)},
     ),
-    Quirk.FP8_BLOCKS: _blocks(ml_dtypes.float8_e4m3fn, 4),
+    Quirk.FP8_BLOCKS: _blocks(_FP8, 4),
     Quirk.INT4_BLOCKS: _blocks(ml_dtypes.int4, 4),
     Quirk.FOUR_BIT_OUTPUT: Reproducer(
         "g (float4e2m1[4] x, int64[4] at) => (float4e2m1[4] y) { y = Gather(x, at) }",

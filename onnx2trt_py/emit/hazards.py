@@ -9,7 +9,7 @@ from onnx2trt_py.backend.api import Tensor, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
-from onnx2trt_py.symbolic.dtypes import INT4, INT8
+from onnx2trt_py.symbolic.dtypes import FP8, INT4, INT8
 from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, has_difference
 
 PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
@@ -159,6 +159,16 @@ def picks_int8_convolution(layers: Layers, kernel: Tensor) -> bool:
         return False
     stored = dequantized(layers, kernel)
     return stored is not None and bool(numpy_type(stored.dtype) == INT8)
+
+
+def scales_fp8_kernel_once(layers: Layers, x: Tensor, kernel: Tensor) -> Step | None:
+    """For a convolution of two FP8 factors: the kernel's dequantize layer, if that has a single scale."""
+    factors = dequantized(layers, x), dequantized(layers, kernel)
+    if any(one is None or numpy_type(one.dtype) != FP8 for one in factors):
+        return None
+    step = layers.index.origin(kernel, PLUMBING)
+    has_one = step is not None and set(step.inputs[1].shape[:]) <= {1}
+    return step if has_one and Quirk.FP8_KERNEL_SCALE.affects(layers.trt) else None
 
 
 def merges_quantized_weights(layers: Layers, left: Tensor, right: Tensor) -> bool:

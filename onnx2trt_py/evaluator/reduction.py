@@ -43,4 +43,6 @@ def cumulative(step: Step, x: Array, axis: Array) -> Array:
     sums = np.cumsum(np.moveaxis(x, axis.item(), 0)[::direction], 0, _accumulator(x))
     if step.layer.exclusive:
         sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    if sums.dtype == np.int64 and (sums == np.iinfo(np.int64).min).any():  # Sizes that are read from data pass here.
+        require(not step.layer.get_output(0).is_shape_tensor, "TensorRT takes a size of -2**63 for an overflow")
     return np.moveaxis(sums[::direction], 0, axis.item())

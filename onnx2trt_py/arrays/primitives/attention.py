@@ -326,12 +326,14 @@ def add_attention(
     return layer
 
 
-def mask_beside_lengths(mask: Value, key: Value, lengths: Value) -> Value:
-    """For a layer that is also given the lengths of its padded keys."""
-    if not Quirk.MASKED_LENGTHS.affects(mask.emitter.trt):
-        return mask
-    visible = key_positions(key) < per_sequence(lengths)
-    return mask & visible if mask.dtype == BOOL else _apply(visible, mask)
+def padding_as_mask(query: Value, key: Value, mask: Value | None, lengths: Value, causal: str) -> Value | None:
+    """One mask for all that hides a padded key. None where the layer can take the lengths itself."""
+    if not Quirk.IGNORED_LENGTHS.affects(key.emitter.trt):
+        return None
+    masks = [key_positions(key) < per_sequence(lengths), *([] if mask is None else [mask])]
+    offset = None if causal == "none" else 0 if causal == "upper_left" else lengths.astype(INT32) - query.shape[2]
+    joined = Attention(query, key, key, masks=masks, causal_offset=offset)._mask()
+    return None if joined is None else expand(joined, (1, 1, query.shape[2], key.shape[2]))
 
 
 def set_form(trt: api.TensorRT, layer: Any, operand: str, form: str, lengths: Value | None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
-from onnx2trt_py.arrays.primitives.movement import pad
+from onnx2trt_py.arrays.primitives.movement import expand, pad
 from onnx2trt_py.arrays.primitives.reduction import matmul
 from onnx2trt_py.arrays.primitives.sliding import configure, padded
 from onnx2trt_py.backend.api import Layer
@@ -156,12 +156,19 @@ def add_bias(y: Value, bias: Value | None) -> Value:
 def as_kernel(x: Value, weights: Value) -> Value:
     """With the workarounds for quantized weights."""
     emitter = x.emitter
-    if weights.constant is None and (
-        hazards.picks_int8_convolution(emitter.layers, weights.tensor())
-        or hazards.has_unlike_factors(emitter.layers, x.tensor(), weights.tensor())
-    ):
-        return weights + emitter.literal(0, weights.dtype, weights.rank)  # It then convolves in floats.
-    return weights
+    if weights.constant is not None:
+        return weights
+    layers, kernel = emitter.layers, weights.tensor()
+    in_floats = hazards.picks_int8_convolution(layers, kernel) or hazards.has_unlike_factors(layers, x.tensor(), kernel)
+    if not in_floats and (step := hazards.scales_fp8_kernel_once(layers, x.tensor(), kernel)):
+        if step.outputs[0] is kernel and kernel.shape[0] > 1:
+            scales = expand(emitter.wrap(step.inputs[1]).reshape((1,)), weights.shape[:1])
+            layer = emitter.network.add_dequantize(step.inputs[0], scales, kernel.dtype)
+            layer.axis = 0
+            return emitter.result(layer, weights.dtype, weights.shape)
+        in_floats = True
+    # A layer between keeps the kernel from being taken as quantized.
+    return weights + emitter.literal(0, weights.dtype, weights.rank) if in_floats else weights
 
 
 def _add_layer(

@@ -222,6 +222,12 @@ def test_wrong_scores_beside_large_boxes_are_a_mismatch(gpu, rows):
         ("(float[9] x) => (y) { a = Abs(x)  n = Neg(a)  y = Sqrt(n) }", "not at all", "shows nothing"),
         ("(float[99] x) => (y) { r = Relu(x)  y = NonZero(r) }", "whole", ""),
         (
+            """(int64[99] x) => (y) <int64 large = {9}, int64[1] zero = {0}> { keep = Greater(x, large)
+                none = Compress(x, keep)  end = ReduceMax(none)  y = Slice(x, zero, end) }""",
+            "not at all",
+            "for an overflow",
+        ),
+        (
             """(float[9] x) => (y) <bool yes = {1}> { y = Loop(, yes, x) <body = b (int64 i, bool go, v) => (on, w) {
                 w = Abs(v)  top = ReduceMax<keepdims = 0>(w)  on = Equal(top, top) }> }""",
             "not at all",

@@ -73,7 +73,7 @@ def test_the_network_is_the_stock_parsers(trt, operator, inputs, attributes):
     theirs = create_network(construct(trt.Builder, logger))
     stock = trt.OnnxParser(theirs, logger)
     assert stock.parse(model.SerializeToString())
-    with Quirk.NO_PACKED_ATTENTION.forced(on=False):
+    with Quirk.NO_PACKED_ATTENTION.forced(on=False), Quirk.IGNORED_LENGTHS.forced(on=False):
         ours = import_model(model)
     assert fused_layer(trt, ours) == fused_layer(trt, theirs)
     if operator != "DistCollective":
@@ -84,6 +84,19 @@ def test_attention_honours_scale_and_is_causal():
     (expected,) = check_node("Attention", Q, K, V, is_causal=1, scale=0.25, dynamic=False, build=False)
     attributes = {"is_causal": 1, "scale": 0.25, "TRT_decomposable": 1}
     check_node("TRT_Attention", Q, K, V, expected=expected, domain="trt", dynamic=[2], **attributes)
+
+
+@pytest.mark.parametrize("causal", ["none", "upper_left", "lower_right"])
+@pytest.mark.parametrize("bias", [None, half(8, 16)])
+def test_attention_sees_only_the_keys_within_their_lengths(causal, bias):
+    lengths, keys, rows = np.int32([9, 16]), np.arange(16), np.arange(8)[:, None]
+    ends = lengths.reshape(2, 1, 1, 1)
+    visible = (keys < ends) & (keys <= {"none": 16, "upper_left": rows, "lower_right": rows + ends - 8}[causal])
+    scores = np.float32(Q) @ np.float32(K).repeat(2, 1).swapaxes(2, 3) + (0 if bias is None else bias)
+    weights = np.exp(scores) * visible
+    expected = np.float16(weights / weights.sum(3, keepdims=True) @ V.repeat(2, 1))
+    attributes = {"causal_kind": causal, "TRT_decomposable": 1, "dynamic": False}
+    check_node("TRT_Attention", Q, K, V, bias, None, lengths, expected=expected, domain="trt", **attributes)
 
 
 def test_cache_update():

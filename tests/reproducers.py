@@ -100,7 +100,7 @@ REPRODUCERS = {
             a = Concat<axis = 0>(w, x)  n = ReduceSum(a, first)  y = Add(w, n) }""",
         {"x": normal(4, 3)},
     ),
-    Quirk.FUSED_CLIP: Reproducer(
+    Quirk.FUSED_NUMBER: Reproducer(
         """g (float[3,1,2] x, float[2,15,2] w, float[2,15,5] r, float[2,1,5] h) => (y) {
             y = GRU<hidden_size = 5, direction = "bidirectional", clip = 0.4>(x, w, r, , , h) }""",
         {"x": normal(3, 1, 2), "w": normal(2, 15, 2), "r": normal(2, 15, 5), "h": normal(2, 1, 5)},

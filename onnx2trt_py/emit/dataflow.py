@@ -39,9 +39,11 @@ class Dataflow:
 
     def ahead(self, tensors: Iterable[Tensor], passes: Callable[[Step], bool] = lambda step: True) -> set[Tensor]:
         """These tensors and all that is computed from them, through the layers that `passes` accepts."""
-        return reached(
-            tensors, lambda x: [y for step in self._users.get(x, ()) if passes(step) for y in _results(step)]
-        )
+        return reached(tensors, lambda x: [y for step in self.users(x) if passes(step) for y in _results(step)])
+
+    def users(self, tensor: Tensor) -> list[Step]:
+        """The layers that its numbers reach."""
+        return self._users.get(tensor, [])
 
     @functools.cached_property
     def _users(self) -> dict[Tensor, list[Step]]:

@@ -11,7 +11,7 @@ from onnx2trt_py.emit.hazards import PLUMBING, dequantized
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
 
-_POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
+POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
 _EPILOGUE_DEPTH, _BLOCK_DEPTH = 8, 24
 
 
@@ -37,24 +37,6 @@ def _is_relu_or_gelu(layers: Layers, step: Step) -> bool:
 def _sources(layers: Layers, step: Step) -> list[str]:
     origins = (layers.index.origin(tensor, PLUMBING) for tensor in step.data_inputs)
     return [layers.operation(origin) for origin in origins if origin is not None]
-
-
-def starts_faulty_clip(layers: Layers, operation: str, operand: Tensor | None) -> Step | None:
-    """For a MIN or MAX: the opposite layer that gives this operand, if it follows a batched product of single rows."""
-    if operand is None or "add_matrix_multiply" not in layers.used or not Quirk.FUSED_CLIP.affects(layers.trt):
-        return None
-    first = layers.index.producer(operand)
-    if first is None or {operation, layers.operation(first)} != {"MIN", "MAX"}:
-        return None
-    behind = layers.index.upstream(first.inputs, lambda step: step.kind in (*_POINTWISE, "SLICE"), _EPILOGUE_DEPTH)
-    return first if any(step.kind == "MATRIX_MULTIPLY" and _has_single_rows(step) for step in behind) else None
-
-
-def _has_single_rows(product: Step) -> bool:
-    """A dynamic number of rows counts only where each has its own matrix, so that linear layers stay fused."""
-    dims: list[int] = [1, 1, *product.outputs[0].shape[:]]
-    *batch, rows, _ = dims
-    return set(batch) != {1} and (rows == 1 or (rows == -1 and set(product.inputs[1].shape[:-2]) != {1}))
 
 
 def truncates_constants(layers: Layers, operand: Tensor) -> bool:
@@ -101,7 +83,7 @@ def rereads_own_input(layers: Layers, a: Tensor | None, b: Tensor | None) -> boo
 
 def _pointwise_sources(layers: Layers, x: Tensor) -> set[Tensor]:
     """With `x` itself, and without constants."""
-    found = {x}.union(*(step.data_inputs for step in _epilogue(layers, x) if step.kind in _POINTWISE))
+    found = {x}.union(*(step.data_inputs for step in _epilogue(layers, x) if step.kind in POINTWISE))
     return {one for one in found if -1 in one.shape[:]}
 
 
@@ -136,7 +118,7 @@ def _is_complete(layers: Layers, x: Tensor, convolution: Step) -> bool:
 
 def _epilogue(layers: Layers, x: Tensor) -> Iterator[Step]:
     """The pointwise layers that give `x`, and the layers that they start from."""
-    return layers.index.upstream([x], lambda step: step.kind in _POINTWISE, _EPILOGUE_DEPTH)
+    return layers.index.upstream([x], lambda step: step.kind in POINTWISE, _EPILOGUE_DEPTH)
 
 
 def _block(layers: Layers, tensors: list[Tensor]) -> Iterator[Step]:

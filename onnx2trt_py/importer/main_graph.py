@@ -31,6 +31,7 @@ from onnx2trt_py.importer.precision.refinement import refine
 from onnx2trt_py.importer.precision.rehearsal import Work
 from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.importer.respelling import respell
+from onnx2trt_py.importer.single_rows import keep_numbers_out_of_products
 from onnx2trt_py.importer.step_weights import share_weights_between_profiles
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
@@ -120,6 +121,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
     if not is_rehearsal:
         if record.state and record.state.shares_weights:
             share_weights_between_profiles(ctx)
+        keep_numbers_out_of_products(ctx)
         refine(ctx)
         if settings.respell:
             respell(ctx, settings.respell)

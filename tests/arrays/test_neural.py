@@ -131,7 +131,7 @@ def resampled_thrice(x):
     [
         (Quirk.DECONVOLUTION_KERNELS, lambda x: xp.conv_transpose(x, W, stride=2, dilation=2)),
         (Quirk.INLINED_GATHERS, resampled_thrice),
-        (Quirk.FUSED_CLIP, lambda x: xp.clip(x[:, :, :1] @ x.mT, -1, 1)),
+        (Quirk.FUSED_NUMBER, lambda x: xp.clip(x[:, :, :1] @ x.mT, -1, 1)),
     ],
 )
 def test_a_users_converter_gets_the_workarounds(quirk, formula):
@@ -142,13 +142,6 @@ def test_a_users_converter_gets_the_workarounds(quirk, formula):
         counts.append(network.num_layers)
         np.testing.assert_allclose(run_on_cpu(network, {"x": X})["y"], formula(X), atol=1e-5)
     assert counts[0] < counts[1]
-
-
-def test_a_clip_spelled_as_two_nodes_gets_its_workaround():
-    model = """g (float[2,1,5] h, float[2,5,15] r) => (y) <float low = {-1}, float high = {1}> {
-        m = MatMul(h, r)  a = Min(high, m)  y = Max(a, low) }"""
-    assert len(layers_of(imported(model), "CUMULATIVE")) == 1
-    assert not layers_of(imported(model.replace("[2,1,5]", "[2,3,5]")), "CUMULATIVE")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnx2trt_py.arrays.primitives import doubles, integers
-from onnx2trt_py.arrays.primitives.barriers import optimization_barrier
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
 from onnx2trt_py.arrays.primitives.movement import can_fold, with_rank
 from onnx2trt_py.arrays.primitives.promotion import as_values, is_narrow, unify, weak_if, where
@@ -167,8 +166,6 @@ def _layer(operation: str, a: Value, b: Value, result_type: DType, result_shape:
     emitter, dtype = a.emitter, a.dtype
     if operation == "PROD" and dtypes.is_float(dtype):
         a, b = map(_as_factor, (a, b))
-    if operation in ("MIN", "MAX") and dtypes.is_float(dtype):
-        a, b = (_as_half_clipped(operation, x) for x in (a, b))
     layer = emitter.network.add_elementwise(a, b, getattr(emitter.trt.ElementWiseOperation, operation))
     if operation in _CAN_OVERFLOW and dtypes.carrier(dtype) != dtype:
         return wrap_around(emitter.result(layer, None, result_shape), dtype)
@@ -178,18 +175,6 @@ def _layer(operation: str, a: Value, b: Value, result_type: DType, result_shape:
 def _as_factor(x: Value) -> Value:
     """Two negations hide a gate from the faulty fusion, and cost no kernel."""
     return unary("NEG", unary("NEG", x)) if epilogues.drops_bias_of_gate(x.emitter.layers, x.emitted) else x
-
-
-def _as_half_clipped(operation: str, x: Value) -> Value:
-    """Where this layer would complete a clip that TensorRT fuses wrongly, the first half again, behind a barrier."""
-    emitter, first = x.emitter, epilogues.starts_faulty_clip(x.emitter.layers, operation, x.emitted)
-    if first is None:
-        return x
-    operands = (
-        one if emitter.layers.index.is_from_shapes(one) else optimization_barrier(emitter.wrap(one))
-        for one in first.inputs
-    )
-    return emitter.result(emitter.network.add_elementwise(*operands, emitter.layers.typed(first).op), x.dtype, x.shape)
 
 
 def _fold(operation: str, a: Array, b: Array) -> Array | None:

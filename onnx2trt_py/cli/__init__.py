@@ -1,23 +1,53 @@
 """The command line: one command a file, each only arguments and printing."""
 
-from typing import Annotated
+import importlib
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from onnx2trt_py.cli.build import build
-from onnx2trt_py.cli.build_visual import build_visual
-from onnx2trt_py.cli.cache import cache
-from onnx2trt_py.cli.doctor import doctor
-from onnx2trt_py.cli.exec import exec_command
-from onnx2trt_py.cli.inspect import inspect
-from onnx2trt_py.cli.plugins import plugins
-from onnx2trt_py.cli.refit import refit
-from onnx2trt_py.cli.run import run
-from onnx2trt_py.cli.trtexec import TrtexecCommand
-from onnx2trt_py.cli.verify import verify
 from onnx2trt_py.version import __version__
 
+_COMMANDS = {
+    "build": "Build an engine from an ONNX model. A trtexec command line works too.",
+    "verify": "Import, build and run a model, and compare with onnxruntime, converters' references or saved outputs.",
+    "inspect": "Show a model's operators and every problem with importing it; or an engine's bindings and origin.",
+    "plugins": "List the plugins and libraries that a model needs. It takes no GPU and no build.",
+    "run": "Run an engine on the GPU, and time it.",
+    "refit": "Give an engine the weights of an ONNX model, and build it again only if that is not enough.",
+    "build-visual": "Build a vision encoder in TensorRT Edge-LLM's folder layout.",
+    "doctor": "Check the installation with a tiny build and run, and say how to fix each problem.",
+    "cache": "List the engines that InferenceSession and `exec --onnxruntime` keep on disk.",
+    "exec": "Run a Python tool, and its child processes, with this parser as trt.OnnxParser.",
+}
+
+
+class _Commands(TyperGroup):
+    """Lists placeholders, and imports only the command that is called, so that `--help` need not load onnx."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and self.load(name), rest
+
+    def load(self, name: str) -> Any:
+        """From the file of that name."""
+        from onnx2trt_py.cli.trtexec import TrtexecCommand
+
+        stem = name.replace("-", "_")
+        function = getattr(importlib.import_module(f"{__name__}.{stem}"), "exec_command" if name == "exec" else stem)
+        single = typer.Typer(add_completion=False, rich_markup_mode=None)
+        single.command(
+            name,
+            help=_COMMANDS[name],
+            cls=TrtexecCommand if name in ("build", "run") else None,
+            no_args_is_help=name not in ("doctor", "cache"),
+            context_settings={"allow_interspersed_args": name != "exec"},
+        )(function)
+        return typer.main.get_command(single)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Turn ONNX models into TensorRT engines. Exit status: 0 success, 1 a fault of the model, 2 wrong usage.",
     no_args_is_help=True,
     add_completion=False,
@@ -25,11 +55,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (build, verify, inspect, plugins, run, refit, build_visual):
-    app.command(no_args_is_help=True, cls=TrtexecCommand if command in (build, run) else None)(command)
-app.command()(doctor)
-app.command()(cache)
-app.command("exec", no_args_is_help=True, context_settings={"allow_interspersed_args": False})(exec_command)
+for _name, _help in _COMMANDS.items():
+    app.command(_name, help=_help)(lambda: None)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -44,7 +44,6 @@ def build(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Build an engine from an ONNX model. A trtexec command line works too."""
     with reporting(as_json, verbose), progress_bars() as bars:
         settings = _settings(options.keywords_of(flags), trtexec_max, trtexec_profiles)
         require_safe_to_write([output, settings.timing_cache, settings.save_scales], model, settings)

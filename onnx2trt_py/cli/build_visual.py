@@ -25,7 +25,6 @@ def build_visual(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Build a vision encoder in TensorRT Edge-LLM's folder layout."""
     with reporting(as_json, verbose):
         limits = TokenLimits(min_image_tokens, max_image_tokens, max_image_tokens_per_image)
         with progress_bars() as bars:

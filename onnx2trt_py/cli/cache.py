@@ -15,7 +15,6 @@ from onnx2trt_py.session.cache import Cache
 def cache(
     clear: Annotated[bool, Option("--clear", help="Delete them all.")] = False, as_json: options.Json = False
 ) -> None:
-    """List the engines that InferenceSession and `exec --onnxruntime` keep on disk."""
     with reporting(as_json):
         store = Cache()
         if clear:

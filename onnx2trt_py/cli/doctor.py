@@ -13,7 +13,6 @@ from onnx2trt_py.inspection.installation import Installation, examine
 
 @options.taking(*options.BACKEND)
 def doctor(as_json: options.Json = False, verbose: options.Verbose = False, **flags: Any) -> None:
-    """Check the installation with a tiny build and run, and say how to fix each problem."""
     with reporting(as_json, verbose):
         found = examine(options.settings_of(flags).backend)
     if as_json:

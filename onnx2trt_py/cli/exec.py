@@ -50,7 +50,6 @@ def exec_command(
     unchecked_engines: Annotated[bool, Option("--no-self-check", help="Do not check those sessions' engines.")] = False,
     **flags: Any,
 ) -> None:
-    """Run a Python tool, and its child processes, with this parser as trt.OnnxParser."""
     with reporting():
         given = {"--cpu": cpu, "--no-runtime-checks": unchecked_runs, "--no-self-check": unchecked_engines}
         for_sessions = [flag for flag, is_given in given.items() if is_given]

@@ -55,7 +55,6 @@ def inspect(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Show a model's operators and every problem with importing it; or an engine's bindings and origin."""
     with reporting(as_json, verbose):
         if is_engine_file(model):
             if layers or graph or extract or output:

@@ -31,7 +31,6 @@ def plugins(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """List the plugins and libraries that a model needs. It takes no GPU and no build."""
     with reporting(as_json, verbose):
         settings = options.settings_of(flags)
         trt = load_backend(settings.backend)

@@ -38,7 +38,6 @@ def refit(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Give an engine the weights of an ONNX model, and build it again only if that is not enough."""
     with reporting(as_json, verbose):
         settings = options.settings_of(flags)
         if model is None and (output or timed or not list_weights):

@@ -49,7 +49,6 @@ def run(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Run an engine on the GPU, and time it."""
     with reporting(json_report, verbose):
         sizes, percentiles = Shapes.parse(shapes), _percentiles(percentile)
         if output is not None:

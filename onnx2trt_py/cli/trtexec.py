@@ -75,7 +75,7 @@ _REFUSED = _table(
 class TrtexecCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         other = "run" if self.name == "build" else "build"
-        line = _Line(self.name or "", _options(self), other, _options(ctx.parent.command.commands[other]), args)
+        line = _Line(self.name or "", _options(self), other, _options(ctx.parent.command.load(other)), args)
         translated = list(line.translated())
         if line.has("--onnx") and not line.has("--saveEngine", "--output", "-o"):
             say("warning: the engine is not kept: give --saveEngine=FILE", to_stderr=True)

@@ -66,7 +66,6 @@ def verify(
     verbose: options.Verbose = False,
     **flags: Any,
 ) -> None:
-    """Import, build and run a model, and compare with onnxruntime, converters' references or saved outputs."""
     with reporting(as_json, verbose), progress_bars() as bars:
         settings = options.settings_of(flags, **({"device": "cpu"} if cpu else {}))
         result = verify_with(

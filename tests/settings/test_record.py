@@ -55,7 +55,7 @@ def refitted(settings, given=None):
 
 
 def test_every_flag_of_build_has_a_keyword_and_every_keyword_a_flag():
-    flags = {one.name: one.opts[0] for one in typer.main.get_command(app).commands["build"].params}
+    flags = {one.name: one.opts[0] for one in typer.main.get_command(app).load("build").params}
     own = {flag for name, flag in flags.items() if name not in options.FLAGS}
     # The files, the report, and trtexec's own meanings for shapes and types.
     assert own == {"model", "--output", "--json", "--verbose", "--maxShapes", "--profile"}

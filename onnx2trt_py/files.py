@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ _DATA_SUFFIXES = (".onnx.data", ".onnx_data")  # What the exporters call externa
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` when the block ends. Any failure leaves what was there before."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe must be written to, not replaced.
             require_writable(Path(path))

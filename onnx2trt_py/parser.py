@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import onnx2trt_py.ops
-import onnx2trt_py.rewrites  # noqa: F401 - these register the built-in converters and patterns.
+import onnx2trt_py.rewrites  # noqa: F401 - it registers the built-in patterns and converters.
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.api import Network, Tensor, TensorRT
 from onnx2trt_py.emit.log import Log

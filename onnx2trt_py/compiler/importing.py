@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import onnx2trt_py.rewrites  # noqa: F401 - it registers the built-in patterns and converters.
 from onnx2trt_py.backend import api
 from onnx2trt_py.backend.api import Network
 from onnx2trt_py.backend.loading import load_backend, new_network

@@ -140,6 +140,8 @@ class Converter:
 class Registry:
     def __init__(self, converters: Iterable[Converter] = ()) -> None:
         self._table: dict[tuple[str, str], dict[int, Converter]] = {}
+        self._complete: frozenset[tuple[str, str]] = frozenset()
+        self._add_deferred: Callable[[], None] = lambda: None
         for one in converters:
             self.add(one)
 
@@ -147,19 +149,29 @@ class Registry:
         """Replaces one for the same first opset."""
         self._table.setdefault((added.domain, added.op_type), {})[added.since] = added
 
+    def defer(self, add_others: Callable[[], None]) -> None:
+        """`add_others` is called whenever an operator is asked for that has no converter as of now."""
+        self._complete, self._add_deferred = frozenset(self._table), add_others
+
     def find(self, domain: str, op_type: str, opset: int) -> Converter | None:
-        versions = self._table.get((domain, op_type), {})
+        versions = self._by_opset(domain, op_type)
         since = max((since for since in versions if since <= opset), default=None)
         return None if since is None else versions[since]
 
     def versions(self, domain: str, op_type: str) -> list[Converter]:
         """The oldest first."""
-        return [one for _, one in sorted(self._table.get((domain, op_type), {}).items())]
+        return [one for _, one in sorted(self._by_opset(domain, op_type).items())]
+
+    def _by_opset(self, domain: str, op_type: str) -> dict[int, Converter]:
+        if (domain, op_type) not in self._complete:
+            self._add_deferred()
+        return self._table.get((domain, op_type), {})
 
     def __bool__(self) -> bool:
         return bool(self._table)
 
     def __iter__(self) -> Iterator[Converter]:
+        self._add_deferred()
         return iter([one for versions in self._table.values() for one in versions.values()])
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+import onnx2trt_py.rewrites  # noqa: F401 - it registers the built-in patterns and converters.
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Layer, Network, major_version, module_of
 from onnx2trt_py.emit.log import Log

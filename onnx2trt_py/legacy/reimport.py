@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+import onnx2trt_py.rewrites  # noqa: F401 - it registers the built-in patterns and converters.
 from onnx2trt_py.backend.api import Network, Tensor, TensorRT, create_network, inputs_of, numpy_type, outputs_of
 from onnx2trt_py.bindings.profiles import dimension_names
 from onnx2trt_py.emit.fingerprint import Inventory

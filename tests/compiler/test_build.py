@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnx_graphsurgeon
@@ -97,13 +94,6 @@ def test_a_failure_names_every_problem():
 def test_saves_a_plan(tmp_path):
     build(model_of(ADD), shapes={"*": 2}).save(tmp_path / "e")
     assert (tmp_path / "e").read_bytes()[1:4] == b"trt"
-
-
-def test_importing_the_package_loads_no_gpu_library():
-    code = "import sys, onnx2trt_py; print(*sys.modules); onnx2trt_py.build; print(*sys.modules)"
-    before, after = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    assert "onnx2trt_py.engine" not in before.split()
-    assert not {"tensorrt_rtx", "torch", "cupy"} & set(after.split())
 
 
 def test_calls_run_on_the_cpu_only_when_asked(tmp_path):

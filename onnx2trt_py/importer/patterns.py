@@ -22,6 +22,10 @@ class Call:
         """The operators that every match has."""
         return {self.op_type}.union(*map(_needs, self.inputs))
 
+    @cached_property
+    def listed_inputs(self) -> tuple[Pattern, ...]:
+        return tuple(one for one in self.inputs if one is not ...)
+
     def named(self, label: str) -> Call:
         """Lets the rewrite see the node. A node that occurs twice in a pattern needs a label."""
         return replace(self, label=label)
@@ -93,12 +97,15 @@ def match(
     if isinstance(pattern, Traced):
         return match(pattern.label, result, source, found._replace(traced=(*found.traced, pattern)))
     if isinstance(pattern, Either):
-        return next(filter(None, (match(choice, result, source, found) for choice in pattern.choices)), None)
+        for choice in pattern.choices:
+            if chosen := match(choice, result, source, found):
+                return chosen
+        return None
     if (node := source(result, pattern)) is None:
         return None
     if pattern.label in found.labelled:
         return found if found.labelled[pattern.label] is node else None
-    inputs = [one for one in pattern.inputs if one is not ...]
+    inputs = pattern.listed_inputs
     if len(node.inputs) < len(inputs) or (len(node.inputs) > len(inputs) and ... not in pattern.inputs):
         return None
     labelled = found.labelled | {pattern.label: node} if pattern.label else found.labelled

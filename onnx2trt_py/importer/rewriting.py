@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx2trt_py.arrays.value import Value
@@ -86,17 +87,17 @@ class _Rewriter:
         for rewrite in REWRITES:
             if rewrite.pattern.needs <= operators and is_concerned(rewrite.concerns):
                 self._ending_in.setdefault(rewrite.pattern.op_type, []).append(rewrite)
-        self._matches: dict[Node, list[tuple[Rewrite, PartialMatch]]] = {}
+        self._matches: dict[Node, Iterator[tuple[Rewrite, PartialMatch]]] = {}
         self._waiting: dict[Node, list[Node]] = {}  # By the last node.
         self._attribute_names: dict[Node, set[str] | None] = {}  # None where no built-in converter gets the node.
 
     def nodes(self) -> Iterator[Node]:
         postponed: set[Node] = set()
         for node in reversed(self._body.nodes):  # Where matches overlap, the later one has the first choice.
-            if node.op_type in self._ending_in and (matches := self._match(node)):
-                self._matches[node] = matches
-                if node not in postponed and len(matches[0][1].nodes) > 1:
-                    self._waiting[node] = self._private(matches[0][1])
+            if node.op_type in self._ending_in and (first := next(matches := self._match(node), None)):
+                self._matches[node] = chain([first], matches)
+                if node not in postponed and len(first[1].nodes) > 1:
+                    self._waiting[node] = self._private(first[1])
                     postponed.update(self._waiting[node])
         for node in self._body.nodes:
             if node not in postponed:
@@ -104,7 +105,7 @@ class _Rewriter:
 
     def _resolve(self, last: Node) -> Iterator[Node]:
         waiting = self._waiting.get(last, [])
-        for rewrite, found in self._matches.get(last, ()):
+        for rewrite, found in self._matches.pop(last, ()):
             private = self._private(found) if waiting else []
             for node in waiting:
                 if node not in private:
@@ -118,10 +119,12 @@ class _Rewriter:
             yield from self._resolve(node)
         yield last
 
-    def _match(self, last: Node) -> list[tuple[Rewrite, PartialMatch]]:
-        result, rewrites = next(iter(last.outputs), ""), self._ending_in[last.op_type]
-        tried = ((one, patterns.match(one.pattern, result, self._node_behind, patterns.NOTHING)) for one in rewrites)
-        return [(rewrite, found) for rewrite, found in tried if found]
+    def _match(self, last: Node) -> Iterator[tuple[Rewrite, PartialMatch]]:
+        """One by one, since the first is usually taken."""
+        result = next(iter(last.outputs), "")
+        for rewrite in self._ending_in[last.op_type]:
+            if found := patterns.match(rewrite.pattern, result, self._node_behind, patterns.NOTHING):
+                yield rewrite, found
 
     def _plan(self, rewrite: Rewrite, wired: PartialMatch) -> Emit | None:
         ctx = self._ctx

@@ -52,5 +52,5 @@ class Dataflow:
         return users
 
 
-def _results(step: Step) -> list[Tensor]:
+def _results(step: Step) -> tuple[Tensor, ...]:
     return step.outputs[:1] if step.kind == "TOPK" else step.outputs

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
-from onnx2trt_py.backend.api import Tensor, is_rtx
+from onnx2trt_py.backend.api import Tensor, is_rtx, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.hazards import PLUMBING, dequantized
 from onnx2trt_py.emit.layer_index import Step
@@ -86,7 +85,7 @@ def reads_operand_early(layers: Layers, a: Tensor | None, b: Tensor | None) -> b
 
 def rereads_own_input(layers: Layers, a: Tensor | None, b: Tensor | None) -> bool:
     """For an element-wise layer: whether it ends `x + f(conv(x))` or the like, in 16 bits and on a dynamic shape."""
-    if a is None or b is None or "add_convolution_nd" not in layers.used or a.dtype.itemsize != 2:
+    if a is None or b is None or "add_convolution_nd" not in layers.used or numpy_type(a.dtype).itemsize != 2:
         return False
     if not is_rtx(layers.trt) or not Quirk.OWN_INPUT_ADDEND.affects(layers.trt):
         return False
@@ -111,7 +110,9 @@ def _takers(layers: Layers, result: Tensor, other: Tensor) -> list[Step]:
     if source is not None and source.kind == "CONSTANT":
         return []
     convolutions = [step for step in _epilogue(layers, result) if step.kind == "CONVOLUTION"]
-    first = min((step.position for step in convolutions), default=math.inf)  # No earlier layer can lead to one.
+    if not convolutions:
+        return []
+    first = min(step.position for step in convolutions)  # No earlier layer can lead to one.
     finished = {step.position for step in layers.index.upstream([other], lambda s: s.position > first, _BLOCK_DEPTH)}
     return [step for step in convolutions if step.position not in finished]
 

@@ -38,17 +38,18 @@ class Exactness:
         placing: list[Tensor] = []  # Coordinates and angles.
         boxes = [*self._layers.boxes]  # A plugin's inputs may be such.
         for step in flow.steps:
-            if self._rounds(step):
+            operation = self._layers.operation(step)
+            if _rounds(step, operation):
                 rounded.append(step.outputs[0])
-            elif self._tests_equality(step):
+            elif self._tests_equality(step, operation):
                 (ordered if self._finds_extreme(step) or self._guards_against_zero(step) else rounded).extend(
                     step.inputs
                 )
-            elif self._layers.operation(step) in _ORDERINGS and _is_float(step.inputs[0]):
+            elif operation in _ORDERINGS and _is_float(step.inputs[0]):
                 ordered += step.data_inputs
             elif step.kind == "GRID_SAMPLE":
                 placing.append(step.inputs[1])
-            elif step.kind == "UNARY" and self._layers.operation(step) in _OF_ANGLES:
+            elif step.kind == "UNARY" and operation in _OF_ANGLES:
                 placing.append(step.inputs[0])
             elif step.kind == "NMS" or step.kind.startswith("PLUGIN"):
                 boxes += step.data_inputs[: 1 if step.kind == "NMS" else None]
@@ -105,13 +106,13 @@ class Exactness:
         before = self._search(ordered, is_meant_to_be_exact)
         return before & (self._flow.ahead(exact) | self._flow.behind(exact)) if exact else set()
 
-    def _tests_equality(self, step: Step) -> bool:
+    def _tests_equality(self, step: Step, operation: str) -> bool:
         """Other than in `<=`, and in the tests for NaN and infinity."""
         if step.position in self._layers.quantizers:
             return False
         if step.kind == "NON_ZERO" or (step.kind == "CAST" and numpy_type(step.outputs[0].dtype) == dtypes.BOOL):
             return _is_float(step.inputs[0])
-        if step.kind != "ELEMENTWISE" or self._layers.operation(step) != "EQUAL" or not _is_float(step.inputs[0]):
+        if operation != "EQUAL" or not _is_float(step.inputs[0]):
             return False
         a, b = step.inputs
         is_special = a is b or any(self._numbers.has_magnitude(x, math.inf) for x in (a, b))
@@ -144,13 +145,6 @@ class Exactness:
 
     def _sources(self, step: Step) -> list[Tensor]:
         return [x and self._layers.index.source(x, PLUMBING) for x in step.inputs]
-
-    def _rounds(self, step: Step) -> bool:
-        if step.kind == "CAST":
-            return dtypes.is_integer(numpy_type(step.outputs[0].dtype)) and _is_float(step.inputs[0])
-        if step.kind == "ELEMENTWISE":
-            return self._layers.operation(step) == "FLOOR_DIV" and _is_float(step.outputs[0])
-        return step.kind == "UNARY" and self._layers.operation(step) in _ROUNDINGS
 
     def _divides(self, step: Step) -> bool:
         if step.kind == "POOLING":
@@ -192,6 +186,12 @@ class Exactness:
     def _is_nonlinear(self, step: Step) -> bool:
         operation = self._layers.operation(step)
         return step.kind in _NONLINEAR or operation in ("MAX", "MIN", "POW", "ERF", "EXP", "SIN", "COS")
+
+
+def _rounds(step: Step, operation: str) -> bool:
+    if operation == "CAST":
+        return dtypes.is_integer(numpy_type(step.outputs[0].dtype)) and _is_float(step.inputs[0])
+    return operation in _ROUNDINGS or (operation == "FLOOR_DIV" and _is_float(step.outputs[0]))
 
 
 def _is_float(x: Tensor) -> bool:

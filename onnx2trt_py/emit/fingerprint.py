@@ -79,7 +79,7 @@ class Inventory:
         self.has_loops = any(step.kind == "TRIP_LIMIT" for step in steps)
         needed = _needed(steps, outputs_of(network))
         for step in steps:
-            index, kind, layer = step
+            index, kind, layer, _ = step
             self._note(kind, step.inputs, step.outputs, self._record.plugin_settings.get(index))
             given = {slot for slot, tensor in enumerate(step.inputs) if tensor is not None}
             replaced = [setting for setting, slot in _REPLACING_INPUTS.get(kind, {}).items() if slot in given]

@@ -19,15 +19,16 @@ class Step(NamedTuple):
     position: int
     kind: str  # The name of its `trt.LayerType`.
     layer: Layer
+    outputs: tuple[Tensor, ...]
+
+    @classmethod
+    def of(cls, position: int, kind: str, layer: Layer) -> Step:
+        return cls(position, kind, layer, tuple(map(layer.get_output, range(layer.num_outputs))))
 
     @property
     def inputs(self) -> list[Tensor]:
-        """With None for those that are not set."""
+        """With None for those that are not set. Unlike the outputs, they may change."""
         return [*map(self.layer.get_input, range(self.layer.num_inputs))]
-
-    @property
-    def outputs(self) -> list[Tensor]:
-        return [*map(self.layer.get_output, range(self.layer.num_outputs))]
 
     @property
     def size_inputs(self) -> list[Tensor]:
@@ -42,11 +43,11 @@ class Step(NamedTuple):
 
 def steps_of(network: Network) -> list[Step]:
     """Of a finished network, with each layer in the class that has its settings."""
-    return [Step(position, *typed) for position, typed in enumerate(typed_layers(network))]
+    return [Step.of(position, *typed) for position, typed in enumerate(typed_layers(network))]
 
 
 class LayerIndex:
-    """It catches up with the network when it is asked, so a model that never asks pays nothing."""
+    """It catches up with the network when it is asked."""
 
     def __init__(self, network: Network) -> None:
         trt = module_of(network)
@@ -60,8 +61,9 @@ class LayerIndex:
     def steps_since(self, first: int) -> list[Step]:
         for position in range(len(self._steps), self._network.num_layers):
             layer = self._network.get_layer(position)
-            self._steps.append(step := Step(position, self._kinds[int(self._type_of(layer))], layer))
-            self._producers.update(dict.fromkeys(step.outputs, step))
+            self._steps.append(step := Step.of(position, self._kinds[int(self._type_of(layer))], layer))
+            for tensor in step.outputs:
+                self._producers[tensor] = step
         return self._steps[first:]
 
     def producer(self, tensor: Tensor) -> Step | None:

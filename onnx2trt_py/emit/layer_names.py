@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
-from onnx2trt_py.backend.api import Layer, Network, Tensor, TensorRT
+from onnx2trt_py.backend.api import Layer, Network, Tensor
+from onnx2trt_py.emit.layer_index import LayerIndex, Step
 from onnx2trt_py.emit.log import Log
 from onnx2trt_py.emit.unique_names import UniqueNames, shortened
 
 _METADATA = re.compile(r"\[ONNX Layer: (.*)\]", re.DOTALL)
+_PLUMBING = frozenset(["SHUFFLE", "CAST", "CONSTANT"])
 
 
 def node_of(layer: Layer) -> str | None:
@@ -31,11 +34,12 @@ class Naming:
     It goes by the network's own list of layers, so those made through a loop or an attention are covered too.
     """
 
-    def __init__(self, trt: TensorRT, network: Network, log: Log) -> None:
+    def __init__(self, network: Network, index: LayerIndex, log: Log) -> None:
         self.layer_names = UniqueNames()
         self.tensor_names = UniqueNames()
         self.named_tensors: set[Tensor] = set()  # Tensors that have, or will get, the name of an ONNX value.
         self._network = network
+        self._index = index
         self._log = log
         self._tensors: list[tuple[Tensor, str]] = []
         self._weights: list[tuple[Layer, str]] = []
@@ -44,8 +48,6 @@ class Naming:
         self._helpers: set[int] = set()
         self._in_helpers = False
         self._named_count: int = network.num_layers
-        self._type_of = trt.ILayer.type.fget  # Some subclasses hide it behind a setting of the same name.
-        self._plumbing = {trt.LayerType.SHUFFLE, trt.LayerType.CAST, trt.LayerType.CONSTANT}
 
     def offer(self, tensor: Tensor, onnx_name: str) -> None:
         """A tensor keeps the first name that it is offered."""
@@ -98,35 +100,34 @@ class Naming:
             layer.name = name
             if is_verbose:
                 self._log.verbose(f"Registering constant layer: {name}")
-        for layer, base, node_name, metadata in self._unnamed_layers(nodes):
+        for (_, _, layer, outputs), base, node_name, metadata in self._unnamed_layers(nodes):
             layer.name = name = self.layer_names.claim(base)
             if metadata:
                 layer.metadata = metadata
             if is_verbose:
                 self._log.verbose(f"Registering layer: {name} for ONNX node: {node_name}")
-            for tensor in map(layer.get_output, range(layer.num_outputs)):
+            for tensor in outputs:
                 if tensor not in self.named_tensors and tensor is not None:
                     # TensorRT's default name could be that of an ONNX tensor. A better one may still come.
                     tensor.name = claim(f"{name}_output")
 
-    def _unnamed_layers(self, nodes: list[tuple[int, str, str]]) -> Iterator[tuple[Layer, str, str, str]]:
+    def _unnamed_layers(self, nodes: list[tuple[int, str, str]]) -> Iterator[tuple[Step, str, str, str]]:
         """Each with the name that it asks for, its node's name, and its metadata."""
-        get_layer = self._network.get_layer
+        steps = iter(self._index.steps_since(self._named_count))
         for end, node_name, calls in nodes:
             own = []
-            for index in range(self._named_count, end):
-                if index in self._weight_layers:
+            for step in islice(steps, end - self._named_count):
+                if step.position in self._weight_layers:
                     continue
-                layer = get_layer(index)
-                if index in self._helpers:
-                    yield layer, f"ONNXTRT_{self._type_of(layer).name.lower()}", node_name, ""
+                if step.position in self._helpers:
+                    yield step, f"ONNXTRT_{step.kind.lower()}", node_name, ""
                 else:
-                    own.append(layer)
+                    own.append(step)
             self._named_count = end
             if len(own) > 1:  # The plain name goes to the layer that does the work.
-                own.sort(key=lambda layer: self._type_of(layer) in self._plumbing)
-            for layer in own:
-                yield layer, node_name, node_name, shortened(f"[ONNX Layer: {node_name}{calls}]")
+                own.sort(key=lambda step: step.kind in _PLUMBING)
+            for step in own:
+                yield step, node_name, node_name, shortened(f"[ONNX Layer: {node_name}{calls}]")
 
     def _log_tensor(self, name: str, onnx_name: str) -> None:
         if self._log.is_verbose:

@@ -64,7 +64,7 @@ class Layers:
         self.network = network
         self.proxy = NetworkProxy(self)
         self.index = LayerIndex(network)
-        self.naming = Naming(trt, network, log)
+        self.naming = Naming(network, self.index, log)
         self.literal = literal  # The shared constant for some numbers, a type and a least rank.
         self.record = record_of(network)
         self.used: set[str] = set()  # The network's `add_*` methods, so far.

@@ -32,9 +32,9 @@ def hoists_transposition(layers: Layers, operand: Tensor | None, order: tuple[in
     return any(step.kind == "MATRIX_MULTIPLY" for step in nearby) and _may_be_reordered(layers, operand)
 
 
-def reads_rows_transposed(layers: Layers, factor: Tensor | None, *, is_transposed: bool) -> bool:
+def reads_rows_transposed(layers: Layers, factor: Tensor | None, rank: int, *, is_transposed: bool) -> bool:
     """For a matrix product: whether it takes such rows as the columns of this factor."""
-    if factor is None or len(factor.shape) != len(SWAP) or not _is_affected(layers):
+    if factor is None or rank != len(SWAP) or not _is_affected(layers):
         return False
     if is_transposed:
         return _may_be_reordered(layers, factor)

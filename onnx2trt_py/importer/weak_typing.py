@@ -28,7 +28,7 @@ _ONLY_MOVE = frozenset(["CAST", "CONCATENATION", "GATHER", "SHUFFLE", "SLICE"])
 
 def exact_steps(op_type: str, steps: Sequence[Step]) -> list[Step]:
     """Those of a node's layers whose float32 must not be rounded. `op_type` is empty for a user's converter."""
-    steps = [step for step in steps if step.kind in _PINNABLE and any(map(_is_float32, step.inputs + step.outputs))]
+    steps = [step for step in steps if step.kind in _PINNABLE and any(map(_is_float32, (*step.inputs, *step.outputs)))]
     if op_type and op_type not in _MAY_BE_ROUNDED and sum(step.kind not in _ONLY_MOVE for step in steps) > 1:
         return steps
     exact = []

@@ -151,7 +151,7 @@ def as_factors(a: Value, b: Value) -> tuple[Value, Value]:
 @routed
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """numpy's matmul, for floats. The transposes cost nothing."""
-    emitter = a.emitter
+    emitter, layers = a.emitter, a.emitter.layers
     if a.dtype != b.dtype or not a.shape or not b.shape:
         raise invalid(f"cannot multiply {a!r} by {b!r}")
     if not dtypes.is_float(a.dtype):
@@ -172,10 +172,10 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     is_tensor = a.emitted is not None and b.emitted is not None
     a, b = as_factors(a, b) if is_tensor else (a, b)
     are_square = a.shape == b.shape and transpose_a == transpose_b
-    if is_tensor and are_square and hazards.squares_matrix(emitter.layers, a.emitted, b.emitted):
+    if is_tensor and are_square and hazards.squares_matrix(layers, a.emitted, b.emitted):
         b = scatter_barrier(b)
     a, b = (
-        scatter_barrier(x) if row_order.reads_rows_transposed(emitter.layers, x.emitted, is_transposed=flag) else x
+        scatter_barrier(x) if row_order.reads_rows_transposed(layers, x.emitted, x.rank, is_transposed=flag) else x
         for x, flag in ((a, transpose_a), (b, transpose_b))
     )
     modes = (emitter.trt.MatrixOperation.NONE, emitter.trt.MatrixOperation.TRANSPOSE)

@@ -21,23 +21,20 @@ def resident_mib(field):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def run_once(which, path, profile):
-    import onnx  # noqa: F401
+def run_once(which, path, profile, keywords):
     import tensorrt_rtx as trt
 
-    start = time.perf_counter()
-    import onnx2trt_py
+    from onnx2trt_py import OnnxParser
 
-    figures = {"import": time.perf_counter() - start}
     logger = trt.Logger(trt.Logger.ERROR)
     builder = trt.Builder(logger)
     network = builder.create_network()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     clock = time.perf_counter if profile else time.process_time  # A build has several threads.
     before, start = resident_mib("VmRSS"), clock()
-    parser = (onnx2trt_py if which == "ours" else trt).OnnxParser(network, logger)
+    parser = OnnxParser(network, logger, **keywords) if which == "ours" else trt.OnnxParser(network, logger)
     assert parser.parse_from_file(path), parser.get_error(0)
-    figures |= {"time": clock() - start, "memory": resident_mib("VmHWM") - before}
+    figures = {"time": clock() - start, "memory": resident_mib("VmHWM") - before}
     if profile:
         config, shapes = builder.create_builder_config(), builder.create_optimization_profile()
         for name, bounds in profile.items():
@@ -49,17 +46,17 @@ def run_once(which, path, profile):
     return figures | {"layers": network.num_layers}
 
 
-def measure(which, path, profile=None):
-    command = [sys.executable, __file__, "--child", json.dumps([which, str(path), profile])]
+def measure(which, path, profile=None, **keywords):
+    command = [sys.executable, __file__, "--child", json.dumps([which, str(path), profile, keywords])]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])
 
 
-def compare(path, runs, profile=None):
+def compare(path, runs, profile=None, **keywords):
     compileall.compile_dir(Path(find_spec("onnx2trt_py").origin).parent, quiet=1)  # As an install does.
     results = {"ours": [], "stock": []}
     for run in range(runs):
         for which in ("ours", "stock")[:: -1 if run % 2 else 1]:
-            results[which].append(measure(which, path, profile))
+            results[which].append(measure(which, path, profile, **keywords))
     return [{key: statistics.median(one[key] for one in side) for key in side[0]} for side in results.values()]
 
 
@@ -73,19 +70,18 @@ def main():
     arguments = command_line(__doc__)
     arguments.add_argument("--runs", type=int, default=5)
     arguments.add_argument("--build", action="store_true")
+    arguments.add_argument("--map", action="store_true", help="give our parser copy_weights=False")
     options = arguments.parse_args()
     last = ("engine", "Engine, MB") if options.build else ("layers", "Layers")
     print_header("Model, ours / stock", "Time, ms", "Peak memory, MiB", last[1])
-    ratios, imports = [], []
+    ratios, keywords = [], {"copy_weights": False} if options.map else {}
     for name in options.names:
         model = MODELS[name]
         profile = profile_for(model.feeds()) if options.build else None
-        ours, stock = compare(model.path(options.random_weights), options.runs, profile)
+        ours, stock = compare(model.path(options.random_weights), options.runs, profile, **keywords)
         print_row(name, pair(ours, stock, "time", 1000), pair(ours, stock, "memory"), pair(ours, stock, last[0]))
         ratios.append(ours["time"] / stock["time"])
-        imports.append(ours["import"])
     print(f"\nGeometric mean of the time ratios: {statistics.geometric_mean(ratios):.2f}")
-    print(f"import onnx2trt_py, after onnx and TensorRT: {statistics.median(imports) * 1000:.0f} ms")
 
 
 if __name__ == "__main__":

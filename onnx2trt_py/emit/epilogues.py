@@ -45,6 +45,13 @@ def truncates_constants(layers: Layers, operand: Tensor) -> bool:
     return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
 
 
+def takes_in_int64_cast(layers: Layers, operand: Tensor | None) -> bool:
+    """For a cast to INT64: whether a convolution may take it in."""
+    if operand is None or "add_convolution_nd" not in layers.used or not Quirk.CONVOLVED_INT64.affects(layers.trt):
+        return False
+    return any(step.kind == "CONVOLUTION" for step in _epilogue(layers, operand))
+
+
 def takes_in_bool_cast(layers: Layers, operand: Tensor | None) -> bool:
     """For a cast to bool: whether a matrix product may take it in."""
     if operand is None or "add_matrix_multiply" not in layers.used or not Quirk.FUSED_BOOL_CAST.affects(layers.trt):

@@ -68,7 +68,9 @@ def _cast(x: Value, dtype: DType, saturate: bool, round_mode: str) -> Value:
     if wide.itemsize == 2 and hazards.narrows_nan_guard(emitter.layers, x.emitted):
         negated = -x  # Behind two more layers, it is not taken for part of an attention.
         x = -negated
-    if dtype == BOOL and epilogues.takes_in_bool_cast(emitter.layers, x.emitted):
+    if (dtype == BOOL and epilogues.takes_in_bool_cast(emitter.layers, x.emitted)) or (
+        wide == INT64 and epilogues.takes_in_int64_cast(emitter.layers, x.emitted)
+    ):
         x = scatter_barrier(x)
     result = emitter.wrap(convert_tensor(emitter.layers, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
     if wide == INT64 and epilogues.truncates_constants(emitter.layers, x.emitted):

@@ -117,11 +117,12 @@ REPRODUCERS = {
             y = CumSum(f, axis) }""",
         {"x": integers(-6, 7, 19, 6, dtype=np.float32)},
         {"w": integers(-2, 3, 6, 8, dtype=np.float32)},
+        hidden_by=("ROUNDING_CAST",),
     ),
-    Quirk.CONVOLVED_INT64: Reproducer(
+    Quirk.ROUNDING_CAST: Reproducer(
         """g (float[N,1,1] x) => (y) <float[1,1,3] w = {1, 2, 2}, int64 three = {3}> {
             c = Conv<pads = [1, 1]>(x, w)  whole = Cast<to = 7>(c)  y = Mod(whole, three) }""",
-        {"x": np.float32([1, -2, 3, 4, 5]).reshape(5, 1, 1)},
+        {"x": np.float32([1.875, -2.375, 3.375, 4.875, 5]).reshape(5, 1, 1)},
     ),
     Quirk.PERMUTED_ROWS: Reproducer(
         """g (float[3,2,5,12] p, float[3,2,12,16] v) => (y) <int64[3] tokens = {3, 5, 32}> {

@@ -38,7 +38,7 @@ class Quirk(enum.Enum):
     SLICE_BEFORE_REDUCTION = VALUES, "A slice of a reduced axis is moved before the reduction, with its step"
     GATED_BIAS = VALUES, "A matrix product loses its bias if ReLU or GELU follows, and then a multiplication"
     FUSED_INT64 = VALUES, "In the kernel of a matrix product, an INT64 constant keeps only its lower 32 bits"
-    CONVOLVED_INT64 = VALUES, "A convolution that has taken in a cast to INT64 gives wrong integers"
+    ROUNDING_CAST = VALUES, "In a convolution's kernel, a cast to an integer rounds where it should truncate"
     PERMUTED_ROWS = VALUES, "After attention, a top-k of a matrix takes the rows out of order, and restores no indices"
     ROWS_BY_TOKEN = VALUES, "After heads are merged, a product that reads or gives the rows transposed mixes the batch"
     EARLY_ADDEND = VALUES, "On Hopper, a TF32 convolution adds a tensor that the kernel before it is still writing"

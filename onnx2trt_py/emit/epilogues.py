@@ -9,6 +9,7 @@ from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.hazards import PLUMBING, dequantized
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.symbolic.dtypes import is_float
 
 POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
 _EPILOGUE_DEPTH, _BLOCK_DEPTH = 8, 24
@@ -45,11 +46,18 @@ def truncates_constants(layers: Layers, operand: Tensor) -> bool:
     return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
 
 
-def takes_in_int64_cast(layers: Layers, operand: Tensor | None) -> bool:
-    """For a cast to INT64: whether a convolution may take it in."""
-    if operand is None or "add_convolution_nd" not in layers.used or not Quirk.CONVOLVED_INT64.affects(layers.trt):
+def rounds_in_cast(layers: Layers, operand: Tensor | None) -> bool:
+    """For a cast to an integer: whether a convolution or a product may take it in while there are fractions."""
+    if operand is None or layers.used.isdisjoint(["add_convolution_nd", "add_matrix_multiply", "add_einsum"]):
         return False
-    return any(step.kind == "CONVOLUTION" for step in _epilogue(layers, operand))
+    if not is_float(numpy_type(operand.dtype)) or not Quirk.ROUNDING_CAST.affects(layers.trt):
+        return False
+
+    def keeps_fractions(step: Step) -> bool:
+        return step.kind in POINTWISE and layers.operation(step) not in ("ROUND", "FLOOR", "CEIL", "FLOOR_DIV")
+
+    behind = layers.index.upstream([operand], keeps_fractions, _EPILOGUE_DEPTH)
+    return any(step.kind in ("CONVOLUTION", "MATRIX_MULTIPLY", "EINSUM") for step in behind)
 
 
 def takes_in_bool_cast(layers: Layers, operand: Tensor | None) -> bool:

@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from types import ModuleType
 
 import pytest
@@ -18,7 +19,9 @@ each_quirk = pytest.mark.parametrize("quirk", ON_LAYERS, ids=lambda quirk: quirk
 
 
 def network_of(quirk, case, *, workaround):
-    with quirk.forced(on=workaround):
+    with quirk.forced(on=workaround), ExitStack() as switches:
+        for other in case.hidden_by:
+            switches.enter_context(Quirk[other].forced(on=False))
         return imported(case.model())
 
 

@@ -68,3 +68,12 @@ def test_a_matrix_is_copied_before_it_meets_itself(factors, copies):
     text = f"g (float16[8,8] x) => (y) {{ {factors}  y = MatMul(a, b) }}"
     assert len(layers_of(imported(text), "SCATTER")) == copies
     check(text, {"x": np.random.default_rng(0).integers(-3, 4, (8, 8)).astype(np.float16)}, dynamic=False)
+
+
+@pytest.mark.parametrize("to", [3, 6, 7])
+@pytest.mark.parametrize(("between", "barriers"), [("Neg", 1), ("Round", 0)])
+@pytest.mark.parametrize("product", ["Conv", "MatMul"])
+def test_a_cast_of_fractions_to_integers_stays_out_of_a_products_kernel(product, between, to, barriers):
+    text = f"""g (float[2,4,4] x, float[2,4,4] w) => (y) {{
+        p = {product}(x, w)  n = {between}(p)  y = Cast<to = {to}>(n) }}"""
+    assert len(layers_of(imported(text), "SCATTER")) == barriers

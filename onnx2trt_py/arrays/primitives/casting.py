@@ -25,10 +25,15 @@ if TYPE_CHECKING:
 
 
 @routed
-def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Value:
-    """As ONNX's Cast: floats round to floats and truncate to integers, and integers wrap."""
+def cast(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up", is_whole: bool = False) -> Value:
+    """As ONNX's Cast: floats round to floats and truncate to integers, and integers wrap.
+
+    With `is_whole`, the caller knows that there is no fraction to truncate.
+    """
     if dtype == x.dtype:
         return x
+    if dtypes.is_integer(dtype) and not is_whole and epilogues.rounds_in_cast(x.emitter.layers, x.emitted):
+        x = scatter_barrier(x)
     if x.dtype == FLOAT64 and x.constant is None and dtypes.is_integer(dtype) and dtype.itemsize >= 4:
         integers = doubles.integers_of(x)
         return doubles.after_cast(x, cast(cast(x, FLOAT32), dtype)) if integers is None else cast(integers, dtype)
@@ -68,9 +73,7 @@ def _cast(x: Value, dtype: DType, saturate: bool, round_mode: str) -> Value:
     if wide.itemsize == 2 and hazards.narrows_nan_guard(emitter.layers, x.emitted):
         negated = -x  # Behind two more layers, it is not taken for part of an attention.
         x = -negated
-    if (dtype == BOOL and epilogues.takes_in_bool_cast(emitter.layers, x.emitted)) or (
-        wide == INT64 and epilogues.takes_in_int64_cast(emitter.layers, x.emitted)
-    ):
+    if dtype == BOOL and epilogues.takes_in_bool_cast(emitter.layers, x.emitted):
         x = scatter_barrier(x)
     result = emitter.wrap(convert_tensor(emitter.layers, x.tensor(), dtypes.carrier(x.dtype), wide), wide, x.shape)
     if wide == INT64 and epilogues.truncates_constants(emitter.layers, x.emitted):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from onnx2trt_py.arrays.primitives.carriers import retype, wrap_around
+from onnx2trt_py.arrays.primitives.casting import cast
 from onnx2trt_py.arrays.primitives.movement import concat, move_axis, pad, squeeze
 from onnx2trt_py.arrays.primitives.reduction import matmul, reduce
 from onnx2trt_py.errors import invalid
@@ -84,7 +85,7 @@ def bounded_matmul(a: Value, b: Value, bound: int, dtype: DType = INT32) -> Valu
 
 def _whole_matmul(a: Value, b: Value, dtype: DType) -> Value:
     with a.emitter.layers.unharmed_by_tf32():
-        return matmul(a, b).astype(dtype)
+        return cast(matmul(a, b), dtype, is_whole=True)
 
 
 def _in_runs(x: Value, axis: int, runs: Dim, length: Dim, inner: Dim) -> Value:

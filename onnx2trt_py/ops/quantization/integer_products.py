@@ -82,7 +82,8 @@ def _int8_product(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: 
     left = (a.astype(xp.float32) - a_middle).reshape((rows, runs, inner // runs)).transpose((1, 0, 2))
     right = centered(b.reshape((runs, inner // runs, columns)), ctx.literal(b_middle, b.dtype))
     with ctx.layers.unharmed_by_tf32():
-        sums = p.matmul(dequantize(quantize(left, one, None, xp.int8), one), right).astype(xp.int32).sum(0, xp.int32)
+        products = p.matmul(dequantize(quantize(left, one, None, xp.int8), one), right)
+        sums = p.cast(products, xp.int32, is_whole=True).sum(0, xp.int32)
     y = sums.reshape((*a.shape[:-1], columns))
     a_zero, b_zero = (0 if zero is None else single(zero).astype(xp.int32) for zero in (a_zero_point, b_zero_point))
     if not is_everywhere(a_zero_point, a_middle):

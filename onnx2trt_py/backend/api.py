@@ -79,6 +79,15 @@ def outputs_of(network: Network) -> list[Tensor]:
     return [network.get_output(index) for index in range(network.num_outputs)]
 
 
+def dims_of(layer: Layer, setting: str) -> tuple[int, ...] | None:
+    """A `trt.Dims` setting, or None when it is not set. Releases differ in how they say so."""
+    try:
+        dims = getattr(layer, setting, None)
+    except RuntimeError:
+        return None
+    return None if dims is None or dims.__len__() < 0 else tuple(dims)
+
+
 def major_version(trt: TensorRT) -> int:
     return int(trt.__version__.partition(".")[0])
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from onnx2trt_py.backend.api import Layer, numpy_type
+from onnx2trt_py.backend.api import Layer, dims_of, numpy_type
 from onnx2trt_py.emit.record import NetworkRecord
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.evaluator.arrays import Array, widen
@@ -45,12 +45,7 @@ class Step:
         return numpy_type(self.layer.get_output(0).dtype)
 
     def dims(self, setting: str) -> tuple[int, ...] | None:
-        """A `trt.Dims` setting, or None when it is not set. Releases differ in how they say so."""
-        try:
-            dims = getattr(self.layer, setting, None)
-        except RuntimeError:
-            return None
-        return None if dims is None or dims.__len__() < 0 else tuple(dims)
+        return dims_of(self.layer, setting)
 
     def weights(self, setting: str) -> Array:
         """A `trt.Weights` setting, flat. It is empty when it is not set."""

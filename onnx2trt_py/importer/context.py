@@ -144,6 +144,8 @@ class Context(NodeEmitter):
     def substitute(self, tensors: dict[Tensor, Tensor]) -> None:
         """In a finished network, each value takes the place of its key."""
         self.naming.apply()
+        if not tensors:
+            return
         self.layers.substitute(tensors)
         for outputs in self.node_outputs.values():
             outputs[:] = [tensors.get(tensor, tensor) for tensor in outputs]

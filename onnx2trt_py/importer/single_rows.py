@@ -8,7 +8,7 @@ from __future__ import annotations
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.elementwise import unary
 from onnx2trt_py.arrays.tracing import emitting_into
-from onnx2trt_py.backend.api import Tensor
+from onnx2trt_py.backend.api import Tensor, dims_of
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.epilogues import POINTWISE
@@ -22,7 +22,7 @@ def keep_numbers_out_of_products(ctx: Context) -> None:
     layers = ctx.layers
     if layers.used.isdisjoint(["add_matrix_multiply", "add_einsum"]) or not Quirk.FUSED_NUMBER.affects(layers.trt):
         return
-    flow = Dataflow(layers)
+    flow, results = Dataflow(layers), {}
     with emitting_into(ctx):
         for product in [step for step in flow.steps if _may_have_single_rows(layers, step)]:
             fused = flow.ahead(product.outputs, lambda step: step.kind in POINTWISE or step.kind == "SLICE")
@@ -30,13 +30,12 @@ def keep_numbers_out_of_products(ctx: Context) -> None:
             if not (faulty := [step for step in readers if _reads_a_number(layers, step)]):
                 continue
             is_attention = any(step.kind == "SOFTMAX" for step in readers)
-            if is_attention and len(faulty) == 1 and (scores := _scaled_alone(flow, product, faulty[0])):
-                _scale_factor(ctx, product, faulty[0], scores)
-                _redirect(flow, faulty[0].outputs[0], scores)
+            if is_attention and len(faulty) == 1 and (way := _way_to(flow, product, faulty[0])) is not None:
+                results[faulty[0].outputs[0]] = _scaled_first(ctx, product, way, faulty[0])
             else:
                 _end_kernel(ctx, flow, product)
             ctx.naming.note_node_of(product.layer)
-    ctx.naming.apply()
+    ctx.substitute(results)
 
 
 def _may_have_single_rows(layers: Layers, step: Step) -> bool:
@@ -59,35 +58,52 @@ def _reads_a_number(layers: Layers, step: Step) -> bool:
     return step.kind in ("ACTIVATION", "SCALE", "UNARY") and layers.operation(step) not in ("RELU", "TANH")
 
 
-def _scaled_alone(flow: Dataflow, product: Step, scaling: Step) -> Tensor | None:
-    """The scaling's other operand, if nothing else reads the product, and its first factor can take the scale."""
+def _way_to(flow: Dataflow, product: Step, scaling: Step) -> list[Step] | None:
+    """The layers between, if nothing else reads the product, and its first factor can take the scale."""
     layers, scores, operation = flow.layers, product.outputs[0], flow.layers.operation(scaling)
     if product.kind == "EINSUM" or dequantized(layers, product.inputs[0]) or scaling.outputs[0].is_network_output:
         return None
+    way: list[Step] = []
     while not scores.is_network_output and len(users := flow.users(scores)) == 1:
         if users[0].position == scaling.position:
             is_linear = operation == "PROD" or (operation == "DIV" and scaling.inputs[0] is scores)
-            return scores if is_linear else None
+            return way if is_linear else None
         if users[0].kind not in PLUMBING or users[0].outputs[0].dtype.name not in ("FLOAT", "HALF", "BF16"):
             break
+        way.append(users[0])
         scores = users[0].outputs[0]
     return None
 
 
-def _scale_factor(ctx: Context, product: Step, scaling: Step, scores: Tensor) -> None:
-    factor, number = ctx.wrap(product.inputs[0]), ctx.wrap(next(x for x in scaling.inputs if x is not scores))
+def _scaled_first(ctx: Context, product: Step, way: list[Step], scaling: Step) -> Tensor:
+    """The scaling's result, from new layers. The old ones keep their values, which a caller may mark as outputs."""
+    (first, second), scores, old = product.inputs, [product, *way][-1].outputs[0], ctx.layers.typed(product)
+    factor, number = ctx.wrap(first), ctx.wrap(next(x for x in scaling.inputs if x is not scores))
     wide, number = factor.astype(number.dtype), number.reshape(())
     scaled = wide * number if ctx.layers.operation(scaling) == "PROD" else wide / number
-    product.layer.set_input(0, scaled.astype(factor.dtype).tensor())
+    result = ctx.network.add_matrix_multiply(scaled.astype(factor.dtype), old.op0, second, old.op1).get_output(0)
+    for step in way:
+        result = _repeated(ctx, step, result)
+    return result
+
+
+def _repeated(ctx: Context, step: Step, x: Tensor) -> Tensor:
+    if step.kind != "SHUFFLE":
+        return ctx.network.add_cast(x, step.outputs[0].dtype).get_output(0)
+    old, new = ctx.layers.typed(step), ctx.network.add_shuffle(x)
+    new.first_transpose, new.second_transpose = old.first_transpose, old.second_transpose
+    new.zero_is_placeholder = old.zero_is_placeholder
+    if step.size_inputs:
+        new.set_input(1, step.inputs[1])
+    elif (dims := dims_of(old, "reshape_dims")) is not None:
+        new.reshape_dims = dims
+    return new.get_output(0)
 
 
 def _end_kernel(ctx: Context, flow: Dataflow, product: Step) -> None:
     """A selection does not join the product's kernel, and needs none of its own."""
-    result = ctx.wrap(product.outputs[0])
-    _redirect(flow, product.outputs[0], checks.spoiled(unary("ISNAN", result), result).tensor())
-
-
-def _redirect(flow: Dataflow, old: Tensor, new: Tensor) -> None:
+    old = product.outputs[0]
+    new = checks.spoiled(unary("ISNAN", result := ctx.wrap(old)), result).tensor()
     for step in flow.users(old):
         for slot in [slot for slot, tensor in enumerate(step.inputs) if tensor is old]:
             step.layer.set_input(slot, new)

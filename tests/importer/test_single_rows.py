@@ -21,6 +21,7 @@ ENDINGS = {
     "y = Relu(p)": 0,
     "m = Mul(s, p)  y = Softmax(m)": 0,
     "m = Div(p, s)  y = Softmax(m)": 0,
+    "t = Transpose<perm = [1, 0, 2]>(p)  f = Flatten<axis = 2>(t)  m = Mul(f, s)  y = Softmax(m)": 0,
     "m = Div(s, p)  y = Softmax(m)": 1,
     "m = Mul(p, s)  w = Softmax(m)  y = Add(w, p)": 1,
     "t = Tanh(p)  m = Mul(t, s)  y = Softmax(m)": 1,
@@ -57,3 +58,12 @@ def test_kernels_for_one_row_are_right(ending, product):
     model, expected = model_and_result(ending, product)
     engine = build(model, max_shapes={"M": 4, "N": 48}, opt_shapes={"M": 1, "N": 48})
     assert relative_error(Runner(engine._plan, specialize=True).run(FEEDS)["y"], expected) < 1e-3
+
+
+def test_a_caller_who_marks_the_scores_as_outputs_gets_the_models_values():
+    network = imported(model_and_result("m = Mul(s, p)  y = Softmax(m)")[0])
+    for tensor in [layer.get_output(0) for layer in network if layer.num_outputs]:
+        if tensor.name in ("p", "m"):
+            network.mark_output(tensor)
+    found, product = run_on_cpu(network, FEEDS), FEEDS["a"] @ FEEDS["b"]
+    assert relative_error(found["p"], product) < 1e-5 and relative_error(found["m"], 0.37 * product) < 1e-5

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeAlias
@@ -123,10 +123,11 @@ class Bindings:
         """For a call on the evaluator that draws new random numbers."""
         return arrays if self.seed is None else arrays | {self.seed.name: new_seed()}
 
-    def from_network(self, results: Mapping[str, NDArray[Any]]) -> Arrays:
+    def from_network(self, results: Mapping[str, NDArray[Any]], but: Collection[str] = ()) -> Arrays:
+        """`but` names, as the network does, the outputs that have stayed on the GPU."""
         if self.check is not None:
             require_no_fault(results[self.check.name])
-        ports = (port for port in self.outputs if port.name in results)
+        ports = (port for port in self.outputs if port.name not in but)
         return {port.onnx_name: _cast(np.asarray(results[port.name]), port.onnx_dtype) for port in ports}
 
 

@@ -9,6 +9,7 @@ from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.hazards import PLUMBING, dequantized
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.emit.numbers import ROUNDING
 from onnx2trt_py.symbolic.dtypes import is_float
 
 POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
@@ -54,7 +55,7 @@ def rounds_in_cast(layers: Layers, operand: Tensor | None) -> bool:
         return False
 
     def keeps_fractions(step: Step) -> bool:
-        return step.kind in POINTWISE and layers.operation(step) not in ("ROUND", "FLOOR", "CEIL", "FLOOR_DIV")
+        return step.kind in POINTWISE and layers.operation(step) not in ROUNDING
 
     behind = layers.index.upstream([operand], keeps_fractions, _EPILOGUE_DEPTH)
     return any(step.kind in ("CONVOLUTION", "MATRIX_MULTIPLY", "EINSUM") for step in behind)

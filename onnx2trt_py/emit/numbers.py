@@ -23,7 +23,7 @@ _MOVING = frozenset(
     | {"PROD", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT", "ITERATOR"}
 )
 _ADDING = frozenset(["SUM", "SUB", "CUMULATIVE", "MATRIX_MULTIPLY", "EINSUM"])
-_ROUNDING = frozenset(["ROUND", "FLOOR", "CEIL", "FLOOR_DIV"])
+ROUNDING = frozenset(["ROUND", "FLOOR", "CEIL", "FLOOR_DIV"])
 
 
 class Kind(IntEnum):
@@ -70,7 +70,7 @@ class Numbers:
         if operation == "CONSTANT":
             array = self._layers.record.weights_of(step.position)
             return Kind.UNKNOWN if array is None else _of_array(array)
-        if operation in _ROUNDING:
+        if operation in ROUNDING:
             return Kind.WHOLE
         # Booleans are no sources, so what comes from them alone is a selection.
         mixed = max((self._of(x, depth) for x in self._flow.sources(step)), default=Kind.SELECTION)

@@ -32,7 +32,6 @@ from onnx2trt_py.importer.precision.rehearsal import Work
 from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.importer.respelling import respell
 from onnx2trt_py.importer.single_rows import keep_numbers_out_of_products
-from onnx2trt_py.importer.step_weights import share_weights_between_profiles
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
 from onnx2trt_py.settings.shapes import Dimensions
@@ -120,6 +119,8 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
         ctx.precision.finish(ctx.log)
     if not is_rehearsal:
         if record.state and record.state.shares_weights:
+            from onnx2trt_py.importer.step_weights import share_weights_between_profiles  # It needs the evaluator.
+
             share_weights_between_profiles(ctx)
         keep_numbers_out_of_products(ctx)
         refine(ctx)

@@ -326,14 +326,20 @@ def add_attention(
     return layer
 
 
-def padding_as_mask(query: Value, key: Value, mask: Value | None, lengths: Value, causal: str) -> Value | None:
-    """One mask for all that hides a padded key. None where the layer can take the lengths itself."""
-    if not Quirk.IGNORED_LENGTHS.affects(key.emitter.trt):
-        return None
+def hiding_padding(
+    query: Value, key: Value, mask: Value | None, lengths: Value, causal: str
+) -> tuple[Value | None, Value | None, str]:
+    """The mask, the lengths and the causal kind to give a layer on padded keys. One mask may stand for all three."""
+    trt = key.emitter.trt
+    if not Quirk.IGNORED_LENGTHS.affects(trt):
+        return mask, lengths, causal
+    Feature.ATTENTION_V2.require(trt)
+    kind = member(trt.CausalMaskKind, causal).name
     masks = [key_positions(key) < per_sequence(lengths), *([] if mask is None else [mask])]
-    offset = None if causal == "none" else 0 if causal == "upper_left" else lengths.astype(INT32) - query.shape[2]
+    offset = None if kind == "NONE" else 0 if kind == "UPPER_LEFT" else lengths.astype(INT32) - query.shape[2]
     joined = Attention(query, key, key, masks=masks, causal_offset=offset)._mask()
-    return None if joined is None else expand(joined, (1, 1, query.shape[2], key.shape[2]))
+    assert joined is not None
+    return expand(joined, (1, 1, query.shape[2], key.shape[2])), None, "none"
 
 
 def set_form(trt: api.TensorRT, layer: Any, operand: str, form: str, lengths: Value | None) -> None:

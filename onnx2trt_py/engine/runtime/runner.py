@@ -60,7 +60,7 @@ def run_on_arrays(
     """
     bindings, on_host, device = execution.signature.bindings, execution.on_host, execution.device
     shapes = {name: array.shape for name, array in arrays.items()}
-    host_inputs = {name: np.asarray(arrays[name]) for name in arrays if name in on_host}
+    host_inputs = {name: np.asarray(array) for name, array in arrays.items() if name in on_host}
     downloads, on_gpu = {}, {}
     bound = {name: x.address for name in lent if isinstance(x := arrays[name], DeviceArray) and name not in on_host}
     bound |= {name: bound[source] for name, source in execution.aliases.items() if source in bound}
@@ -89,7 +89,8 @@ def run_on_arrays(
         results = {
             name: layout.decode(x.copy() if is_small else x) for name, (layout, x, is_small) in downloads.items()
         }
-    return bindings.from_network(results) | on_gpu
+    stayed = {port.name for port in written if port.onnx_name in on_gpu}.union(bound)
+    return bindings.from_network(results, but=stayed) | on_gpu
 
 
 def _sent(execution: Execution, arrays: Mapping[str, Any]) -> dict[str, int]:

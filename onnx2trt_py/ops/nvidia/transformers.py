@@ -14,9 +14,9 @@ from onnx2trt_py.arrays.primitives.attention import (
     PADDED,
     Attention,
     add_attention,
+    hiding_padding,
     member,
     packed_attention_layer,
-    padding_as_mask,
     set_form,
 )
 from onnx2trt_py.arrays.value import Value
@@ -51,10 +51,7 @@ def _attention_layer(
 ) -> Any:
     trt, causal = query.emitter.trt, _causal(is_causal, causal_kind)
     if kv_lengths is not None and query_form.lower() == kv_form.lower() == PADDED:
-        Feature.ATTENTION_V2.require(trt)
-        member(trt.CausalMaskKind, causal)
-        if (joined := padding_as_mask(query, key, mask, kv_lengths, causal)) is not None:
-            mask, kv_lengths, causal = joined, None, "none"
+        mask, kv_lengths, causal = hiding_padding(query, key, mask, kv_lengths, causal)
     layer = add_attention(query, key, value, mask, causal, bool(TRT_decomposable), TRT_normalization_op, nb_rank)
     set_form(trt, layer, "query", query_form, query_lengths)
     set_form(trt, layer, "key_value", kv_form, kv_lengths)

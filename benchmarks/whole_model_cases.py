@@ -1,9 +1,10 @@
 """The models of `whole_models.py`, at their published sizes and with random weights."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
-from sweep_export import Architecture, Input, Network
+from sweep_export import Architecture, Input, Network, prepared
 from torch import nn
 from torch.nn import functional
 
@@ -124,9 +125,9 @@ MODELS = {  # With the exporter of each.
 }
 
 
-def architecture(name, batch):
-    def make():
-        network = MODELS[name][1]()
-        return Network(network.module, network.inputs, network.constants, {"batch": (batch, batch)})
-
-    return Architecture(name, "speed", make)
+def make_case(name, batch):
+    """The module, with the same weights at every batch, and its inputs."""
+    exporter, make = MODELS[name]
+    architecture = Architecture(name, "speed", lambda: replace(make(), sizes={"batch": (1, 1)}))
+    network, module, _ = prepared(architecture, exporter)
+    return module, replace(network, sizes={"batch": (batch, batch)}).feed(1)

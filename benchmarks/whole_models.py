@@ -14,8 +14,7 @@ from pathlib import Path
 
 import torch
 from latency import stock_network
-from sweep_export import prepared
-from whole_model_cases import MODELS, architecture
+from whole_model_cases import MODELS, make_case
 from zoo import print_header, print_row
 
 import onnx2trt_py
@@ -34,11 +33,12 @@ ROUNDS, REPLAYS = 7, 10
 LARGEST_ERROR = 2e-2
 
 
-def exported(name, batch, network, module, example, folder):
+def exported(name, batch, module, arrays, folder):
     path = folder / f"{name}-{batch}.onnx"
     if not path.exists():
         options = {"verbose": False} if MODELS[name][0] == "dynamo" else {"dynamo": False, "opset_version": 17}
-        torch.onnx.export(module, example, path, input_names=list(network.inputs), external_data=False, **options)
+        example = tuple(map(torch.from_numpy, arrays.values()))
+        torch.onnx.export(module, example, path, input_names=list(arrays), external_data=False, **options)
     return path
 
 
@@ -107,9 +107,9 @@ def prepare(name, batch, options):
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    network, module, example = prepared(architecture(name, batch), MODELS[name][0])
-    path = exported(name, batch, network, module, example, options.folder)
-    feeds = {key: torch.from_numpy(x).cuda() for key, x in network.feed(1).items()}
+    module, arrays = make_case(name, batch)
+    path = exported(name, batch, module, arrays, options.folder)
+    feeds = {key: torch.from_numpy(x).cuda() for key, x in arrays.items()}
     expected = [y.cpu().numpy() for y in module.cuda()(*feeds.values())]
     sides = {}
     for side in options.sides:

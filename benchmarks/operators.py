@@ -1,4 +1,4 @@
-"""Composed operators at real sizes on the GPU: our engine, the stock parser's engine and eager torch, side by side.
+"""Composed operators at real sizes on the GPU: ours by two routes, the stock parser's and eager torch, side by side.
 
 Latency is the median by CUDA events, without copies to and from the host, and with TF32 allowed on every side. Every
 result is compared with onnxruntime's. Exits with 1 if ours or torch's differs.
@@ -22,7 +22,9 @@ from operator_cases import CASES, CORE, make_case
 from zoo import print_header, print_row
 
 import onnx2trt_py
-from onnx2trt_py.backend.loading import load_backend
+from onnx2trt_py.backend.loading import load_backend, new_network
+from onnx2trt_py.backend.log import logger_of
+from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.layer_times import time_layers
 from onnx2trt_py.engine.runtime.runner import Runner
@@ -79,6 +81,16 @@ def our_plan(case, folder):
     return (folder / "plan").read_bytes(), engine.profiles
 
 
+def parsers_plan(case, profiles):
+    """Through `OnnxParser`, which does not see the profiles."""
+    trt = load_backend()
+    network = new_network(trt)
+    parser = onnx2trt_py.OnnxParser(network, logger_of(trt))
+    if not parser.parse(case.model):
+        raise onnx2trt_py.Onnx2TrtError(str(parser.get_error(0)))
+    return bytes(build_plan(network, profiles))
+
+
 def stock_side(case, profiles, folder, expected):
     onnx.save(case.model, folder / "model.onnx")
     (folder / "profiles.json").write_text(json.dumps(profiles))
@@ -100,14 +112,15 @@ def time_in_turns(sides):
 
 
 def measure(case, with_stock=True):
-    """Ours, the stock parser's and torch's."""
+    """Ours through `build` and through `OnnxParser`, the stock parser's, and torch's."""
     expected = run_oracle(case.model, case.feeds)[1]
     with tempfile.TemporaryDirectory() as folder:
         plan, profiles = our_plan(case, Path(folder))
         ours, theirs = engine_side(plan, case, expected), torch_side(case, expected)
         stock = stock_side(case, profiles, Path(folder), expected) if with_stock else Side()
-    time_in_turns([side for side in (ours, stock, theirs) if side.time_once])
-    return ours, stock, theirs
+    parsed = engine_side(parsers_plan(case, profiles), case, expected)
+    time_in_turns([side for side in (ours, parsed, stock, theirs) if side.time_once])
+    return ours, parsed, stock, theirs
 
 
 def describe_stock(stock, ours):
@@ -117,16 +130,17 @@ def describe_stock(stock, ours):
     return f"{stock.milliseconds:.3f} ({verdict})"
 
 
-def print_case(name, ours, stock, theirs):
+def print_case(name, ours, parsed, stock, theirs):
     print_row(
         name,
         f"{ours.milliseconds:.3f}",
+        f"{parsed.milliseconds:.3f}",
         describe_stock(stock, ours),
         f"{theirs.milliseconds:.3f}",
         f"{ours.milliseconds / theirs.milliseconds:.1f}",
         f"{ours.runner.execution.engine.device_memory_size_v2 / 2**20:.1f}",
         f"{ours.seconds_to_first:.1f}",
-        ours.problem or (f"torch: {theirs.problem}" if theirs.problem else "right"),
+        ours.problem or parsed.problem or (f"torch: {theirs.problem}" if theirs.problem else "right"),
     )
 
 
@@ -151,6 +165,7 @@ def main():
     print_header(
         "Case",
         "Ours, ms",
+        "`OnnxParser`, ms",
         "Stock, ms (ours / stock)",
         "torch, ms",
         "Ours / torch",
@@ -161,19 +176,19 @@ def main():
     ratios, failures = {}, 0
     for name in options.names or CASES:
         try:
-            ours, stock, theirs = measure(make_case(name, options.scale), not options.no_stock)
+            ours, parsed, stock, theirs = measure(make_case(name, options.scale), not options.no_stock)
         except onnx2trt_py.Onnx2TrtError as error:
             failures += 1
-            print_row(name, *[""] * 6, " ".join(str(error).split()))
+            print_row(name, *[""] * 7, " ".join(str(error).split()))
             continue
-        failures += bool(ours.problem or theirs.problem)
-        ratios[name] = ours.milliseconds / theirs.milliseconds
-        print_case(name, ours, stock, theirs)
+        failures += bool(ours.problem or parsed.problem or theirs.problem)
+        ratios[name] = [side.milliseconds / theirs.milliseconds for side in (ours, parsed)]
+        print_case(name, ours, parsed, stock, theirs)
         if options.layers:
             print_layers(ours.runner)
     if ratios.keys() >= CORE.keys():
-        mean = statistics.geometric_mean(map(ratios.get, CORE))
-        print(f"\nOurs / torch over the first {len(CORE)} cases, geometric mean: {mean:.2f}")
+        built, parsed = map(statistics.geometric_mean, zip(*map(ratios.get, CORE), strict=True))
+        print(f"\nOurs / torch over the first {len(CORE)} cases, geometric mean: {built:.2f}; parser: {parsed:.2f}")
     return int(failures > 0)
 
 

@@ -13,7 +13,6 @@ from reproducers import REPRODUCERS
 
 from onnx2trt_py.backend.loading import describe_backend, load_backend
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.builder.refittable import build_with_note
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
@@ -26,7 +25,7 @@ from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.testing.execution import build_for, run_on_gpu
 
 SOUND = ("is right", "builds")
-_SECONDS = 20
+_SECONDS, _CONTEXTS = 20, 4
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["reproducers", "onnx2trt_py.testing"])
 
@@ -37,8 +36,9 @@ def verdict(quirk, case, *, workaround):
     process = _processes.Process(target=_report, args=(channel, quirk.name, case, workaround))
     process.start()
     channel.close()
+    seconds = _SECONDS * (_CONTEXTS if case.is_race else 1)
     try:
-        return answers.recv() if answers.poll(_SECONDS) else f"takes over {_SECONDS} s"
+        return answers.recv() if answers.poll(seconds) else f"takes over {seconds} s"
     except EOFError:
         return "crashes"
     finally:
@@ -63,7 +63,7 @@ def _attempt(network, case):
     if case.refittable:
         plan = build_with_note(network, [], Settings(refit=True), load_model(case.model()))
     else:
-        plan = build_plan(network) if case.is_race else build_for(network, case.feeds)
+        plan = build_for(network, case.feeds)
     if not find_gpu(load_backend()).usable:
         return "builds"
     runs = _repeated(plan, case.feeds) if case.is_race else [run_on_gpu(network, plan, case.feeds)]
@@ -72,10 +72,11 @@ def _attempt(network, case):
 
 
 def _repeated(plan, feeds):
-    execution = Execution(Plan(load_backend(), plan), RunOptions("EAGER", cuda_graphs=True))
-    for _ in range(10):
-        run_on_arrays(execution, {name: -array for name, array in feeds.items()})  # So that stale values are wrong.
-        yield run_on_arrays(execution, feeds)
+    for _ in range(_CONTEXTS):
+        execution = Execution(Plan(load_backend(), plan), RunOptions("EAGER", cuda_graphs=True))
+        for _ in range(5):
+            run_on_arrays(execution, {name: -array for name, array in feeds.items()})  # So that stale values are wrong.
+            yield run_on_arrays(execution, feeds)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Reproducer:
     tolerance: float | None = None
     refittable: bool = False
     settings: dict = field(default_factory=dict)  # Of the import.
-    is_race: bool = False  # It shows with TF32, in some runs of a CUDA graph.
+    is_race: bool = False  # It shows with TF32, in some runs of a CUDA graph or in some execution contexts.
     hidden_by: tuple = ()  # The names of other faults, whose workarounds also avoid this one here.
 
     def model(self):
@@ -54,6 +54,21 @@ def loop(signature, arguments, body, outputs="y", before="", after=""):
 def branches(signature, if_true, if_false, output="y", after=""):
     return f"""g {signature} {{ {output} = If(c)
         <then_branch = t () => (a) {{ {if_true} }}, else_branch = e () => (b) {{ {if_false} }}> {after} }}"""
+
+
+def _pyramid():
+    """The same three kinds of depthwise convolution at each of three resolutions."""
+    kernels, nodes, weights = {"a": (3, 3), "b": (1, 9), "c": (9, 1)}, [], {}
+    for level in range(3):
+        for kind, (rows, columns) in kernels.items():
+            name, pads = f"{kind}{level}", [rows // 2, columns // 2] * 2
+            weights |= {f"w{name}": normal(4, 1, rows, columns) / 3, f"bias{name}": normal(4)}
+            nodes.append(f"{name} = Conv<group = 4, pads = {pads}>(x{level}, w{name}, bias{name})")
+        weights[f"down{level}"] = normal(4, 4, 2, 2) / 4
+        nodes.append(f"s{level} = Sum(x{level}, a{level}, b{level}, c{level})  t{level} = Tanh(s{level})")
+        nodes.append(f"x{level + 1} = Conv<strides = [2, 2]>(t{level}, down{level})")
+    text = f"g (float[N,4,H,W] x0) => (x3) {{ {' '.join(nodes)} }}"
+    return Reproducer(text, {"x0": normal(3, 4, 24, 32)}, weights, tolerance=1e-2, is_race=True)
 
 
 def _ties():
@@ -139,6 +154,7 @@ REPRODUCERS = {
         | {"bias": integers(-9, 9, 256, dtype=np.float32)},
         is_race=True,
     ),
+    Quirk.TWIN_DEPTHWISE: _pyramid(),
     Quirk.FUSED_TRIPS: Reproducer(
         loop(
             "(float[4,3] x) => (y) <int64 n = {3}, int64 one = {1}, int64[1] first = {0}>",
@@ -335,10 +351,10 @@ REPRODUCERS = {
         {"x": normal(2, 3), "n": np.int64(3)},
     ),
     Quirk.MERGED_SIZE_CASTS: Reproducer(
-        """g (float[B,2,N] x) => (d, y, z) <int64 one = {1}, int64 two = {2}, int64[1] rows = {1}, float half = {0.5}> {
+        """g (float[B,2,N] x) => (d, y, z) <int64 two = {2}, int64[1] rows = {1}, float half = {0.5}> {
             p = MaxPool<kernel_shape = [3], strides = [2], pads = [1, 1]>(x)  sizes = Shape(p)
-            q = Resize(x, , , sizes)  r = Reshape(p, sizes)  down = CumSum(q, one)  along = CumSum(q, two)
-            d = Add(down, along)  total = ReduceSum<keepdims = 0>(q, rows)
+            q = Resize(x, , , sizes)  r = Reshape(p, sizes)  d = CumProd(q, two)
+            total = ReduceSum<keepdims = 0>(q, rows)
             of_q = Shape(q)  n = Gather(of_q, two)  f = Cast<to = 1>(n)  y = Div(total, f)
             of_r = Shape(r)  m = Gather(of_r, two)  g = Cast<to = 1>(m)  z = Sub(g, half) }""",
         {"x": np.float32(np.arange(1200).reshape(2, 2, 300) % 7)},

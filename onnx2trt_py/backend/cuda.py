@@ -100,6 +100,12 @@ def is_capturing(stream: int) -> bool:
     return bool(int(call("cudaStreamIsCapturing", stream)))
 
 
+def capability() -> int:
+    """The current GPU's, such as 90 for compute capability 9.0."""
+    properties = call("cudaGetDeviceProperties", call("cudaGetDevice"))
+    return int(10 * properties.major + properties.minor)
+
+
 def describe_device() -> str:
     """The current GPU's name and compute capability. Raises `CudaError` when there is none."""
     call("cudaGetDeviceCount")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from onnx2trt_py.backend.api import Tensor, is_rtx, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.hazards import PLUMBING, dequantized
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
@@ -45,6 +46,13 @@ def truncates_constants(layers: Layers, operand: Tensor) -> bool:
     if "add_matrix_multiply" not in layers.used or not Quirk.FUSED_INT64.affects(layers.trt):
         return False
     return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
+
+
+def suits_convolution(flow: Dataflow, result: Tensor) -> bool:
+    """For a 16-bit product in a finished network: whether a convolution in its place would take no number as bias."""
+    readers = (step for x in flow.ahead([result], lambda step: step.kind in PLUMBING) for step in flow.users(x))
+    sums = (step for step in readers if flow.layers.operation(step) in ("SUM", "SUB"))
+    return not any(set(x.shape[:]) <= {1} for step in sums for x in step.inputs)
 
 
 def rounds_in_cast(layers: Layers, operand: Tensor | None) -> bool:

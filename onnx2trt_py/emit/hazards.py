@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from itertools import zip_longest
+from collections.abc import Hashable
 
-from onnx2trt_py.backend.api import Tensor, numpy_type
+from onnx2trt_py.backend.api import Tensor, is_rtx, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.symbolic.dtypes import FP8, INT4, INT8
-from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, has_difference
+from onnx2trt_py.symbolic.shapes import Dim, Shape, Size, has_difference, is_static
 
 PLUMBING = ("SHUFFLE", "CAST", "IDENTITY")
 _ENDS_A_KERNEL = frozenset(["MATRIX_MULTIPLY", "CONVOLUTION", "DECONVOLUTION", "CUMULATIVE", "SCATTER", "SHAPE"])
 _WEIGHING = frozenset(["CAST", "ELEMENTWISE", "SELECT"])
 _KERNEL_DEPTH, _WHOLE_KERNEL = 8, 64
 _FEW_LAYERS = 10
+_ALIGNED_GROUPS = 8
 
 
 def fuses_with_earlier_reduction(layers: Layers, operand: Tensor) -> bool:
@@ -29,6 +32,17 @@ def fuses_with_earlier_reduction(layers: Layers, operand: Tensor) -> bool:
 
     joined = [tensor for step in nearby([operand]) if _lengthens(layers, step) for tensor in step.data_inputs]
     return any(step.kind == "REDUCE" for step in nearby(joined))
+
+
+def may_be_joined(flow: Dataflow, result: Tensor) -> bool:
+    """For a reduction that enters a finished network: whether a concatenation or padding follows within one kernel."""
+    level = {result}
+    for _ in range(_KERNEL_DEPTH):
+        steps = [step for x in level for step in flow.users(x) if step.kind not in _ENDS_A_KERNEL]
+        if any(_lengthens(flow.layers, step) for step in steps):
+            return True
+        level = {x for step in steps for x in step.outputs}
+    return False
 
 
 def _lengthens(layers: Layers, step: Step) -> bool:
@@ -128,7 +142,7 @@ def _may_be_one(layers: Layers, a: Tensor | None, b: Tensor | None, depth: int) 
     are_fixed_slices = first.kind == "SLICE" and len(first.inputs) == len(second.inputs) == 1
     if are_fixed_slices and layers.typed(first).start[:] != layers.typed(second).start[:]:
         return False  # As for queries and keys from one projection.
-    return all(_may_be_one(layers, *pair, depth - 1) for pair in zip_longest(first.inputs, second.inputs))
+    return all(_may_be_one(layers, *pair, depth - 1) for pair in itertools.zip_longest(first.inputs, second.inputs))
 
 
 def resizes_a_difference(layers: Layers, dims: list[Dim]) -> bool:
@@ -141,6 +155,16 @@ def merges_with_earlier_loop(layers: Layers, trips: Dim) -> bool:
     is_repeated = trips in layers.trip_counts
     layers.trip_counts.add(trips)
     return is_repeated and isinstance(trips, Size) and Quirk.MERGED_LOOPS.affects(layers.trt)
+
+
+def spare_groups(layers: Layers, shape: Shape, groups: int, settings: Hashable) -> int:
+    """For a convolution, which it notes: how many more groups set it apart from like ones at other dynamic sizes."""
+    if groups == 1 or is_static(shape) or not is_rtx(layers.trt) or not Quirk.TWIN_DEPTHWISE.affects(layers.trt):
+        return 0
+    sizes = shape[:1] + shape[2:]
+    seen = settings, tuple(-1 if isinstance(size, Size) else size for size in sizes)  # As TensorRT sees it.
+    counts = itertools.count(groups, _ALIGNED_GROUPS)
+    return next(count for count in counts if layers.grouped.setdefault((seen, count), sizes) == sizes) - groups
 
 
 def merges_casts_of_sizes(layers: Layers) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.emit.storage import Storage
 from onnx2trt_py.errors import ModelError, invalid
 from onnx2trt_py.model.tensors import DType
+from onnx2trt_py.symbolic.shapes import Shape
 
 _OPERATION_SETTINGS = {"ELEMENTWISE": "op", "UNARY": "op", "ACTIVATION": "type"}
 _SOURCE_LOCATION = re.compile(r"\s*In \S+ at /\S+:\d+")
@@ -71,10 +72,14 @@ class Layers:
         self.multiplied_weights: set[str] = set()  # The quantized ones, by name.
         self.quantized: set[Tensor] = set()  # What the quantize layers in branches read.
         self.trip_counts: set[object] = set()
+        self.grouped: dict[
+            Hashable, Shape
+        ] = {}  # The input's shape, by all that else tells grouped convolutions apart.
         self.allows_tf32 = True  # If not, all float32 products are split in the end.
         self.quantizers: set[int] = set()  # The positions of the layers that spell out a quantizer.
         self.boxes: list[Tensor] = []  # What a non-maximum suppression that is spelled out compares.
         self.spelled_out: dict[Tensor, Callable[[], Storage]] = {}  # For an attention layer's result, another way.
+        self.operands: dict[Tensor, Any] = {}  # For a convolution's or a product's result. They have symbolic sizes.
         self.copies: set[Tensor] = set()  # The results of the scatters that serve as barriers.
         self.exact_forms: dict[Tensor, Callable[[], Any]] = {}  # For a mean that is scaled, the same from its sum.
         self._callers_recorder = network.error_recorder

@@ -47,6 +47,7 @@ class Weights:
         self._owner_name = owner_name
         self._weights: dict[tuple[Storage, DType], _Weight] = {}
         self._memory: set[tuple[int, int]] = set()
+        self.values: dict[str, Storage] = {}  # By the name of each weight.
         self.copies_mapped = False  # For files that may change once the import has ended.
 
     def tensor(self, value: Storage, dtype: DType) -> Tensor:
@@ -124,7 +125,7 @@ class Weights:
             self._memory.add(weight.memory)
             wanted = value.name or f"{self._owner_name()}_constant"
             weight.name = self._naming.layer_names.claim(wanted, owner=value.is_initializer)
-            self._layers.record.weights[weight.name] = weight.array
+            self._layers.record.weights[weight.name], self.values[weight.name] = weight.array, value
             if weight.data is not weight.array:
                 self._layers.record.buffers.append(weight.data)
         return weight

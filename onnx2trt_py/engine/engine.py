@@ -29,6 +29,7 @@ from onnx2trt_py.settings.record import Settings
 from onnx2trt_py.settings.shapes import Shape
 
 _PYTHON_VALUES = (list, tuple, int, float)
+_BY_DEFAULT = RunOptions(cuda_graphs=None)
 
 
 class TensorType(NamedTuple):
@@ -44,12 +45,13 @@ class Engine:
     """
 
     def __init__(
-        self, plan: Plan, signature: Signature, options: RunOptions | None = None, on_cpu: Network | None = None
+        self, plan: Plan, signature: Signature, options: RunOptions = _BY_DEFAULT, on_cpu: Network | None = None
     ) -> None:
         """With the network `on_cpu`, calls evaluate that and leave the plan alone."""
-        self._plan, self._signature, self._options, self._on_cpu = plan, signature, options or RunOptions(), on_cpu
+        self._plan, self._signature, self._options, self._on_cpu = plan, signature, options, on_cpu
+        self._step_options = replace(options, step_profiles=signature.step_profiles)
         if (state := signature.bindings.state) and state.room:  # The longest prompt may need much scratch memory.
-            self._options = replace(self._options, cuda_graphs=False, fits_scratch=True)
+            self._options = replace(options, cuda_graphs=False, fits_scratch=True)
         self._execution: Execution | None = None
         self._steps: Execution | None = None
         self._fit_libraries: set[type] = set()
@@ -64,13 +66,13 @@ class Engine:
         backend: str = "auto",
         device: int | None = None,
         allow_host_code: bool = False,
-        cuda_graphs: bool = False,
+        cuda_graphs: bool | None = None,
         runtime_cache: str | os.PathLike[str] | None = None,
     ) -> Engine:
         """Loads a file onto a GPU, by default the current one. `allow_host_code` trusts the native code in it.
 
-        With TensorRT-RTX, `cuda_graphs` launches all kernels as one, and the file `runtime_cache` keeps the kernels
-        that the first call compiles for the next process.
+        Calls that repeat launch all kernels as one CUDA graph, unless `cuda_graphs` is False. With TensorRT-RTX, the
+        file `runtime_cache` keeps the kernels that the first call compiles for the next process.
         """
         cache = None if runtime_cache is None else Path(runtime_cache)
         settings = Settings(backend=backend, device=device, version_compatible=allow_host_code)
@@ -191,8 +193,7 @@ class Engine:
     def _started_for_steps(self) -> Execution:
         with self._lock:
             if self._steps is None:
-                options = replace(self._options, fits_scratch=False, step_profiles=self._signature.step_profiles)
-                self._steps = Execution(self._plan, options)
+                self._steps = Execution(self._plan, self._step_options)
             return self._steps
 
     def _started_for(self, library: Library, tensors: Mapping[str, Any]) -> Execution:

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from onnx2trt_py.backend.api import TensorRT, create_network, is_rtx
-from onnx2trt_py.backend.cuda import CudaError, current_device, describe_device
+from onnx2trt_py.backend.cuda import CudaError, capability, current_device, describe_device
 from onnx2trt_py.backend.log import captured_errors, create, reasons
 
 
@@ -17,6 +17,8 @@ class Gpu:
     """Why no engine runs here. None when engines do."""
     needs_own_target: bool = False
     """TensorRT-RTX's portable engines leave this GPU out, so engines must be built for it."""
+    is_listed: bool = True
+    """Whether TensorRT-RTX names its architecture. On another, not all kernels of a portable engine compile."""
 
     @property
     def usable(self) -> bool:
@@ -37,7 +39,7 @@ def _probe(trt: TensorRT, index: int | None) -> Gpu:
         return Gpu(problem=str(error))
     with captured_errors() as errors:
         if _engine_loads(trt, own_target=False):
-            return Gpu(name)
+            return Gpu(name, is_listed=not is_rtx(trt) or f"SM{capability()}" in trt.ComputeCapability.__members__)
         if is_rtx(trt) and _engine_loads(trt, own_target=True):
             return Gpu(name, needs_own_target=True)
     return Gpu(name, f"{trt.__name__} {trt.__version__} loads no engine on the {name}: {reasons(errors[:1])}")

@@ -32,6 +32,7 @@ from onnx2trt_py.importer.precision.rehearsal import Work
 from onnx2trt_py.importer.recovery import Diagnosis
 from onnx2trt_py.importer.respelling import respell
 from onnx2trt_py.importer.single_rows import keep_numbers_out_of_products
+from onnx2trt_py.importer.tuning.forms import take_faster_forms
 from onnx2trt_py.model.graph import Port
 from onnx2trt_py.model.limits import check_expansion
 from onnx2trt_py.settings.shapes import Dimensions
@@ -124,6 +125,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
             share_weights_between_profiles(ctx)
         keep_numbers_out_of_products(ctx)
         refine(ctx)
+        take_faster_forms(ctx)
         if settings.respell:
             respell(ctx, settings.respell)
         if settings.barriers:

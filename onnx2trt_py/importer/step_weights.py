@@ -7,7 +7,6 @@ joins the products that share a factor. So those are joined here, and every matr
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,10 +15,10 @@ from onnx2trt_py.arrays.primitives.reduction import matmul
 from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor
-from onnx2trt_py.emit.hazards import PLUMBING
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.evaluator.walk import Evaluator
 from onnx2trt_py.importer.context import Context
+from onnx2trt_py.importer.tuning.constants import has_one_matrix_of_weights
 from onnx2trt_py.model.tensors import Array
 
 _BAND = 32  # numpy transposes a few columns at a time more than twice as fast.
@@ -33,7 +32,7 @@ def share_weights_between_profiles(ctx: Context) -> None:
     evaluator, groups = Evaluator(layers.network), dict[Tensor, list[Step]]()
     needed = {step.index for step in evaluator.graph.needed}
     for step in layers.index.steps_since(0):
-        if step.kind == "MATRIX_MULTIPLY" and step.position in needed and _has_one_matrix_of_weights(ctx, step):
+        if step.kind == "MATRIX_MULTIPLY" and step.position in needed and has_one_matrix_of_weights(ctx.layers, step):
             groups.setdefault(step.inputs[0], []).append(step)
 
     def rows_of(step: Step) -> Array:
@@ -50,13 +49,6 @@ def share_weights_between_profiles(ctx: Context) -> None:
                     results[step.outputs[0]] = part.tensor()
                     ctx.naming.note_node_of(step.layer)
     ctx.substitute(results)
-
-
-def _has_one_matrix_of_weights(ctx: Context, product: Step) -> bool:
-    layer, weights = ctx.layers.typed(product), product.inputs[1]
-    source, shape = ctx.layers.index.origin(weights, PLUMBING), weights.shape[:]
-    is_constant = source is not None and source.kind == "CONSTANT"
-    return is_constant and layer.op0.name == "NONE" and math.prod(shape[:-2]) == 1 and min(shape[-2:]) > 1
 
 
 def _parts(joined: Value, widths: Sequence[int]) -> Iterator[Value]:

@@ -40,17 +40,23 @@ def _reshape(x: Pattern, sizes: str) -> Call:
     return op.Reshape(x, sizes, may_have="allowzero")
 
 
+def _expanded(x: str) -> Call:
+    return op.Expand(op.Unsqueeze(x, f"{x} axis"), f"{x} repeats")
+
+
 def _repeated(x: str) -> Pattern:
     """How grouped queries get their keys and values."""
-    return either(_reshape(op.Expand(op.Unsqueeze(x, f"{x} axis"), f"{x} repeats"), f"{x} heads"), x)
+    return either(_reshape(_expanded(x), f"{x} heads"), x)
 
 
-def _transposed(x: Pattern) -> Pattern:
+def _transposed(label: str) -> Pattern:
     def swapped(x: Pattern) -> Call:
         return op.Transpose(x, may_have="perm").named("swap")
 
-    # PyTorch merges batch and heads for it.
-    return either(swapped(x), _reshape(swapped(_reshape(x, "merged sizes")), "split sizes"), x)
+    # PyTorch merges batch and heads for it, and its optimizer makes one reshape of that and the repetition's.
+    x = _repeated(label)
+    merged = _reshape(either(_expanded(label), x), "merged sizes")
+    return either(swapped(x), _reshape(swapped(merged), "split sizes"), x)
 
 
 def _attention(query: Pattern, key: Pattern, value: Pattern) -> Call:
@@ -70,7 +76,7 @@ def _any_attention(query: Pattern, key: Pattern, value: Pattern) -> Call:
     return op.MatMul(weights, value)
 
 
-_OPERANDS = _scaled("query", "query"), _scaled(_transposed(_repeated("key")), "key"), _repeated("value")
+_OPERANDS = _scaled("query", "query"), _scaled(_transposed("key"), "key"), _repeated("value")
 BARE, WITH_OPERANDS = _attention("query", "key", "value"), _attention(*_OPERANDS)
 ANY, ANY_WITH_OPERANDS = _any_attention("query", "key", "value"), _any_attention(*_OPERANDS)
 
@@ -207,8 +213,8 @@ def _repeated_shape(match: Match, label: str) -> Shape | None:
     batch, groups, tokens, size = shape
     expanded = broadcast_shapes((batch, groups, 1, tokens, size), tuple(sizes.tolist()))
     merged = (batch, groups * expanded[2], tokens, size)
-    is_plain = expanded[:2] + expanded[3:] == shape and _reshaped(expanded, match[f"{label} heads"]) == merged
-    return merged if is_plain else None
+    is_merged = f"{label} heads" not in match or _reshaped(expanded, match[f"{label} heads"]) == merged
+    return merged if is_merged and expanded[:2] + expanded[3:] == shape else None
 
 
 def _key_order(match: Match, keys: Shape) -> list[int] | None:

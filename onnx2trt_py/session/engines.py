@@ -191,7 +191,9 @@ class Engines:
             return None
 
     def _start(self, name: str, coverage: Coverage, plan: Plan, kernels: bytes) -> _Engine:
-        execution = Execution(plan, RunOptions(runtime_cache=kernels if is_rtx(plan.trt) else None, fits_scratch=True))
+        execution = Execution(
+            plan, RunOptions(cuda_graphs=None, runtime_cache=kernels if is_rtx(plan.trt) else None, fits_scratch=True)
+        )
         plan.release_bytes()
         return _Engine(name, coverage, execution)
 

@@ -16,7 +16,7 @@ def block(addend, result="Identity(b)"):
 
 
 def is_unfused(model, precision=None):
-    network = import_model(model, Settings(precision=precision))
+    network = import_model(model, Settings(precision=precision, fuse=False))
     (join,) = (layer for layer in network if layer.name.startswith("join") and layer.type.name == "ELEMENTWISE")
     return len(join.get_output(0).shape) == 5
 

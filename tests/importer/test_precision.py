@@ -58,7 +58,7 @@ def between_products(body, **weights):
 @pytest.mark.parametrize(("precision", "name", "tolerance"), [("fp16", "HALF", 2e-3), ("bf16", "BF16", 2e-2)])
 def test_a_network_gets_16_bit_weights_and_one_cast_at_each_end(precision, name, tolerance):
     model = between_products("c = Add(a, bias)  d = Gelu(c)  b = LayerNormalization(d, bias)", bias=normal(16))
-    network = close(model, {"x": X}, tolerance, precision)
+    network = close(model, {"x": X}, tolerance, precision, fuse=False)
     assert types_of(network, "CAST") == [name, "FLOAT"]
     assert {array.itemsize for array in record_of(network).weights.values()} == {2}
     assert {"w", "bias"} <= set(record_of(network).weights)

@@ -14,6 +14,7 @@ SHARED_HEADS = """
 TRANSPOSES = {
     "direct": "kt = Transpose <perm = [0, 1, 3, 2]> (keys)",
     "merged": "k3 = Reshape(keys, flat)  k4 = Transpose <perm = [0, 2, 1]> (k3)  kt = Reshape(k4, swapped)",
+    "optimized": "k3 = Reshape(k6, flat)  k4 = Transpose <perm = [0, 2, 1]> (k3)  kt = Reshape(k4, swapped)",
 }
 
 
@@ -51,7 +52,7 @@ def step_by_step(q, k, v, visible, hidden):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("transpose", "groups"), [("direct", HEADS), ("merged", 2)])
+@pytest.mark.parametrize(("transpose", "groups"), [("direct", HEADS), ("merged", 2), ("optimized", 2)])
 @pytest.mark.parametrize("kind", ["lowest", "infinite", "mild"])
 def test_values_stay_also_for_rows_that_see_nothing(dtype, transpose, groups, kind):
     hidden = {"lowest": float(np.finfo(dtype).min), "infinite": -np.inf, "mild": -2.0}[kind]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
-from onnx2trt_py.arrays.primitives.movement import expand, pad
+from onnx2trt_py.arrays.primitives.movement import concat, cut_along, expand, pad
 from onnx2trt_py.arrays.primitives.reduction import matmul
 from onnx2trt_py.arrays.primitives.sliding import configure, padded
 from onnx2trt_py.backend.api import Layer
@@ -34,6 +36,16 @@ if TYPE_CHECKING:
 _FEW_CHANNELS = 4
 
 
+class Convolution(NamedTuple):
+    """What a layer was made of."""
+
+    x: Value
+    weights: Value
+    bias: Value | None
+    window: Window
+    groups: int
+
+
 def check_operands(x: Value, weights: Value, bias: Value | None, groups: int) -> None:
     if weights.dtype != x.dtype or weights.rank != x.rank or x.rank < 3:
         raise invalid(f"the weights {weights!r} do not fit the input {x!r}")
@@ -52,9 +64,32 @@ def convolve(x: Value, weights: Value, bias: Value | None, window: Window, group
     if not window.has_plain_padding:
         x, window = padded(x, window)
     result_shape = (x.shape[0], int(weights.shape[0]), *window.output_sizes(x.shape))
+    settings = x.dtype, result_shape[1] // groups, weights.shape[1:], window.strides, window.dilations
+    if spare := hazards.spare_groups(x.emitter.layers, x.shape, groups, settings):
+        return cut_along(
+            _with_spare_groups(Convolution(x, weights, bias, window, groups), spare), 1, 0, result_shape[1]
+        )
     if bias is None and _may_get_faulty_kernel(x, window, groups):
         bias = x.emitter.literal((0,) * int(weights.shape[0]), x.dtype)  # That kernel adds no bias.
-    return _add_layer(x.emitter.network.add_convolution_nd, x, weights, bias, window, groups, result_shape)
+    y = _add_layer(x.emitter.network.add_convolution_nd, x, weights, bias, window, groups, result_shape)
+    x.emitter.layers.operands[y.emitted] = Convolution(x, weights, bias, window, groups)
+    return y
+
+
+def _with_spare_groups(given: Convolution, spare: int) -> Value:
+    """They are zeros, and follow the others."""
+    x, weights, bias, window, groups = given
+    maps, channels = int(weights.shape[0]) // groups * spare, int(weights.shape[1]) * spare
+    x = pad(x, [0] * x.rank, spread([1], [channels], [0] * x.rank))
+    wide_bias = None if bias is None else with_zeros(bias.reshape(weights.shape[:1]), 0, maps)
+    return convolve(x, with_zeros(weights, 0, maps), wide_bias, window, groups + spare)
+
+
+def with_zeros(weights: Value, axis: int, count: int) -> Value:
+    """At the end of an axis. The builder folds this concatenation, so the weights keep their name."""
+    emitter = weights.emitter
+    zeros = emitter.constant(np.zeros(fixed(spread([axis], [count], weights.shape)), weights.dtype))
+    return concat([emitter.wrap(weights.tensor(), weights.dtype), zeros], axis)
 
 
 def _convolve_patches(x: Value, weights: Value, window: Window, groups: int) -> Value:

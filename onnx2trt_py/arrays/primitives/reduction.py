@@ -182,4 +182,6 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
     layer = emitter.network.add_matrix_multiply(
         with_rank(a, len(shape)), modes[transpose_a], with_rank(b, len(shape)), modes[transpose_b]
     )
-    return emitter.result(layer, a.dtype, shape, ("matmul", a.dtype, a.shape, transpose_a, b.shape, transpose_b))
+    y = emitter.result(layer, a.dtype, shape, ("matmul", a.dtype, a.shape, transpose_a, b.shape, transpose_b))
+    layers.operands[y.emitted] = a, b
+    return y

@@ -113,17 +113,20 @@ def cumsum(x: Value, axis: Dim, *, exclusive: bool = False, reverse: bool = Fals
     axis = normalize_axis(axis, x.rank)
     if 0 in x.shape:
         return x
-    earlier = emitter.once(_sums_taken, x)
-    earlier.add((axis, exclusive, reverse))
-    if not Feature.CUMULATIVE.is_in(emitter.trt) or (len(earlier) > 1 and Quirk.MERGED_SUMS.affects(emitter.trt)):
+    if not Feature.CUMULATIVE.is_in(emitter.trt):
         return _cumsum_in_passes(x, axis, exclusive, reverse)
+    if Quirk.MERGED_SUMS.affects(emitter.trt):  # Each kind of sum reads a copy of the one that the last kind read.
+        read, kind = emitter.once(_sums_taken, x), (axis, exclusive, reverse)
+        if kind not in read:
+            read[kind] = scatter_barrier([*read.values()][-1]) if read else x
+        x = read[kind]
     along = emitter.literal(axis, INT32)
     layer = emitter.network.add_cumulative(x, along, emitter.trt.CumulativeOperation.SUM, exclusive, reverse)
     return wrap_around(emitter.result(layer, None, x.shape), x.dtype)
 
 
-def _sums_taken(x: Value) -> set[tuple[int, bool, bool]]:
-    return set()
+def _sums_taken(x: Value) -> dict[tuple[int, bool, bool], Value]:
+    return {}
 
 
 def _cumsum_in_passes(x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2trt_py.backend.api import Network, Tensor, TensorRT, is_rtx, is_weakly_typed, module_of
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT, is_rtx, is_weakly_typed, module_of, typed_layers
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.emit.checks import model_outputs_of
 from onnx2trt_py.emit.record import record_of
@@ -52,14 +52,14 @@ def make_config(network: Network, settings: Settings) -> Any:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
     if settings.optimization_level is not None:
         config.builder_optimization_level = settings.optimization_level
-    # Only detailed metadata traces TensorRT-RTX's kernels to nodes. Classic names its layers after them.
-    if verbosity := settings.profiling_verbosity or ("detailed" if is_rtx(trt) else None):
-        config.profiling_verbosity = _member(trt, "ProfilingVerbosity", verbosity, "verbosity")
+    # Only detailed metadata traces kernels to nodes, and tells how a loaded engine may safely be run.
+    verbosity = settings.profiling_verbosity or "detailed"
+    config.profiling_verbosity = _member(trt, "ProfilingVerbosity", verbosity, "verbosity")
     if settings.dla_core is not None:
         _use_dla(trt, network.builder, config, settings.dla_core)
     _set_formats(trt, model_inputs_of(network), settings.input_formats)
     _set_formats(trt, model_outputs_of(network), settings.output_formats)
-    _set_targets(trt, config, settings.compute_capabilities)
+    _set_targets(network, config, settings.compute_capabilities)
     return config
 
 
@@ -92,12 +92,19 @@ def _set_formats(trt: TensorRT, tensors: list[Tensor], formats: Sequence[str]) -
         tensor.allowed_formats = sum(1 << int(_member(trt, "TensorFormat", name, "format")) for name in names)
 
 
-def _set_targets(trt: TensorRT, config: Any, targets: Sequence[str]) -> None:
+def _normalizes_groups(network: Network) -> bool:
+    """Or single channels, from which the builder recognizes PyTorch's groups. Its scale lies along the channels."""
+    norms = (layer for kind, layer in typed_layers(network) if kind == "NORMALIZATION")
+    return any(len(shape := layer.get_input(1).shape) > 2 and shape[1] > 1 and not layer.axes & 2 for layer in norms)
+
+
+def _set_targets(network: Network, config: Any, targets: Sequence[str]) -> None:
+    trt = module_of(network)
     if not is_rtx(trt):
         if targets:
             raise _lacks(trt, "a choice of compute capabilities: it builds for the GPU that it runs on")
         return
-    if not targets and find_gpu(trt).needs_own_target:
+    if not targets and ((gpu := find_gpu(trt)).needs_own_target or (not gpu.is_listed and _normalizes_groups(network))):
         targets = ["current"]
     names = list(dict.fromkeys(re.sub(r"^(?:SM_?)?(\d+)\.?(\d)$", r"SM\1\2", name.strip().upper()) for name in targets))
     if names:

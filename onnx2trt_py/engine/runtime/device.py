@@ -25,7 +25,7 @@ _SMALL_INPUT = 1 << 16  # A larger one gains nothing from being copied twice.
 ALIGNMENT = 256  # TensorRT's, in bytes.
 
 
-def _release_with(owner: object, function: str, *arguments: object) -> None:
+def release_with(owner: object, function: str, *arguments: object) -> None:
     """A failure is of no interest then, and at exit CUDA frees everything itself."""
     weakref.finalize(owner, getattr(runtime(), function), *arguments).atexit = False
 
@@ -33,7 +33,7 @@ def _release_with(owner: object, function: str, *arguments: object) -> None:
 class Event:
     def __init__(self, *, is_timed: bool = False) -> None:
         self.handle = int(call("cudaEventCreateWithFlags", 0 if is_timed else runtime().cudaEventDisableTiming))
-        _release_with(self, "cudaEventDestroy", self.handle)
+        release_with(self, "cudaEventDestroy", self.handle)
 
     def sync(self) -> None:
         call("cudaEventSynchronize", self.handle)
@@ -45,7 +45,7 @@ class Stream:
     def __init__(self, handle: int | None = None) -> None:
         if handle is None:
             handle = int(call("cudaStreamCreateWithFlags", runtime().cudaStreamNonBlocking))
-            _release_with(self, "cudaStreamDestroy", handle)
+            release_with(self, "cudaStreamDestroy", handle)
         self.handle = handle
 
     def record(self, event: Event) -> Event:
@@ -64,7 +64,7 @@ class Buffer:
 
     def __init__(self, size: int, allocate: str, free: str, *arguments: Any) -> None:
         self.size, self.handle = size, int(call(allocate, size, *arguments))
-        _release_with(self, free, self.handle)
+        release_with(self, free, self.handle)
 
 
 class Device:

@@ -20,6 +20,7 @@ from onnx2trt_py.bindings.ports import Arrays, Port
 from onnx2trt_py.emit.seed import FIXED_SEED, new_seed
 from onnx2trt_py.engine.plan import Plan
 from onnx2trt_py.engine.runtime.device import Buffer, Device
+from onnx2trt_py.engine.runtime.graphs import Replay
 from onnx2trt_py.engine.runtime.runtime_cache import RuntimeCache
 from onnx2trt_py.engine.runtime.traits import Traits
 from onnx2trt_py.engine.signature import RunFailed, Signature
@@ -32,20 +33,21 @@ _LARGE_SCRATCH = 256 << 20  # Below this, to fit it to the shapes would cost mor
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The first three are TensorRT-RTX's, which compiles kernels when it runs."""
+    """Specialization and the cache are TensorRT-RTX's, which compiles kernels when it runs."""
 
     specialization: Literal["NONE", "EAGER", "LAZY"] | None = None
     """When kernels are compiled for a new input shape: never, before its first run, or in the background.
 
     By default it is in the background where that is safe, and else never.
     """
-    cuda_graphs: bool = False
+    cuda_graphs: bool | None = False
+    """None takes them wherever they are known to be safe, and True warns where they are not."""
     runtime_cache: Path | bytes | None = None
     fits_scratch: bool = False
     """Scratch memory follows the calls, and not the profile's maximum. It then moves, which no CUDA graph survives."""
     repeats_draws: bool = False
     step_profiles: int = 0
-    """If given, the context serves only the first so many profiles, and takes CUDA graphs wherever it can."""
+    """If given, the context serves only the first so many profiles."""
 
 
 class SizesRefused(RunFailed):
@@ -88,6 +90,7 @@ class Execution:
             sizes = map(self.engine.get_device_memory_size_for_profile_v2, range(options.step_profiles))
             with self.device.selected():
                 self._scratch = self.device.allocate(max(sizes))
+        self._replay: Replay | None = None
         self._seed = FIXED_SEED.copy()  # A caller's CUDA graph may keep its address.
         with self.device.selected(), captured_errors() as errors:
             self.context = self._create_context(engine.trt, traits)
@@ -105,20 +108,27 @@ class Execution:
         allocation = allocations.USER_MANAGED if self._fits_scratch or self._scratch else allocations.STATIC
         strategies = getattr(trt, "DynamicShapesKernelSpecializationStrategy", None)
         if strategies is None:
-            if options.cuda_graphs or options.runtime_cache:
-                raise UsageError(f"cuda_graphs and runtime_cache need TensorRT-RTX, not {describe_backend(trt)}")
+            if options.runtime_cache:
+                raise UsageError(f"runtime_cache needs TensorRT-RTX, not {describe_backend(trt)}")
+            self._replay = Replay() if self._takes_graphs(traits) else None
             return self.engine.create_execution_context(allocation)
         config = self._config = self.engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(allocation)
         specialization = options.specialization or ("LAZY" if traits.may_specialize else "NONE")
         config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, specialization)
-        if options.cuda_graphs and traits.data_sizes:  # A graph would run some kernels with an earlier call's sizes.
-            log.warning("CUDA graphs stay off, since %s", traits.data_sizes)
-        elif options.cuda_graphs or (options.step_profiles and not traits.data_sizes):
+        if self._takes_graphs(traits):
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         if options.runtime_cache is not None:
             self._cache = RuntimeCache(config, options.runtime_cache)
         return self.engine.create_execution_context(config)
+
+    def _takes_graphs(self, traits: Traits) -> bool:
+        wanted = self._options.cuda_graphs
+        if wanted and traits.data_sizes:  # A graph would run some kernels with an earlier call's sizes.
+            log.warning("CUDA graphs stay off, since %s", traits.data_sizes)
+        if wanted is False or traits.data_sizes or self._fits_scratch:
+            return False
+        return wanted or not traits.may_have_plugins
 
     def save_cache(self) -> None:
         if self._cache is not None:
@@ -240,7 +250,11 @@ class Execution:
             self.layouts[seed.name] = Layout(seed.shape, seed.dtype)
             self.upload(seed.name, self._seed)
         with captured_errors() as errors:
-            started = self.context.execute_async_v3(self.device.handle)
+            start = functools.partial(self.context.execute_async_v3, self.device.handle)
+            if self._replay is None:
+                started = start()
+            else:
+                started = self._replay.run((self._configured, *self._addresses.items()), self.device.handle, start)
         if not started:
             errors += [allocator.problem for allocator in self._allocators.values() if allocator.problem]
             raise RunFailed(f"TensorRT could not run the engine: {reasons(errors)}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from typing import Any
 
-from onnx2trt_py.backend.api import TensorRT
+from onnx2trt_py.backend.api import TensorRT, is_rtx
 from onnx2trt_py.engine.signature import Signature
 
-_CONVOLUTIONS = ("corr", "conv", "fprop")  # In the types of layers, and in the names of kernels.
+_CONVOLUTION = re.compile("corr|conv|fprop", re.IGNORECASE)  # In the types of layers, and in the names of kernels.
+_DYNAMIC_BEYOND_BATCH = re.compile(r"Dimensions: \[[^\]]*,-1")
 
 
 class Traits:
@@ -30,11 +32,22 @@ class Traits:
         return "the engine has sizes that depend on data" if "trainStation" in self._layers else None
 
     @property
+    def may_have_plugins(self) -> bool:
+        """A plugin may do work on the host at each run, which a CUDA graph would leave out."""
+        if is_rtx(self._trt):
+            return False
+        return self._engine.profiling_verbosity.name != "DETAILED" or "plugin" in self._layers.lower()
+
+    @property
     def may_specialize(self) -> bool:
-        """With kernels for single shapes, a convolutional model got wrong values once it met a second shape."""
+        """Kernels for single shapes can be wrong where a convolution's image size varies, as `TWIN_DEPTHWISE` has it.
+
+        The engine may come from another parser or release, which has no workaround.
+        """
         ends = {(name, end) for one in self._signature.profiles for name, each in one.items() for end in each}
         if len(ends) == len({name for name, _ in ends}) and not self.data_sizes:
             return True
         if self._engine.profiling_verbosity.name != "DETAILED":
             return False
-        return not any(map(self._layers.lower().__contains__, _CONVOLUTIONS))
+        convolutions = (line for line in self._layers.split("\nName: ") if _CONVOLUTION.search(line))
+        return not any(map(_DYNAMIC_BEYOND_BATCH.search, convolutions))

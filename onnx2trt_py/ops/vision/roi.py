@@ -115,6 +115,9 @@ def roi_align(
         return _Bins(length, start + xp.arange(number, dtype=xp.float32)[:, None] * size, size, samples)
 
     rows, columns = bins(1, output_height, x.shape[2]), bins(0, output_width, x.shape[3])
+    if 0 < sampling_ratio <= _MAX_SPELLED_OUT_SAMPLES and not ctx.loop_depth:  # Its barriers are scatters.
+        y = guards.spoil_taken(_tap_by_tap(x, images, rows, columns, sampling_ratio, mode), outside, 3)
+        return p.scatter_barrier(y).transpose([0, 3, 1, 2])
     y = _aligned(ctx, x, images, rows, columns, mode, sampling_ratio, (count, output_height, output_width, x.shape[1]))
     return guards.spoil_taken(y, outside, 3)
 
@@ -136,8 +139,6 @@ def _aligned(
 ) -> Value:
     if mode == "avg" and not sampling_ratio:
         return _weighted_sums(x, images, rows.shares(), columns.shares())
-    if 0 < sampling_ratio <= _MAX_SPELLED_OUT_SAMPLES and not ctx.loop_depth:  # Its barriers are scatters.
-        return _tap_by_tap(x, images, rows, columns, sampling_ratio, mode).transpose([0, 3, 1, 2])
     read = _reader(x, images)
 
     def pooled(operation: str, row_numbers: Value, column_numbers: Value) -> Value:
@@ -187,7 +188,7 @@ def max_roi_pool(
 def _tap_by_tap(x: Value, images: Value, rows: _Bins, columns: _Bins, samples: int, mode: str) -> Value:
     """[regions, rows, columns, channels] from one elementwise kernel, which is several times as fast as a reduction.
 
-    The barriers keep the transposes and the arithmetic on coordinates out of that kernel.
+    The barriers keep the input's transposition and the arithmetic on coordinates out of that kernel.
     """
     read, numbers = _reader(x, images, p.scatter_barrier), xp.arange(samples, dtype=xp.float32)
     ys, y_weights, xs, x_weights = map(p.scatter_barrier, (*rows.taps(numbers), *columns.taps(numbers)))
@@ -198,7 +199,7 @@ def _tap_by_tap(x: Value, images: Value, rows: _Bins, columns: _Bins, samples: i
         return functools.reduce(combine, (pixels[j] * x_weights[:, None, :, j, None] for j in taps))
 
     y = functools.reduce(combine, (row(i) * y_weights[:, :, None, i, None] for i in taps))  # No weight is negative.
-    return p.scatter_barrier((y if mode == "max" else y / samples**2).astype(x.dtype))
+    return (y if mode == "max" else y / samples**2).astype(x.dtype)
 
 
 def _reader(x: Value, images: Value, keep: Callable[[Value], Value] = lambda x: x) -> Callable[[Value, Value], Value]:

@@ -1,0 +1,65 @@
+"""Calls that repeat become CUDA graphs, and each still gives its own result."""
+
+import numpy as np
+import pytest
+from helpers import model_from
+from numpy.testing import assert_array_equal
+
+from onnx2trt_py import Engine, build
+from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
+from onnx2trt_py.engine.runtime.graphs import Replay
+from onnx2trt_py.engine.runtime.runner import run_on_arrays
+
+pytestmark = pytest.mark.gpu
+SUMS = "g (float[n,8] x) => (y) <int64 axis = {0}> { s = CumSum(x, axis)  y = Neg(s) }"
+LOOP = """g (float[4] x) => (y) <bool go = {1}, float two = {2}, float limit = {100}> {
+    y = Loop("", go, x) <body = b (int64 i, bool on, float[4] v) => (bool again, float[4] w) {
+        w = Mul(v, two)  top = ReduceMax<keepdims = 0>(w)  again = Less(top, limit) }> }"""
+
+
+def replaying(engine):
+    """As on classic TensorRT."""
+    execution = Execution(engine._plan, RunOptions("NONE"))
+    execution._replay = Replay()
+    return execution
+
+
+def test_a_graph_is_captured_once_a_call_repeats_and_dropped_for_other_shapes():
+    execution, captured = replaying(build(model_from(SUMS), max_shapes={"n": 9})), []
+    for call, rows in enumerate([4, 4, 4, 4, 9, 4, 4, 4, 2]):
+        x = np.full((rows, 8), call, np.float32)
+        assert_array_equal(run_on_arrays(execution, {"x": x})["y"], -x.cumsum(0))
+        captured.append(execution._replay._graph is not None)
+    assert np.flatnonzero(captured).tolist() == [2, 3, 7]
+
+
+@pytest.mark.parametrize("by_default", [False, True])
+def test_a_loop_takes_each_calls_own_trips(by_default):
+    engine = build(model_from(LOOP))
+    execution = engine._started() if by_default else replaying(engine)
+    for start, end in [(1, 128), (1, 128), (1, 128), (25, 100), (3, 192), (1, 128)]:
+        assert_array_equal(run_on_arrays(execution, {"x": np.full(4, start, np.float32)})["y"], [end] * 4)
+
+
+@pytest.mark.parametrize(("options", "strategy"), [({}, "WHOLE_GRAPH_CAPTURE"), ({"cuda_graphs": False}, "DISABLED")])
+def test_an_engine_takes_graphs_unless_told_not_to(tmp_path, options, strategy):
+    build(model_from(SUMS), shapes={"n": 3}).save(tmp_path / "e")
+    engine = Engine.load(tmp_path / "e", **options)
+    for call in range(5):
+        assert_array_equal(engine(x=np.full((3, 8), call, np.float32))["y"][:, 0], -call * np.arange(1, 4))
+    assert engine._execution._config.cuda_graph_strategy.name == strategy
+
+
+def test_random_numbers_differ_from_call_to_call():
+    engine = build(model_from("g (float[64] x) => (y) { y = RandomUniformLike(x) }"))
+    assert len({engine(x=np.zeros(64, np.float32))["y"].tobytes() for _ in range(6)}) == 6
+
+
+def test_shape_inputs_are_read_at_each_call():
+    engine = build(
+        model_from("g (float[1] x, int64[1] n) => (y) { y = Expand(x, n) }"),
+        min_shapes={"n": (1,)},
+        max_shapes={"n": (9,)},
+    )
+    for call, count in enumerate([3, 3, 3, 3, 7, 3]):
+        assert_array_equal(engine(x=np.float32([call]), n=np.array([count]))["y"], [call] * count)

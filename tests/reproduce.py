@@ -13,6 +13,7 @@ from reproducers import REPRODUCERS
 
 from onnx2trt_py.backend.loading import describe_backend, load_backend
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.compiler.builder.refittable import build_with_note
 from onnx2trt_py.compiler.importing import import_model
 from onnx2trt_py.engine.gpu import find_gpu
@@ -22,7 +23,7 @@ from onnx2trt_py.engine.runtime.runner import run_on_arrays
 from onnx2trt_py.errors import Onnx2TrtError
 from onnx2trt_py.model.reader import load_model
 from onnx2trt_py.settings.record import Settings
-from onnx2trt_py.testing.execution import build_for, run_on_gpu
+from onnx2trt_py.testing.execution import around, build_for, run_on_gpu
 
 SOUND = ("is right", "builds")
 _SECONDS, _CONTEXTS = 20, 4
@@ -63,12 +64,16 @@ def _attempt(network, case):
     if case.refittable:
         plan = build_with_note(network, [], Settings(refit=True), load_model(case.model()))
     else:
-        plan = build_for(network, case.feeds)
+        plan = (_build_with_tf32 if case.is_race else build_for)(network, case.feeds)
     if not find_gpu(load_backend()).usable:
         return "builds"
     runs = _repeated(plan, case.feeds) if case.is_race else [run_on_gpu(network, plan, case.feeds)]
     problem = next(filter(None, map(case.mismatch, runs)), None)
     return f"is wrong: {problem}" if problem else "is right"
+
+
+def _build_with_tf32(network, feeds):
+    return around(network, [feeds], lambda profile: build_plan(network, [profile]))
 
 
 def _repeated(plan, feeds):

@@ -47,7 +47,7 @@ class Quirk(enum.Enum):
     TWIN_RANGES = VALUES, "Two ranges of one dynamic length are merged in a kernel, which then stores only one"
     EQUAL_RANGES = VALUES, "Two ranges are merged so too if a profile shows that one's length `max(n, 1)` is n"
     TWIN_COUNTS = VALUES, "Two equal counts are merged where a size clips them, and the kernel stores only one"
-    TWIN_DEPTHWISE = VALUES, "Like grouped convolutions at different dynamic sizes get wrong kernels in some processes"
+    TWIN_DEPTHWISE = VALUES, "Dynamic depthwise convolutions of one width may run with each other's kernel shape"
     RESHAPED_IMAGE = VALUES, "Between a reshape and its inverse, a grid sampler reads each result's own pixel"
     FUSED_BOOL_CAST = FAILURE, "A matrix product that has taken in a cast to bool does not load"
     MERGED_ROWS_REDUCED = FAILURE, "After heads are merged, a reduction along the merged batch and tokens is not built"

@@ -157,14 +157,12 @@ def merges_with_earlier_loop(layers: Layers, trips: Dim) -> bool:
     return is_repeated and isinstance(trips, Size) and Quirk.MERGED_LOOPS.affects(layers.trt)
 
 
-def spare_groups(layers: Layers, shape: Shape, groups: int, settings: Hashable) -> int:
-    """For a convolution, which it notes: how many more groups set it apart from like ones at other dynamic sizes."""
+def spare_groups(layers: Layers, shape: Shape, groups: int, geometry: Hashable) -> int:
+    """For a convolution, which it notes: how many more groups set it apart from all whose kernel has another shape."""
     if groups == 1 or is_static(shape) or not is_rtx(layers.trt) or not Quirk.TWIN_DEPTHWISE.affects(layers.trt):
         return 0
-    sizes = shape[:1] + shape[2:]
-    seen = settings, tuple(-1 if isinstance(size, Size) else size for size in sizes)  # As TensorRT sees it.
-    counts = itertools.count(groups, _ALIGNED_GROUPS)
-    return next(count for count in counts if layers.grouped.setdefault((seen, count), sizes) == sizes) - groups
+    depth, counts = int(shape[1]) // groups, itertools.count(groups, _ALIGNED_GROUPS)
+    return next(count for count in counts if layers.grouped.setdefault(count * depth, geometry) == geometry) - groups
 
 
 def merges_casts_of_sizes(layers: Layers) -> bool:

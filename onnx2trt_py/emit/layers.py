@@ -19,7 +19,6 @@ from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.emit.storage import Storage
 from onnx2trt_py.errors import ModelError, invalid
 from onnx2trt_py.model.tensors import DType
-from onnx2trt_py.symbolic.shapes import Shape
 
 _OPERATION_SETTINGS = {"ELEMENTWISE": "op", "UNARY": "op", "ACTIVATION": "type"}
 _SOURCE_LOCATION = re.compile(r"\s*In \S+ at /\S+:\d+")
@@ -72,9 +71,7 @@ class Layers:
         self.multiplied_weights: set[str] = set()  # The quantized ones, by name.
         self.quantized: set[Tensor] = set()  # What the quantize layers in branches read.
         self.trip_counts: set[object] = set()
-        self.grouped: dict[
-            Hashable, Shape
-        ] = {}  # The input's shape, by all that else tells grouped convolutions apart.
+        self.grouped: dict[int, Hashable] = {}  # The geometry of the grouped convolutions with so many channels.
         self.allows_tf32 = True  # If not, all float32 products are split in the end.
         self.quantizers: set[int] = set()  # The positions of the layers that spell out a quantizer.
         self.boxes: list[Tensor] = []  # What a non-maximum suppression that is spelled out compares.

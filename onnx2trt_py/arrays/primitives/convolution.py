@@ -64,8 +64,8 @@ def convolve(x: Value, weights: Value, bias: Value | None, window: Window, group
     if not window.has_plain_padding:
         x, window = padded(x, window)
     result_shape = (x.shape[0], int(weights.shape[0]), *window.output_sizes(x.shape))
-    settings = x.dtype, result_shape[1] // groups, weights.shape[1:], window.strides, window.dilations
-    if spare := hazards.spare_groups(x.emitter.layers, x.shape, groups, settings):
+    geometry = weights.shape[1:], window.strides, window.dilations
+    if spare := hazards.spare_groups(x.emitter.layers, x.shape, groups, geometry):
         return cut_along(
             _with_spare_groups(Convolution(x, weights, bias, window, groups), spare), 1, 0, result_shape[1]
         )

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 from typing import Any
 
 from onnx2trt_py.backend.api import TensorRT, is_rtx
 from onnx2trt_py.engine.signature import Signature
 
-_CONVOLUTION = re.compile("corr|conv|fprop", re.IGNORECASE)  # In the types of layers, and in the names of kernels.
-_DYNAMIC_BEYOND_BATCH = re.compile(r"Dimensions: \[[^\]]*,-1")
+_CONVOLUTIONS = ("corr", "conv", "fprop")  # In the types of layers, and in the names of kernels.
 
 
 class Traits:
@@ -40,14 +38,10 @@ class Traits:
 
     @property
     def may_specialize(self) -> bool:
-        """Kernels for single shapes can be wrong where a convolution's image size varies, as `TWIN_DEPTHWISE` has it.
-
-        The engine may come from another parser or release, which has no workaround.
-        """
+        """With kernels for single shapes, a convolutional model got wrong values once it met a second shape."""
         ends = {(name, end) for one in self._signature.profiles for name, each in one.items() for end in each}
         if len(ends) == len({name for name, _ in ends}) and not self.data_sizes:
             return True
         if self._engine.profiling_verbosity.name != "DETAILED":
             return False
-        convolutions = (line for line in self._layers.split("\nName: ") if _CONVOLUTION.search(line))
-        return not any(map(_DYNAMIC_BEYOND_BATCH.search, convolutions))
+        return not any(map(self._layers.lower().__contains__, _CONVOLUTIONS))

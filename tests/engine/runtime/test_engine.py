@@ -325,12 +325,11 @@ def test_an_engine_in_a_cycle_is_collected():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("operator", "least", "strategy"),
-    [("Conv", (2, 4), "NONE"), ("Conv", (2, 8), "LAZY"), ("Conv", (1, 8), "LAZY"), ("MatMul", (2, 4), "LAZY")],
+    ("operator", "least", "strategy"), [("Conv", 4, "NONE"), ("Conv", 8, "LAZY"), ("MatMul", 4, "LAZY")]
 )
-def test_convolutions_whose_images_vary_get_no_kernels_for_single_shapes(operator, least, strategy):
+def test_convolutions_whose_shapes_vary_get_no_kernels_for_single_shapes(operator, least, strategy):
     weights = np.ones((8, 8, 3, 3) if operator == "Conv" else (8, 8), np.float32)
-    model = model_from(f"g (float[n, 8, h, 8] x) => (y) {{ y = {operator}(x, w) }}", w=weights)
-    engine = build(model, min_shapes=dict(zip("nh", least, strict=True)), max_shapes={"n": 2, "h": 8})
-    assert np.all(engine(x=np.ones((2, 8, 8, 8), np.float32))["y"] == len(weights.ravel()) / 8)
+    model = model_from(f"g (float[1, 8, h, 8] x) => (y) {{ y = {operator}(x, w) }}", w=weights)
+    engine = build(model, min_shapes={"h": least}, max_shapes={"h": 8})
+    assert np.all(engine(x=np.ones((1, 8, 8, 8), np.float32))["y"] == len(weights.ravel()) / 8)
     assert engine._execution._config.dynamic_shapes_kernel_specialization_strategy.name == strategy

@@ -155,6 +155,21 @@ REPRODUCERS = {
         is_race=True,
     ),
     Quirk.TWIN_DEPTHWISE: _pyramid(),
+    Quirk.ROWS_WITH_GAPS: Reproducer(
+        """g (float[3,16,24,32] x) => (y) <int64[8] pads = {0, 0, 0, 0, 0, 0, 1, 1}> {
+            c = Conv(x, u)  p = Pad(c, pads)  m = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(p)
+            y = Conv(m, v) }""",
+        {"x": integers(-2, 3, 3, 16, 24, 32, dtype=np.float32)},
+        {"u": integers(-1, 2, 32, 16, 3, 3, dtype=np.float32), "v": integers(-1, 2, 32, 32, 3, 3, dtype=np.float32)},
+    ),
+    Quirk.WEIGHTS_BY_HEAD: Reproducer(
+        """g (float16[3,2,16,32] q, float16[3,2,32,16] k, float16[3,2,16,32] v) => (y) {
+            s = MatMul(q, k)  p = Softmax(s)  w = Mul(p, gates)  y = MatMul(w, v) }""",
+        {"q": normal(3, 2, 16, 32, dtype=np.float16) / 4, "k": normal(3, 2, 32, 16, dtype=np.float16)}
+        | {"v": normal(3, 2, 16, 32, dtype=np.float16)},
+        {"gates": np.float16([0.3, 0.8]).reshape(1, 2, 1, 1)},
+        tolerance=1e-2,
+    ),
     Quirk.FUSED_TRIPS: Reproducer(
         loop(
             "(float[4,3] x) => (y) <int64 n = {3}, int64 one = {1}, int64[1] first = {0}>",

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from onnx2trt_py.backend.api import Tensor, is_rtx, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.dataflow import Dataflow
-from onnx2trt_py.emit.hazards import PLUMBING, dequantized
+from onnx2trt_py.emit.hazards import PLUMBING, dequantized, may_be_joined
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.emit.layers import Layers
 from onnx2trt_py.emit.numbers import ROUNDING
+from onnx2trt_py.emit.row_order import only_reshapes
 from onnx2trt_py.symbolic.dtypes import is_float
 
 POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
+_WINDOWS = frozenset(["CONVOLUTION", "DECONVOLUTION", "POOLING"])
+_ADDS_WINDOWS = frozenset(["add_convolution_nd", "add_deconvolution_nd", "add_pooling_nd"])
 _EPILOGUE_DEPTH, _BLOCK_DEPTH = 8, 24
 
 
@@ -49,10 +52,45 @@ def truncates_constants(layers: Layers, operand: Tensor) -> bool:
 
 
 def suits_convolution(flow: Dataflow, result: Tensor) -> bool:
-    """For a 16-bit product in a finished network: whether a convolution in its place would take no number as bias."""
+    """For a 16-bit product in a finished network: whether a convolution in its place would meet none of the faults."""
     readers = (step for x in flow.ahead([result], lambda step: step.kind in PLUMBING) for step in flow.users(x))
     sums = (step for step in readers if flow.layers.operation(step) in ("SUM", "SUB"))
-    return not any(set(x.shape[:]) <= {1} for step in sums for x in step.inputs)
+    takes_number_as_bias = any(set(x.shape[:]) <= {1} for step in sums for x in step.inputs)
+    return not takes_number_as_bias and not may_be_joined(flow, result, lambda step: step.kind in POINTWISE)
+
+
+def writes_between_gaps(layers: Layers, operand: Tensor | None, axes: Collection[int]) -> bool:
+    """For a padding or concatenation along these axes: whether a convolution may write this operand in place.
+
+    With fixed shapes it does, and its kernel knows only the distance between two pixels. So further channels are safe.
+    """
+    if operand is None or layers.used.isdisjoint(_ADDS_WINDOWS) or not is_rtx(layers.trt):
+        return False
+    if not Quirk.ROWS_WITH_GAPS.affects(layers.trt):
+        return False
+    steps = [*_epilogue(layers, operand)]
+    images = [step.outputs[0].shape[:] for step in steps if step.kind in _WINDOWS]
+    is_upright = all(only_reshapes(layers, step) for step in steps if step.kind == "SHUFFLE")
+    by_channel = set(axes) <= {0, 1} and is_upright and all(one[:2] == operand.shape[:2] for one in images)
+    return bool(images) and not by_channel
+
+
+def weighs_by_broadcast(layers: Layers, factor: Tensor | None) -> bool:
+    """For a matrix product: whether this factor is a softmax's result, changed by what heads or sequences share."""
+    if factor is None or "add_softmax" not in layers.used or factor.dtype.itemsize != 2:
+        return False
+
+    def is_shared(x: Tensor, step: Step) -> bool:
+        return x.shape[:-2] != step.outputs[0].shape[:-2] and set(x.shape[:]) != {1}
+
+    def behind(x: Tensor) -> Iterator[Step]:
+        return layers.index.upstream([x], lambda step: step.kind in POINTWISE or step.kind == "SELECT", _EPILOGUE_DEPTH)
+
+    changes = (step for step in behind(factor) if step.kind in ("ELEMENTWISE", "SELECT"))
+    return Quirk.WEIGHTS_BY_HEAD.affects(layers.trt) and any(
+        any(is_shared(x, step) for x in step.inputs) and any(one.kind == "SOFTMAX" for one in behind(step.outputs[0]))
+        for step in changes
+    )
 
 
 def rounds_in_cast(layers: Layers, operand: Tensor | None) -> bool:

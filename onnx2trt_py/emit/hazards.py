@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from onnx2trt_py.backend.api import Tensor, is_rtx, numpy_type
 from onnx2trt_py.backend.quirks import Quirk
@@ -34,14 +34,16 @@ def fuses_with_earlier_reduction(layers: Layers, operand: Tensor) -> bool:
     return any(step.kind == "REDUCE" for step in nearby(joined))
 
 
-def may_be_joined(flow: Dataflow, result: Tensor) -> bool:
-    """For a reduction that enters a finished network: whether a concatenation or padding follows within one kernel."""
+def may_be_joined(
+    flow: Dataflow, result: Tensor, passes: Callable[[Step], bool] = lambda step: step.kind not in _ENDS_A_KERNEL
+) -> bool:
+    """For a layer that enters a finished network: whether a concatenation or padding follows within one kernel."""
     level = {result}
     for _ in range(_KERNEL_DEPTH):
-        steps = [step for x in level for step in flow.users(x) if step.kind not in _ENDS_A_KERNEL]
+        steps = [step for x in level for step in flow.users(x)]
         if any(_lengthens(flow.layers, step) for step in steps):
             return True
-        level = {x for step in steps for x in step.outputs}
+        level = {x for step in steps if passes(step) for x in step.outputs}
     return False
 
 

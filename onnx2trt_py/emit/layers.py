@@ -76,7 +76,7 @@ class Layers:
         self.quantizers: set[int] = set()  # The positions of the layers that spell out a quantizer.
         self.boxes: list[Tensor] = []  # What a non-maximum suppression that is spelled out compares.
         self.spelled_out: dict[Tensor, Callable[[], Storage]] = {}  # For an attention layer's result, another way.
-        self.operands: dict[Tensor, Any] = {}  # For a convolution's or a product's result. They have symbolic sizes.
+        self.operands: dict[Tensor, Any] = {}  # For the result of a convolution, a product or a padding.
         self.copies: set[Tensor] = set()  # The results of the scatters that serve as barriers.
         self.exact_forms: dict[Tensor, Callable[[], Any]] = {}  # For a mean that is scaled, the same from its sum.
         self._callers_recorder = network.error_recorder

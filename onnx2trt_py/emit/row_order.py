@@ -26,7 +26,7 @@ def hoists_transposition(layers: Layers, operand: Tensor | None, order: tuple[in
         return False
 
     def passes(step: Step) -> bool:
-        return step.kind in ("CAST", "ELEMENTWISE") or _only_reshapes(layers, step)
+        return step.kind in ("CAST", "ELEMENTWISE") or only_reshapes(layers, step)
 
     nearby = layers.index.upstream([operand], passes, _LINEAR_DEPTH)
     return any(step.kind == "MATRIX_MULTIPLY" for step in nearby) and _may_be_reordered(layers, operand)
@@ -38,7 +38,7 @@ def reads_rows_transposed(layers: Layers, factor: Tensor | None, rank: int, *, i
         return False
     if is_transposed:
         return _may_be_reordered(layers, factor)
-    *_, step = None, *layers.index.upstream([factor], lambda one: _only_reshapes(layers, one), _LINEAR_DEPTH)
+    *_, step = None, *layers.index.upstream([factor], lambda one: only_reshapes(layers, one), _LINEAR_DEPTH)
     order = None if step is None else _order(layers, step)
     if step is None or (order != SWAP and (order != SWAP_WITH_UNIT_AXIS or step.inputs[0].shape[2] != 1)):
         return False
@@ -64,7 +64,7 @@ def _may_be_reordered(layers: Layers, x: Tensor) -> bool:
 
 def _follows_merged_heads(layers: Layers, x: Tensor) -> bool:
     def passes(step: Step) -> bool:
-        return step.kind in _ROW_BY_ROW or step.kind == "MATRIX_MULTIPLY" or _only_reshapes(layers, step)
+        return step.kind in _ROW_BY_ROW or step.kind == "MATRIX_MULTIPLY" or only_reshapes(layers, step)
 
     # With no product in between, the same transposition is rather the one that splits the heads.
     products = [step for step in layers.index.upstream([x], passes, _BLOCK_DEPTH) if step.kind == "MATRIX_MULTIPLY"]
@@ -72,7 +72,7 @@ def _follows_merged_heads(layers: Layers, x: Tensor) -> bool:
     return any(_order(layers, step) == _MERGE for step in earlier)
 
 
-def _only_reshapes(layers: Layers, step: Step) -> bool:
+def only_reshapes(layers: Layers, step: Step) -> bool:
     order = _order(layers, step)
     return order is not None and order == tuple(range(len(order)))
 

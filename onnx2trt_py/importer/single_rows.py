@@ -6,7 +6,6 @@ It works on the finished network, since only that shows whether the product is a
 from __future__ import annotations
 
 from onnx2trt_py.arrays.primitives import checks
-from onnx2trt_py.arrays.primitives.elementwise import unary
 from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.backend.api import Tensor, dims_of
 from onnx2trt_py.backend.quirks import Quirk
@@ -101,9 +100,8 @@ def _repeated(ctx: Context, step: Step, x: Tensor) -> Tensor:
 
 
 def _end_kernel(ctx: Context, flow: Dataflow, product: Step) -> None:
-    """A selection does not join the product's kernel, and needs none of its own."""
     old = product.outputs[0]
-    new = checks.spoiled(unary("ISNAN", result := ctx.wrap(old)), result).tensor()
+    new = checks.in_own_kernel(ctx.wrap(old)).tensor()
     for step in flow.users(old):
         for slot in [slot for slot, tensor in enumerate(step.inputs) if tensor is old]:
             step.layer.set_input(slot, new)

@@ -16,10 +16,11 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
     parser.add_argument("--stock", action="store_true", help="import with TensorRT's own parser")
     parser.add_argument("--bounded", action="store_true", help="let the import know the profile, as `build` does")
+    parser.add_argument("--fixed", action="store_true", help="build for one shape, which gives other kernels")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="shrink each failure, and write it here")
     options = parser.parse_args()
     items = [one for item in options.cases for one in _expand(item)]
-    settings = {"stock": options.stock, "bounded": options.bounded}
+    settings = {"stock": options.stock, "bounded": options.bounded, "fixed": options.fixed}
     run = functools.partial(verdicts, jobs=options.jobs, **settings)
     counts, failures = collections.Counter(), {}
     for item, verdict in run(items):

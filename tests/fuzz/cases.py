@@ -62,17 +62,21 @@ class Verdict:
 
 
 @without_tf32()
-def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, kernels=None):
+def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, fixed=False, kernels=None):
     """Builds one engine and runs it on every feed. With no GPU, the values come from the CPU evaluator.
 
     `kernels` is a file for TensorRT-RTX's runtime cache: compiling kernels takes most of the time.
     """
-    trt, expected = load_backend(), case.expected()
+    profile = case.profile()
+    if fixed:
+        largest = max(case.feeds, key=lambda feed: sum(array.size for array in feed.values()))
+        case, profile = Case(case.model, [largest]), {name: Range(*[largest[name].shape] * 3) for name in profile}
+    trt, expected, known = load_backend(), case.expected(), profile if bounded else None
     try:
         enter(stage := "import")
-        network, _parser = _import_with_stock_parser(trt, case.model) if stock else (_import(case, bounded), None)
+        network, _parser = _import_with_stock_parser(trt, case.model) if stock else (_import(case, known), None)
         enter(stage := "build")
-        plan = build_plainly(network, case.profile())
+        plan = build_plainly(network, profile)
         enter(stage := "run")
         run = _runner(Plan(trt, plan), kernels) if find_gpu(trt).usable else lambda feed: run_on_cpu(network, feed)
         for number, (feed, wanted) in enumerate(zip(case.feeds, expected, strict=True)):
@@ -83,8 +87,8 @@ def judge(case, enter=lambda stage: None, *, stock=False, bounded=False, kernels
     return Verdict("right")
 
 
-def _import(case, bounded):
-    return import_model(case.model, Settings(profiles=[bounds_of(case.profile())])) if bounded else parse(case.model)
+def _import(case, profile):
+    return parse(case.model) if profile is None else import_model(case.model, Settings(profiles=[bounds_of(profile)]))
 
 
 def _runner(engine, kernels):

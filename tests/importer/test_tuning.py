@@ -106,9 +106,9 @@ def test_long_sums_with_few_results_are_split(precision):
     assert kernels_of(checked(residual(2), normal(2, 512, 4, 5), precision=precision)) == [((1, 1), 1), ((3, 3), 4)]
 
 
-@pytest.mark.parametrize(("largest", "groups"), [(8, 4), (1000, 1)])
-def test_a_profile_tells_whether_the_results_are_few(largest, groups):
-    engine = build(residual("N"), max_shapes={"N": largest}, device="cpu")
+@pytest.mark.parametrize(("keyword", "batch", "groups"), [("shapes", 8, 4), ("shapes", 1000, 1), ("max_shapes", 8, 1)])
+def test_a_profile_tells_whether_the_results_are_few_and_fixed(keyword, batch, groups):
+    engine = build(residual("N"), **{keyword: {"N": batch}}, device="cpu")
     assert kernels_of(engine._on_cpu)[1] == ((3, 3), groups)
     assert kernels_of(imported(residual("N")))[1] == ((3, 3), 1)
 
@@ -240,13 +240,14 @@ def test_the_rows_must_be_few_and_fixed(options, convolutions):
 
 def test_unequal_projections_are_joined_for_few_rows():
     text = """g (float[1,40,64] x) => (y) {
-        a = MatMul(x, u)  b = MatMul(x, v)  j = Concat<axis = 2>(b, a)  y = MatMul(j, w) }"""
-    model = model_from(text, u=matrix(64, 128), v=matrix(64, 72), w=matrix(200, 8))
+        a = MatMul(x, u)  b = MatMul(x, v)  c = MatMul(a, w)  d = MatMul(b, z)  y = Add(c, d) }"""
+    model = model_from(text, u=matrix(64, 128), v=matrix(64, 72), w=matrix(128, 8), z=matrix(72, 8))
     assert kernels_of(checked(model, normal(1, 40, 64), precision="fp16")) == [((1, 2), 1)]
 
 
-def test_a_product_that_a_number_is_added_to_stays_one():
-    text = "g (float[1,40,64] x) => (y) <float s = {0.5}> { a = MatMul(x, u)  b = Add(a, s)  y = MatMul(b, w) }"
+@pytest.mark.parametrize("reader", ["Add(a, s)", "Concat<axis = 1>(a, x)"])
+def test_a_product_stays_one_where_a_convolution_would_meet_a_fault(reader):
+    text = f"g (float[1,40,64] x) => (y) <float s = {{0.5}}> {{ a = MatMul(x, u)  b = {reader}  y = MatMul(b, w) }}"
     model = model_from(text, u=matrix(64, 64), w=matrix(64, 8))
     assert not kernels_of(checked(model, normal(1, 40, 64), precision="fp16"))
 

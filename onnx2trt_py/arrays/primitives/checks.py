@@ -132,6 +132,20 @@ def spoiled(fails: Value, x: Value) -> Value:
     return emitter.result(layer, x.dtype, x.shape)
 
 
+def in_own_kernel(x: Value) -> Value:
+    """The same numbers, from a selection. It joins no product's or convolution's kernel, but any that follows."""
+    emitter, trt = x.emitter, x.emitter.trt
+    if dtypes.is_float(x.dtype):
+        test = emitter.network.add_unary(x, trt.UnaryOperation.ISNAN)
+    else:
+        operands = x, emitter.literal(loud_value(x.dtype), x.dtype, x.rank)
+        is_flag = x.dtype == dtypes.BOOL
+        test = emitter.network.add_elementwise(
+            *operands, getattr(trt.ElementWiseOperation, "AND" if is_flag else "EQUAL")
+        )
+    return spoiled(emitter.result(test, dtypes.BOOL, x.shape), x)
+
+
 def loud_value(dtype: DType) -> float:
     """As in JAX's `fill` mode: NaN, the lowest signed integer, the highest unsigned one, or True."""
     if dtypes.is_float(dtype):

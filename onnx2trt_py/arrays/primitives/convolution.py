@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from onnx2trt_py.arrays.primitives.generation import arange
 from onnx2trt_py.arrays.primitives.indexing import gather
-from onnx2trt_py.arrays.primitives.movement import concat, cut_along, expand, pad
+from onnx2trt_py.arrays.primitives.movement import ZeroPadding, concat, cut_along, expand, pad
 from onnx2trt_py.arrays.primitives.reduction import matmul
 from onnx2trt_py.arrays.primitives.sliding import configure, padded
 from onnx2trt_py.backend.api import Layer
@@ -58,6 +59,7 @@ def check_operands(x: Value, weights: Value, bias: Value | None, groups: int) ->
 def convolve(x: Value, weights: Value, bias: Value | None, window: Window, groups: int) -> Value:
     if not is_static(weights.shape):
         return add_bias(_convolve_patches(x, weights, window, groups), bias)
+    x, window = _with_padding_taken_in(x, window)
     if x.rank == 3:
         return _without_unit_axis(convolve(x[..., None], weights[..., None], bias, window.with_unit_axis(), groups))
     x = with_channels(x, int(weights.shape[1]) * groups)
@@ -74,6 +76,22 @@ def convolve(x: Value, weights: Value, bias: Value | None, window: Window, group
     y = _add_layer(x.emitter.network.add_convolution_nd, x, weights, bias, window, groups, result_shape)
     x.emitter.layers.operands[y.emitted] = Convolution(x, weights, bias, window, groups)
     return y
+
+
+def _with_padding_taken_in(x: Value, window: Window) -> tuple[Value, Window]:
+    """Zeros that were just put around the image cost nothing as the layer's own."""
+    earlier = x.emitter.layers.operands.get(x.emitted)
+    if not isinstance(earlier, ZeroPadding) or earlier.x.dtype != x.dtype or earlier.x.rank != x.rank or window.mode:
+        return x, window
+    amounts = earlier.before + earlier.after + window.before + window.after
+    if not is_static(amounts) or min(fixed(amounts)) < 0 or any(earlier.before[:2] + earlier.after[:2]):
+        return x, window
+    before, after = (
+        tuple(map(operator.add, one[2:], own))
+        for one, own in ((earlier.before, window.before), (earlier.after, window.after))
+    )
+    is_usual = all(max(ends) < extent for *ends, extent in zip(before, after, window.extents, strict=True))
+    return (earlier.x, replace(window, before=before, after=after)) if is_usual else (x, window)
 
 
 def _with_spare_groups(given: Convolution, spare: int) -> Value:

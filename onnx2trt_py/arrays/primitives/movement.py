@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.emit import row_order
+from onnx2trt_py.emit import epilogues, row_order
 from onnx2trt_py.emit.storage import as_stored
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import folding
@@ -38,6 +38,14 @@ if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Operand, Value
 
 _MAX_FOLDED_SIZES = 64
+
+
+class ZeroPadding(NamedTuple):
+    """What a layer was made of."""
+
+    x: Value
+    before: Shape
+    after: Shape
 
 
 def can_fold(shape: Sequence[Dim], *operands: Value) -> bool:
@@ -195,9 +203,13 @@ def concat(values: Sequence[Value], axis: int) -> Value:
     known = [value.known for value in values if value.known is not None]
     if can_fold(shape, *values):
         return emitter.folded(np.concatenate(known, axis), first.dtype)
-    layer = emitter.network.add_concatenation(list(values))
+    layer = emitter.network.add_concatenation([_to_be_joined(value, [axis]) for value in values])
     layer.axis = axis
     return emitter.result(layer, first.dtype, shape, ("concat", first.dtype, axis, *shapes))
+
+
+def _to_be_joined(x: Value, axes: Collection[int]) -> Value:
+    return checks.in_own_kernel(x) if epilogues.writes_between_gaps(x.emitter.layers, x.emitted, axes) else x
 
 
 def _joined(axis: int, *shapes: Shape) -> Shape:
@@ -230,6 +242,8 @@ def strided(
     if x.known is not None and mode == "STRICT_BOUNDS" and all(map(is_static, settings)) and can_fold(shape, x):
         positions = (start + step * np.arange(size) for start, size, step in zip(*map(fixed, settings), strict=True))
         return emitter.folded(x.known[np.ix_(*positions)], x.dtype)
+    if mode != "STRICT_BOUNDS":
+        x = _to_be_joined(x, [axis for axis, own in enumerate(x.shape) if (starts[axis], shape[axis]) != (0, own)])
     tensors = [None if is_static(dims) else emitter.shape_tensors.vector(dims) for dims in settings]
     layer = emitter.network.add_slice(x, *(fixed(dims) if is_static(dims) else (0,) * x.rank for dims in settings))
     for index, tensor in enumerate(tensors, start=1):
@@ -277,9 +291,12 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str = "FILL
         starts = [maximum(-first, 0) for first in before]
         kept = [dim - start + minimum(last, 0) for dim, start, last in zip(x.shape, starts, after, strict=True)]
         x, before = strided(x, starts, kept, [1] * x.rank), [maximum(first, 0) for first in before]
-    return strided(
+    y = strided(
         x, [-first for first in before], shape, [1] * x.rank, mode, value.reshape(()) if mode == "FILL" else None
     )
+    if y is not x and y.emitted is not None and mode == "FILL" and value.constant == 0:
+        x.emitter.layers.operands[y.emitted] = ZeroPadding(x, tuple(before), tuple(after))
+    return y
 
 
 def pad_to(x: Value, shape: Sequence[Dim]) -> Value:

@@ -17,7 +17,7 @@ from onnx2trt_py.arrays.primitives.movement import around_axis, axis_flags, sque
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.emit import hazards, row_order
+from onnx2trt_py.emit import epilogues, hazards, row_order
 from onnx2trt_py.errors import ErrorCode, invalid, unsupported
 from onnx2trt_py.model.tensors import DType
 from onnx2trt_py.symbolic import dtypes, folding
@@ -178,6 +178,8 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
         scatter_barrier(x) if row_order.reads_rows_transposed(layers, x.emitted, x.rank, is_transposed=flag) else x
         for x, flag in ((a, transpose_a), (b, transpose_b))
     )
+    if epilogues.weighs_by_broadcast(layers, a.emitted):
+        a = scatter_barrier(a)
     modes = (emitter.trt.MatrixOperation.NONE, emitter.trt.MatrixOperation.TRANSPOSE)
     layer = emitter.network.add_matrix_multiply(
         with_rank(a, len(shape)), modes[transpose_a], with_rank(b, len(shape)), modes[transpose_b]

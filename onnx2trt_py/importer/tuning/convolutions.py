@@ -14,6 +14,7 @@ from onnx2trt_py.arrays.primitives.pooling import average_pool
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import reduce
 from onnx2trt_py.arrays.value import Value
+from onnx2trt_py.backend.api import inputs_of
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.epilogues import POINTWISE
@@ -29,7 +30,7 @@ from onnx2trt_py.symbolic.windows import Window
 _ALIGNMENT = 8  # The fast kernels want channels in multiples of this.
 _IMAGE_CHANNELS, _MANY_TAPS = 4, 16
 _LONG_SUM_BYTES, _FEW_RESULTS = 8192, 2**19
-_PARTS = 4
+_PARTS, _PART_CHANNELS = 4, 32  # Narrower groups get the slow kernels of depthwise convolutions.
 _FEW_WEIGHTS, _FEW_TERMS = 2**18, 2**24
 _MANY_PIXELS = 512
 _LEAST_PEAK = 2.0**-10  # Of a float16 kernel, whose smaller weights must not all be subnormal.
@@ -38,7 +39,7 @@ _EPILOGUE_DEPTH = 6
 
 def in_other_shapes(ctx: Context, flow: Dataflow, step: Step) -> Value | None:
     found = _operands(ctx, step)
-    return None if found is None else _faster(flow, found, step)
+    return None if found is None else _faster(ctx, flow, found, step)
 
 
 def with_scale_folded(ctx: Context, flow: Dataflow, step: Step) -> Value | None:
@@ -56,7 +57,7 @@ def with_scale_folded(ctx: Context, flow: Dataflow, step: Step) -> Value | None:
         return None
     kernel = _as_tensor(found.weights) * ctx.wrap(factors[1]).reshape((maps, 1, 1, 1))
     scaled = found._replace(weights=kernel, bias=shift.reshape((maps,)))
-    y = _faster(flow, scaled, step)
+    y = _faster(ctx, flow, scaled, step)
     return convolve(*scaled) if y is None else y
 
 
@@ -83,7 +84,7 @@ def _as_tensor(weights: Value) -> Value:
     return weights.emitter.wrap(weights.tensor())
 
 
-def _faster(flow: Dataflow, found: Convolution, last: Step) -> Value | None:
+def _faster(ctx: Context, flow: Dataflow, found: Convolution, last: Step) -> Value | None:
     x, weights, _, window, _ = found
     if x.shape[2:] == window.kernel == (1, 1) and not window.has_padding:
         is_light = is_within(weights.size, _FEW_WEIGHTS) or is_within(x.shape[0] * weights.size, _FEW_TERMS)
@@ -91,7 +92,14 @@ def _faster(flow: Dataflow, found: Convolution, last: Step) -> Value | None:
     is_image = int(weights.shape[1]) <= _IMAGE_CHANNELS and min(window.kernel) > 1
     if is_image and math.prod(window.kernel) >= _MANY_TAPS and max(window.dilations) == 1 and not window.mode:
         return _in_patches(found) if window.kernel == window.strides and not window.has_padding else _in_rows(found)
-    return in_partial_sums(found, _LONG_SUM_BYTES)
+    return in_partial_sums(found, _LONG_SUM_BYTES) if has_one_shape(ctx) else None
+
+
+def has_one_shape(ctx: Context) -> bool:
+    """Where shapes vary, kernels for single shapes are not safe for all convolutions, and `Engine` does without."""
+    if ctx.size_ranges:
+        return all(least == most for least, most in ctx.size_ranges.values())
+    return all(-1 not in tensor.shape[:] for tensor in inputs_of(ctx.layers.network))
 
 
 def _on_one_pixel(found: Convolution) -> Value:
@@ -138,7 +146,7 @@ def in_partial_sums(found: Convolution, least_bytes: int) -> Value | None:
     """For long sums and few results: groups of channels are summed side by side, which occupies more of the GPU."""
     x, weights, bias, window, _ = found
     maps, channels, *taps = fixed(weights.shape)
-    if channels * math.prod(taps) * x.dtype.itemsize < least_bytes or channels % (_PARTS * _ALIGNMENT):
+    if channels * math.prod(taps) * x.dtype.itemsize < least_bytes or channels % (_PARTS * _PART_CHANNELS):
         return None
     if maps % _ALIGNMENT or not is_within(volume((x.shape[0], maps, *window.output_sizes(x.shape))), _FEW_RESULTS):
         return None
@@ -156,6 +164,8 @@ def mean_by_pooling(ctx: Context, flow: Dataflow, step: Step) -> Value | None:
         return None
     behind = layers.index.upstream([operand], lambda one: one.kind in POINTWISE, _EPILOGUE_DEPTH)
     if dims[2] * dims[3] < _MANY_PIXELS or all(one.kind != "CONVOLUTION" for one in behind):
+        return None
+    if hazards.may_be_joined(flow, step.outputs[0], lambda one: one.kind in POINTWISE):
         return None
     x = ctx.wrap(operand)
     mean = average_pool(x, Window.of(x.shape, x.shape[2:]))

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from onnx2trt_py.arrays.primitives.convolution import Convolution, convolve
 from onnx2trt_py.arrays.primitives.movement import concat
 from onnx2trt_py.arrays.value import Value
-from onnx2trt_py.backend.api import Tensor, inputs_of
+from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.epilogues import suits_convolution
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.tuning.constants import has_one_matrix_of_weights
-from onnx2trt_py.importer.tuning.convolutions import in_partial_sums
+from onnx2trt_py.importer.tuning.convolutions import has_one_shape, in_partial_sums
 from onnx2trt_py.symbolic.bounds import upper_bound
 from onnx2trt_py.symbolic.shapes import MAX_RANK, fixed, volume
 from onnx2trt_py.symbolic.windows import Window
@@ -33,12 +33,11 @@ def linear_layers(ctx: Context, flow: Dataflow, steps: Sequence[Step]) -> dict[T
         if is_linear and min(step.inputs[1].shape[-2:]) >= _LEAST_WIDTH and step.outputs[0] in ctx.layers.operands:
             groups.setdefault(step.inputs[0], []).append(step)
     results: dict[Tensor, Tensor] = {}
-    has_one_shape = _has_one_shape(ctx)
     for factor, group in groups.items():
         known, _ = ctx.layers.operands[group[0].outputs[0]]
         x = ctx.wrap(factor, None, (1,) * (len(factor.shape) - known.rank) + known.shape)
         widths = [step.outputs[0].shape[-1] for step in group]
-        if has_one_shape and _has_few_rows(x) and all(suits_convolution(flow, step.outputs[0]) for step in group):
+        if _has_few_rows(x) and has_one_shape(ctx) and all(suits_convolution(flow, step.outputs[0]) for step in group):
             parts = _parts(_by_convolution(x, _weights(ctx, group)), widths)
         elif widths == widths[:1] * _PROJECTIONS:
             parts = _parts(_by_product(x, _weights(ctx, group)), widths)
@@ -51,15 +50,8 @@ def linear_layers(ctx: Context, flow: Dataflow, steps: Sequence[Step]) -> dict[T
     return results
 
 
-def _has_one_shape(ctx: Context) -> bool:
-    """Where shapes vary, a convolution would cost the engine its kernels for single shapes."""
-    if ctx.size_ranges:
-        return all(least == most for least, most in ctx.size_ranges.values())
-    return all(-1 not in tensor.shape[:] for tensor in inputs_of(ctx.layers.network))
-
-
 def _has_few_rows(x: Value) -> bool:
-    """In float32, a convolution could race with the sum that follows it."""
+    """And 16 bits: in float32, a convolution could race with the sum that follows it."""
     rows = volume(x.shape[:-1])
     is_aligned = isinstance(x.shape[-1], int) and x.shape[-1] % _LEAST_WIDTH == 0
     return (

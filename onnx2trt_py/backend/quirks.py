@@ -49,7 +49,10 @@ class Quirk(enum.Enum):
     TWIN_COUNTS = VALUES, "Two equal counts are merged where a size clips them, and the kernel stores only one"
     TWIN_DEPTHWISE = VALUES, "Dynamic depthwise convolutions of one width may run with each other's kernel shape"
     ROWS_WITH_GAPS = VALUES, "A convolution writes into a padded or joined image as if no gaps lay between its rows"
-    WEIGHTS_BY_HEAD = VALUES, "A fused 16-bit attention misreads an operand that is broadcast over its softmax's result"
+    WEIGHTS_BY_HEAD = (
+        VALUES,
+        "A fused 16-bit attention misreads an operand after its softmax that has a number for each head",
+    )
     RESHAPED_IMAGE = VALUES, "Between a reshape and its inverse, a grid sampler reads each result's own pixel"
     FUSED_BOOL_CAST = FAILURE, "A matrix product that has taken in a cast to bool does not load"
     MERGED_ROWS_REDUCED = FAILURE, "After heads are merged, a reduction along the merged batch and tokens is not built"

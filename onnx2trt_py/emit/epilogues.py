@@ -75,22 +75,20 @@ def writes_between_gaps(layers: Layers, operand: Tensor | None, axes: Collection
     return bool(images) and not by_channel
 
 
-def weighs_by_broadcast(layers: Layers, factor: Tensor | None) -> bool:
-    """For a matrix product: whether this factor is a softmax's result, changed by what heads or sequences share."""
+def weighs_by_head(layers: Layers, factor: Tensor | None) -> bool:
+    """For a matrix product: whether this factor is a softmax's result, changed by one number for each matrix."""
     if factor is None or "add_softmax" not in layers.used or factor.dtype.itemsize != 2:
         return False
 
-    def is_shared(x: Tensor, step: Step) -> bool:
-        return x.shape[:-2] != step.outputs[0].shape[:-2] and set(x.shape[:]) != {1}
+    def is_by_head(x: Tensor) -> bool:
+        return set(x.shape[-2:]) == {1} and set(x.shape[:]) != {1}
 
     def behind(x: Tensor) -> Iterator[Step]:
         return layers.index.upstream([x], lambda step: step.kind in POINTWISE or step.kind == "SELECT", _EPILOGUE_DEPTH)
 
-    changes = (step for step in behind(factor) if step.kind in ("ELEMENTWISE", "SELECT"))
-    return Quirk.WEIGHTS_BY_HEAD.affects(layers.trt) and any(
-        any(is_shared(x, step) for x in step.inputs) and any(one.kind == "SOFTMAX" for one in behind(step.outputs[0]))
-        for step in changes
-    )
+    changes = (step for step in behind(factor) if step.kind == "ELEMENTWISE" and any(map(is_by_head, step.inputs)))
+    follows_softmax = any(one.kind == "SOFTMAX" for step in changes for one in behind(step.outputs[0]))
+    return follows_softmax and Quirk.WEIGHTS_BY_HEAD.affects(layers.trt)
 
 
 def rounds_in_cast(layers: Layers, operand: Tensor | None) -> bool:

@@ -65,9 +65,10 @@ def test_zeros_around_an_image_become_the_convolutions_own_padding(precision):
 
 @pytest.mark.parametrize("operation", ["Mul", "Add"])
 @pytest.mark.parametrize(
-    ("shape", "barriers"), [((2, 1, 1), 1), ((2, 16, 16), 1), ((3, 1, 1, 16), 1), ((3, 2, 16, 16), 0), ((), 0)]
+    ("shape", "barriers"),
+    [((2, 1, 1), 1), ((3, 2, 1, 1), 1), ((2, 16, 16), 0), ((3, 1, 1, 16), 0), ((3, 2, 16, 16), 0), ((), 0)],
 )
-def test_an_attention_is_not_fused_with_what_its_heads_or_sequences_share(shape, barriers, operation):
+def test_an_attention_is_not_fused_with_a_number_for_each_head(shape, barriers, operation):
     text = f"""g (float[3,2,16,32] q, float[3,2,32,16] k, float[3,2,16,32] v) => (y) {{
         s = MatMul(q, k)  p = Softmax(s)  w = {operation}(p, gates)  y = MatMul(w, v) }}"""
     feeds = {"q": normal(3, 2, 16, 32, gain=0.2), "k": normal(3, 2, 32, 16), "v": normal(3, 2, 16, 32)}

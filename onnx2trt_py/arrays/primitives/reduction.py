@@ -178,7 +178,7 @@ def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool =
         scatter_barrier(x) if row_order.reads_rows_transposed(layers, x.emitted, x.rank, is_transposed=flag) else x
         for x, flag in ((a, transpose_a), (b, transpose_b))
     )
-    if epilogues.weighs_by_broadcast(layers, a.emitted):
+    if epilogues.weighs_by_head(layers, a.emitted):
         a = scatter_barrier(a)
     modes = (emitter.trt.MatrixOperation.NONE, emitter.trt.MatrixOperation.TRANSPOSE)
     layer = emitter.network.add_matrix_multiply(

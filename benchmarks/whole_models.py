@@ -5,6 +5,7 @@ Exits with 1 if a side fails or gives a wrong result.
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import statistics
@@ -121,19 +122,39 @@ def prepare(name, batch, options):
     return sides, expected
 
 
-def measure(name, batch, options, all_prepared, turn):
-    try:
-        sides, expected = prepare(name, batch, options)
-    finally:
-        all_prepared.wait()
-    with turn:
-        rounds = [{side: graph.milliseconds() for side, graph in sides.items()} for _ in range(ROUNDS)]
-        record = {
-            side: {"ms": statistics.median(one[side] for one in rounds), "error": graph.error(expected)}
-            | ({"kernels": graph.kernels()} if options.kernels else {})
-            for side, graph in sides.items()
-        }
+def measure(name, batch, options, channel):
+    sides, expected = prepare(name, batch, options)
+    channel.send("prepared")
+    channel.recv()  # Its turn.
+    rounds = [{side: graph.milliseconds() for side, graph in sides.items()} for _ in range(ROUNDS)]
+    record = {
+        side: {"ms": statistics.median(one[side] for one in rounds), "error": graph.error(expected)}
+        | ({"kernels": graph.kernels()} if options.kernels else {})
+        for side, graph in sides.items()
+    }
     (options.folder / f"{name}-{batch}.json").write_text(json.dumps(record))
+    channel.send(record)
+    channel.recv()  # Freeing its memory would disturb the next one.
+
+
+def measure_all(cases, options):
+    """A case whose process dies has an empty record."""
+    context, channels, records = multiprocessing.get_context("spawn"), {}, {case: {} for case in cases}
+    for case in cases:
+        channels[case], theirs = context.Pipe()
+        context.Process(target=measure, args=(*case, options, theirs)).start()
+        theirs.close()
+    for channel in channels.values():
+        with contextlib.suppress(EOFError):
+            channel.recv()
+    for case, channel in channels.items():
+        with contextlib.suppress(EOFError, OSError):
+            channel.send("go")
+            records[case] = channel.recv()
+    for channel in channels.values():
+        with contextlib.suppress(OSError):
+            channel.send("end")
+    return records
 
 
 def report(records, sides):
@@ -166,20 +187,7 @@ def main(scratch):
         arguments.error(f"there is no model {', '.join(sorted(unknown))}")
     options.folder.mkdir(parents=True, exist_ok=True)
     cases = [(name, batch) for name in options.names or MODELS for batch in options.batches]
-    context = multiprocessing.get_context("spawn")
-    shared = options, context.Barrier(len(cases)), context.Lock()
-    processes = {case: context.Process(target=measure, args=(*case, *shared)) for case in cases}
-    for process in processes.values():
-        process.start()
-    while running := [process for process in processes.values() if process.is_alive()]:
-        running[0].join(1)
-        if any((process.exitcode or 0) < 0 for process in processes.values()):
-            shared[1].abort()  # The others would wait for it forever.
-    records = {
-        (name, batch): {} if process.exitcode else json.loads((options.folder / f"{name}-{batch}.json").read_text())
-        for (name, batch), process in processes.items()
-    }
-    return int(not report(records, options.sides))
+    return int(not report(measure_all(cases, options), options.sides))
 
 
 if __name__ == "__main__":

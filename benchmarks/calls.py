@@ -70,6 +70,7 @@ def compare(path, dtype):
         "Hand-written loop": (own, by_hand(engine.create_execution_context(config), image)),
         "`Engine`": (own, ours),
         "`Engine`, default stream": (default, ours),
+        "`Engine`, `cuda_graphs=True`": (own, with_engine(path, image, cuda_graphs=True)),
         "`Engine`, `cuda_graphs=False`": (own, with_engine(path, image, cuda_graphs=False)),
         "Polygraphy's `TrtRunner`": (own, with_polygraphy(engine.create_execution_context(config), image)),
     }

@@ -31,7 +31,7 @@ SIDES = {
 }
 RATIOS = (("float32", "stock"), ("fp16", "eager"), ("fp16", "compiled"))
 ROUNDS, REPLAYS = 7, 10
-LARGEST_ERROR = 2e-2
+LARGEST_ERROR = 4  # Times that of eager torch in float16.
 
 
 def exported(name, batch, module, arrays, folder):
@@ -44,11 +44,12 @@ def exported(name, batch, module, arrays, folder):
 
 
 def engine_side(side, path, feeds):
+    plan = path.with_suffix(f".{side}.plan")
     if side == "stock":
-        path.with_suffix(".plan").write_bytes(build_plan(stock_network(path)))
-        engine = onnx2trt_py.Engine.load(path.with_suffix(".plan"))
+        plan.write_bytes(build_plan(stock_network(path)))
     else:
-        engine = onnx2trt_py.build(path, precision="fp16" if side == "fp16" else None, self_check=False)
+        onnx2trt_py.build(path, precision="fp16" if side == "fp16" else None, self_check=False).save(plan)
+    engine = onnx2trt_py.Engine.load(plan, cuda_graphs=False)  # The whole call becomes one.
     return lambda: list(engine(feeds).values())
 
 
@@ -67,6 +68,10 @@ def torch_side(side, module, feeds):
     return lambda: function(*feeds.values())
 
 
+def error_of(outputs, expected):
+    return max(relative_error(y.cpu().numpy(), right) for y, right in zip(outputs, expected, strict=True))
+
+
 class Captured:
     """A side as one CUDA graph."""
 
@@ -78,11 +83,7 @@ class Captured:
             for _ in range(3):
                 run()
         with torch.cuda.graph(self._graph, stream=stream):
-            self._outputs = run()
-
-    def error(self, expected):
-        """Of the last replay."""
-        return max(relative_error(y.cpu().numpy(), right) for y, right in zip(self._outputs, expected, strict=True))
+            self.outputs = run()
 
     def milliseconds(self):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -104,7 +105,7 @@ class Captured:
 
 
 def prepare(name, batch, options):
-    """The sides that work, and torch's results in float32 without TF32."""
+    """The sides that work, torch's results in float32 without TF32, and its error in float16."""
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
@@ -112,23 +113,26 @@ def prepare(name, batch, options):
     path = exported(name, batch, module, arrays, options.folder)
     feeds = {key: torch.from_numpy(x).cuda() for key, x in arrays.items()}
     expected = [y.cpu().numpy() for y in module.cuda()(*feeds.values())]
-    sides = {}
+    sides, usual_error = {}, error_of(torch_side("eager", module, feeds)(), expected)
     for side in options.sides:
         try:
             is_torch = side in ("eager", "compiled")
             sides[side] = Captured(torch_side(side, module, feeds) if is_torch else engine_side(side, path, feeds))
         except Exception:
             print(f"{name} at batch {batch}, {side}: {traceback.format_exc()}", flush=True)
-    return sides, expected
+    return sides, expected, usual_error
 
 
 def measure(name, batch, options, channel):
-    sides, expected = prepare(name, batch, options)
+    sides, expected, usual_error = prepare(name, batch, options)
     channel.send("prepared")
     channel.recv()  # Its turn.
     rounds = [{side: graph.milliseconds() for side, graph in sides.items()} for _ in range(ROUNDS)]
     record = {
-        side: {"ms": statistics.median(one[side] for one in rounds), "error": graph.error(expected)}
+        side: {
+            "ms": statistics.median(one[side] for one in rounds),
+            "error": error_of(graph.outputs, expected) / usual_error,
+        }
         | ({"kernels": graph.kernels()} if options.kernels else {})
         for side, graph in sides.items()
     }
@@ -160,7 +164,7 @@ def measure_all(cases, options):
 def report(records, sides):
     """Prints the table, and tells whether every side was right."""
     ratios = {pair: [] for pair in RATIOS if set(pair) <= set(sides)}
-    print_header("Model", "Batch", *map(SIDES.get, sides), *(f"{a} / {b}" for a, b in ratios), "Errors")
+    print_header("Model", "Batch", *map(SIDES.get, sides), *(f"{a} / {b}" for a, b in ratios), "Errors / eager's")
     is_right = True
     for (name, batch), record in records.items():
         times = {side: one["ms"] for side, one in record.items() if one["error"] <= LARGEST_ERROR}
@@ -169,7 +173,7 @@ def report(records, sides):
         for (a, b), found in ratios.items():
             found += [times[a] / times[b]] if {a, b} <= times.keys() else []
             cells.append(f"{found[-1]:.2f}" if {a, b} <= times.keys() else "")
-        print_row(name, str(batch), *cells, " ".join(f"{one['error']:.0e}" for one in record.values()))
+        print_row(name, str(batch), *cells, " ".join(f"{one['error']:.1f}" for one in record.values()))
     means = (f"{statistics.geometric_mean(found):.2f}" if found else "" for found in ratios.values())
     print_row("Geometric mean", *[""] * (len(sides) + 1), *means, "")
     return is_right

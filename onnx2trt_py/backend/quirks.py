@@ -36,7 +36,7 @@ class Quirk(enum.Enum):
     FUSED_TRIPS = VALUES, "The trips of an unrolled loop are fused into one kernel with wrong sums"
     APPROXIMATE_DIVISION = VALUES, "A fused division is approximate, which moves the ties of a rounding"
     SLICE_BEFORE_REDUCTION = VALUES, "A slice of a reduced axis is moved before the reduction, with its step"
-    GATED_BIAS = VALUES, "A matrix product loses its bias if ReLU or GELU follows, and then a multiplication"
+    GATED_BIAS = VALUES, "A product loses its bias if it or a part of it meets ReLU or GELU, and then a factor"
     FUSED_INT64 = VALUES, "In the kernel of a matrix product, an INT64 constant keeps only its lower 32 bits"
     ROUNDING_CAST = VALUES, "In a convolution's kernel, a cast to an integer rounds where it should truncate"
     PERMUTED_ROWS = VALUES, "After attention, a top-k of a matrix takes the rows out of order, and restores no indices"

@@ -15,19 +15,24 @@ from onnx2trt_py.emit.row_order import only_reshapes
 from onnx2trt_py.symbolic.dtypes import is_float
 
 POINTWISE = frozenset([*PLUMBING, "ACTIVATION", "ELEMENTWISE", "SCALE", "UNARY"])
+_PARTS = frozenset(["SLICE", "GATHER"])
 _WINDOWS = frozenset(["CONVOLUTION", "DECONVOLUTION", "POOLING"])
 _ADDS_WINDOWS = frozenset(["add_convolution_nd", "add_deconvolution_nd", "add_pooling_nd"])
 _EPILOGUE_DEPTH, _BLOCK_DEPTH = 8, 24
 
 
 def drops_bias_of_gate(layers: Layers, operand: Tensor | None) -> bool:
-    """For a multiplication: whether this operand is the ReLU or GELU of a matrix product with a bias."""
+    """For a multiplication: whether this operand is the ReLU or GELU of a matrix product with a bias.
+
+    Or of a part of one, as where a single linear layer gives a gated unit both its factors.
+    """
     if operand is None or "add_matrix_multiply" not in layers.used or not Quirk.GATED_BIAS.affects(layers.trt):
         return False
-    step = layers.index.origin(operand, PLUMBING)
+    step = layers.index.origin(operand, (*PLUMBING, *_PARTS))
     if step is None or not _is_relu_or_gelu(layers, step):
         return False
-    sums = (one for one in _epilogue(layers, step.outputs[0]) if layers.operation(one) in ("SUM", "SUB"))
+    behind = layers.index.upstream(step.outputs, lambda one: one.kind in POINTWISE | _PARTS, _BLOCK_DEPTH)
+    sums = (one for one in behind if layers.operation(one) in ("SUM", "SUB"))
     return any("MATRIX_MULTIPLY" in _sources(layers, one) for one in sums)
 
 
@@ -40,7 +45,7 @@ def _is_relu_or_gelu(layers: Layers, step: Step) -> bool:
 
 
 def _sources(layers: Layers, step: Step) -> list[str]:
-    origins = (layers.index.origin(tensor, PLUMBING) for tensor in step.data_inputs)
+    origins = (layers.index.origin(tensor, (*PLUMBING, *_PARTS)) for tensor in step.data_inputs)
     return [layers.operation(origin) for origin in origins if origin is not None]
 
 

@@ -1,10 +1,13 @@
 """Fusions that TensorRT-RTX makes only where shapes are fixed, and gets wrong. On a GPU, the engines run."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
 from helpers import layers_of, model_from, plain_engine
 
+from onnx2trt_py import build
 from onnx2trt_py.evaluator.compare import relative_error
 
 
@@ -74,3 +77,19 @@ def test_an_attention_is_not_fused_with_a_number_for_each_head(shape, barriers, 
     feeds = {"q": normal(3, 2, 16, 32, gain=0.2), "k": normal(3, 2, 32, 16), "v": normal(3, 2, 16, 32)}
     network = checked(model_from(text, gates=np.float32(abs(normal(*shape)) + 0.2)), feeds, precision="fp16")
     assert len(layers_of(network, "SCATTER")) == barriers
+
+
+# In a plan: a product with a fifth operand, or a fused one with no sum. The kernels of both ignore the bias.
+DROPS_BIAS = re.compile(rb'fully_connected=[^\n]*? input=\{("[^"]*" ){5}|runtime_fusion=\{ name=__myl_Fc ')
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("gate", ["Gelu", "Relu"])
+@pytest.mark.parametrize("rows", [(1, 256), (8, 100)])
+def test_a_gated_unit_whose_factors_come_from_one_product_keeps_its_bias(rows, gate, precision):
+    text = f"""g (float[{rows[0]},{rows[1]},128] x) => (y) {{
+        u = MatMul(x, up)  v = Add(u, bias)  a, b = Split<axis = -1, num_outputs = 2>(v)
+        g = {gate}(b)  h = Mul(a, g)  y = MatMul(h, down) }}"""
+    model = model_from(text, up=normal(128, 1024, gain=0.1), bias=normal(1024), down=normal(512, 128, gain=0.05))
+    checked(model, {"x": normal(*rows, 128)}, precision=precision)
+    assert not DROPS_BIAS.search(bytes(build(model, precision=precision, device="cpu")._plan.content))

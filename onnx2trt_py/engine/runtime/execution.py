@@ -41,7 +41,7 @@ class RunOptions:
     By default it is in the background where that is safe, and else never.
     """
     cuda_graphs: bool | None = False
-    """None takes them wherever they are known to be safe, and True warns where they are not."""
+    """None captures calls that repeat. True leaves that to TensorRT-RTX, which also follows changing addresses."""
     runtime_cache: Path | bytes | None = None
     fits_scratch: bool = False
     """Scratch memory follows the calls, and not the profile's maximum. It then moves, which no CUDA graph survives."""
@@ -107,17 +107,20 @@ class Execution:
         options, allocations = self._options, trt.ExecutionContextAllocationStrategy
         allocation = allocations.USER_MANAGED if self._fits_scratch or self._scratch else allocations.STATIC
         strategies = getattr(trt, "DynamicShapesKernelSpecializationStrategy", None)
+        takes_graphs = self._takes_graphs(traits)
         if strategies is None:
             if options.runtime_cache:
                 raise UsageError(f"runtime_cache needs TensorRT-RTX, not {describe_backend(trt)}")
-            self._replay = Replay() if self._takes_graphs(traits) else None
+            self._replay = Replay() if takes_graphs else None
             return self.engine.create_execution_context(allocation)
         config = self._config = self.engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(allocation)
         specialization = options.specialization or ("LAZY" if traits.may_specialize else "NONE")
         config.dynamic_shapes_kernel_specialization_strategy = getattr(strategies, specialization)
-        if self._takes_graphs(traits):
+        if takes_graphs and (options.cuda_graphs or options.step_profiles):  # Its own can spoil a caller's capture.
             config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        elif takes_graphs:
+            self._replay = Replay()
         if options.runtime_cache is not None:
             self._cache = RuntimeCache(config, options.runtime_cache)
         return self.engine.create_execution_context(config)

@@ -1,4 +1,4 @@
-"""CUDA graphs for classic TensorRT, which unlike TensorRT-RTX does not capture them itself."""
+"""CUDA graphs for calls that repeat."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from onnx2trt_py.backend.log import captured_errors
 from onnx2trt_py.engine.runtime.device import release_with
 
 _PLAIN_RUNS = 2  # The first run with new shapes does work that must not be captured, and two may be a coincidence.
+_FIRST_RENEWAL = 64
 
 
 class _Graph:
@@ -36,16 +37,19 @@ class Replay:
 
     def __init__(self) -> None:
         self._setup: object = None
-        self._runs = 0
+        self._runs, self._renewal = 0, _FIRST_RENEWAL
         self._graph: _Graph | None = None
         self._can_capture = True
 
     def run(self, setup: object, stream: int, enqueue: Callable[[], bool]) -> bool:
         """`setup` stands for all that a graph fixes: the shapes, the addresses and the values on the host."""
-        if setup != self._setup:
-            self._setup, self._runs, self._graph = setup, 0, None
-        if is_capturing(stream):
+        if is_capturing(stream):  # To destroy a graph now would spoil the caller's capture.
+            self._setup = None
             return enqueue()
+        if setup != self._setup:
+            self._setup, self._runs, self._renewal, self._graph = setup, 0, _FIRST_RENEWAL, None
+        elif self._runs == self._renewal:  # TensorRT-RTX may have compiled faster kernels in the meantime.
+            self._runs, self._renewal, self._graph = 0, 2 * self._renewal, None
         self._runs += 1
         if self._graph is None and self._runs > _PLAIN_RUNS and self._can_capture:
             try:

@@ -266,7 +266,7 @@ def test_a_file_that_is_no_runtime_cache_is_left_alone(sub, tmp_path, caplog):
 
 
 @gpu
-@pytest.mark.parametrize("cuda_graphs", [False, None])
+@pytest.mark.parametrize("cuda_graphs", [False, None, True])
 def test_a_saved_engine_with_a_runtime_cache(sub, kind, tmp_path, cuda_graphs):
     sub.save(tmp_path / "e")
     for _ in range(2):
@@ -278,12 +278,14 @@ def test_a_saved_engine_with_a_runtime_cache(sub, kind, tmp_path, cuda_graphs):
 
 
 @gpu
-def test_a_caller_can_capture_a_call_in_a_cuda_graph(tmp_path):
+@pytest.mark.parametrize("calls", [1, 4])
+def test_a_caller_can_capture_a_call_in_a_cuda_graph(tmp_path, calls):
     torch = pytest.importorskip("torch")
     engine_of(SUB, shapes={"n": 4}, device=0).save(tmp_path / "e")
     engine = Engine.load(tmp_path / "e", device=0)
     a, b, graph = torch.zeros(4, 3, device="cuda"), torch.ones(4, 3, device="cuda"), torch.cuda.CUDAGraph()
-    engine(a=a, b=b)  # The first call allocates and compiles.
+    for _ in range(calls):  # The first one allocates and compiles, and the third makes the engine's own graph.
+        engine(a=a, b=b)
     with torch.cuda.graph(graph):
         y = engine(a=a, b=b)["y"]
     a.copy_(torch.tensor(ramp(4, 3)))

@@ -6,8 +6,6 @@ from helpers import model_from
 from numpy.testing import assert_array_equal
 
 from onnx2trt_py import Engine, build
-from onnx2trt_py.engine.runtime.execution import Execution, RunOptions
-from onnx2trt_py.engine.runtime.graphs import Replay
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
 
 pytestmark = pytest.mark.gpu
@@ -17,15 +15,8 @@ LOOP = """g (float[4] x) => (y) <bool go = {1}, float two = {2}, float limit = {
         w = Mul(v, two)  top = ReduceMax<keepdims = 0>(w)  again = Less(top, limit) }> }"""
 
 
-def replaying(engine):
-    """As on classic TensorRT."""
-    execution = Execution(engine._plan, RunOptions("NONE"))
-    execution._replay = Replay()
-    return execution
-
-
 def test_a_graph_is_captured_once_a_call_repeats_and_dropped_for_other_shapes():
-    execution, captured = replaying(build(model_from(SUMS), max_shapes={"n": 9})), []
+    execution, captured = build(model_from(SUMS), max_shapes={"n": 9})._started(), []
     for call, rows in enumerate([4, 4, 4, 4, 9, 4, 4, 4, 2]):
         x = np.full((rows, 8), call, np.float32)
         assert_array_equal(run_on_arrays(execution, {"x": x})["y"], -x.cumsum(0))
@@ -33,21 +24,19 @@ def test_a_graph_is_captured_once_a_call_repeats_and_dropped_for_other_shapes():
     assert np.flatnonzero(captured).tolist() == [2, 3, 7]
 
 
-@pytest.mark.parametrize("by_default", [False, True])
-def test_a_loop_takes_each_calls_own_trips(by_default):
-    engine = build(model_from(LOOP))
-    execution = engine._started() if by_default else replaying(engine)
+def test_a_loop_takes_each_calls_own_trips():
+    execution = build(model_from(LOOP))._started()
     for start, end in [(1, 128), (1, 128), (1, 128), (25, 100), (3, 192), (1, 128)]:
         assert_array_equal(run_on_arrays(execution, {"x": np.full(4, start, np.float32)})["y"], [end] * 4)
 
 
-@pytest.mark.parametrize(("options", "strategy"), [({}, "WHOLE_GRAPH_CAPTURE"), ({"cuda_graphs": False}, "DISABLED")])
-def test_an_engine_takes_graphs_unless_told_not_to(tmp_path, options, strategy):
+@pytest.mark.parametrize("options", [{}, {"cuda_graphs": False}])
+def test_an_engine_takes_graphs_unless_told_not_to(tmp_path, options):
     build(model_from(SUMS), shapes={"n": 3}).save(tmp_path / "e")
     engine = Engine.load(tmp_path / "e", **options)
-    for call in range(5):
+    for call in range(80):
         assert_array_equal(engine(x=np.full((3, 8), call, np.float32))["y"][:, 0], -call * np.arange(1, 4))
-    assert engine._execution._config.cuda_graph_strategy.name == strategy
+    assert (engine._execution._replay is None) == bool(options)
 
 
 def test_random_numbers_differ_from_call_to_call():

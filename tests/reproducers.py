@@ -450,6 +450,14 @@ REPRODUCERS = {
         {"x": np.random.default_rng(0).integers(-5, 7, (4, 150)).astype(np.float32)},
         settings={"max_shapes": {"x": (8, 300)}},
     ),
+    Quirk.IDLE_RESHAPE: Reproducer(  # It needs a profile of one shape, which an input this large gets.
+        """g (float[N,1,L] x) => (right, y) <int64[2] pads = {0, 2}, int64[1] rows = {0}, int64[1] rest = {-1},
+                                            int64[2] both = {0, 1}, float zero = {0}> {
+            p = Pad<mode = "edge">(x, pads, "", rows)  left, right = Split<axis = 2, num_outputs = 2>(p)
+            first = Shape<end = 2>(p)  sizes = Concat<axis = 0>(first, rest)  r = Reshape(p, sizes)
+            sums = ReduceSum<keepdims = 0>(r, both)  keep = Greater(sums, zero)  y = Compress<axis = 2>(r, keep) }""",
+        {"x": np.random.default_rng(0).integers(-6, 7, (3500, 1, 300)).astype(np.float32)},
+    ),
     Quirk.TWIN_COUNTS: Reproducer(
         """g (int32[N,L,8] x) => (z, y) <int32 zero = {0}, int32 one = {1}, int32 three = {3}, int64[1] start = {0}> {
             sums = ReduceSum<keepdims = 0>(x, inner)  keep = Greater(sums, zero)  some = Compress<axis = 0>(x, keep)

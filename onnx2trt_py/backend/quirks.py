@@ -79,6 +79,7 @@ class Quirk(enum.Enum):
 
     # Sizes
     SIZE_BOUND_OVERFLOW = VALUES, "The bound of a size that is read from data overflows, so `min((n + 1) // 2, n)` is n"
+    IDLE_RESHAPE = VALUES, "Of a tensor and its reshape to the same shape, one is lost where data decides a size"
     RESIZE_OF_DIFFERENCE = FAILURE, "A resize is not built if one size is subtracted from another, as in `n - n // 2`"
     INT32_SIZE = FAILURE, "Beside a size that is read as INT32, a check that the profile settles fails the build"
 

@@ -24,6 +24,7 @@ from onnx2trt_py.importer.barriers import add_barriers
 from onnx2trt_py.importer.binding_types import BindingTypes, saturating_cast
 from onnx2trt_py.importer.caches import Caches
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context
+from onnx2trt_py.importer.idle_reshapes import keep_reshapes_apart
 from onnx2trt_py.importer.lenient import inputs
 from onnx2trt_py.importer.passes.sparsity import Pruning
 from onnx2trt_py.importer.precision.policy import Policy
@@ -124,6 +125,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
 
             share_weights_between_profiles(ctx)
         keep_numbers_out_of_products(ctx)
+        keep_reshapes_apart(ctx)
         refine(ctx)
         take_faster_forms(ctx)
         if settings.respell:

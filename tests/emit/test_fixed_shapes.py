@@ -6,8 +6,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import layers_of, model_from, plain_engine
+from reproducers import REPRODUCERS
 
 from onnx2trt_py import build
+from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.evaluator.compare import relative_error
 
 
@@ -93,3 +95,12 @@ def test_a_gated_unit_whose_factors_come_from_one_product_keeps_its_bias(rows, g
     model = model_from(text, up=normal(128, 1024, gain=0.1), bias=normal(1024), down=normal(512, 128, gain=0.05))
     checked(model, {"x": normal(*rows, 128)}, precision=precision)
     assert not DROPS_BIAS.search(bytes(build(model, precision=precision, device="cpu")._plan.content))
+
+
+@pytest.mark.parametrize("shape", [(5, 1, 300), (3500, 1, 300)])
+def test_a_tensor_and_its_idle_reshape_are_both_stored_for_the_engines_next_part(shape):
+    model = REPRODUCERS[Quirk.IDLE_RESHAPE].model()
+    plan = bytes(build(model, shapes={"x": shape}, device="cpu")._plan.content)
+    declared = rb'\n  tensor=\{[^\n]* dims=\{ %d 1 300 \}[^\n]* name="([^"]*)"[^\n]* region=""' % (shape[0] + 2)
+    stored, read = (set(re.findall(declared, part)) for part in re.findall(rb"\ndescriptors \{[^\0]*", plan))
+    assert len(read) == 2 and read <= stored

@@ -125,7 +125,7 @@ READING = [
     _choice(
         "int64", "safe narrow keep", "--int64", "Make INT64 into INT32 where it is safe (default), always, or never."
     ),
-    _flag("fuse", bool, "--no-fuse", "Convert each node on its own, without recognizing patterns.", _off),
+    _flag("fuse", bool, "--no-fuse", "Convert each node on its own, without patterns or faster forms.", _off),
     _flag("barriers", list[str], "--barrier NAME", f"Fuse nothing across this tensor or within this node.{_MANY}"),
     _flag("respell", list[str], "--respell NODE", f"Compute this node without its usual kernels.{_MANY}"),
 ]

@@ -5,7 +5,7 @@ import pytest
 from helpers import model_from
 from numpy.testing import assert_array_equal
 
-from onnx2trt_py import Engine, build
+from onnx2trt_py import Engine, InferenceSession, build
 from onnx2trt_py.engine.runtime.runner import run_on_arrays
 
 pytestmark = pytest.mark.gpu
@@ -52,3 +52,27 @@ def test_shape_inputs_are_read_at_each_call():
     )
     for call, count in enumerate([3, 3, 3, 3, 7, 3]):
         assert_array_equal(engine(x=np.float32([call]), n=np.array([count]))["y"], [call] * count)
+
+
+def test_cuda_tensors_give_their_own_results_whether_they_stay_or_move():
+    torch = pytest.importorskip("torch")
+    engine, streams = build(model_from(SUMS), shapes={"n": 3}), [torch.cuda.Stream(), torch.cuda.Stream()]
+    x, kept = torch.zeros(3, 8, device="cuda"), {}
+    for call in range(150):
+        with torch.cuda.stream(streams[call // 5 % 2]):
+            x = x.fill_(call) if call % 70 else torch.full((3, 8), float(call), device="cuda")
+            y = engine(x=x)["y"]
+            assert y[:, 0].tolist() == [-call, -2 * call, -3 * call]
+        if call % 30 == 0:
+            kept[call] = y
+        del y  # Its memory then serves the next call, which so repeats this one.
+    assert engine._execution._replay._graph is not None
+    assert {call: -y[0, 0].item() for call, y in kept.items()} == {call: call for call in kept}
+
+
+def test_a_session_gives_each_repeated_call_its_own_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNX2TRT_PY_CACHE", str(tmp_path))
+    session = InferenceSession(model_from(SUMS).SerializeToString())
+    for call, rows in enumerate([4] * 70 + [3] * 5 + [4] * 5):
+        x = np.full((rows, 8), call, np.float32)
+        assert_array_equal(session.run(None, {"x": x})[0], -x.cumsum(0))

@@ -11,6 +11,7 @@ from onnx2trt_py.arrays.primitives.indexing import gather, scatter_elements
 from onnx2trt_py.arrays.primitives.movement import cut_to, pad
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.scanning import doublings, repeat
+from onnx2trt_py.arrays.primitives.size_classes import Shorten, by_size, is_left_to_builder
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit import hazards
@@ -27,6 +28,7 @@ MAX_NATIVE_K = 3840
 _LONGEST = 2**30 - 1
 _WAYS = 6  # More ways take more searches in each pass, and fewer take more passes.
 _MAX_UNROLLED = MAX_NATIVE_K * _WAYS**4
+_FIRST_PASSES = 2  # Without a bound, so many stand before the loop, which most profiles then do not need.
 
 
 def top_k_layer(keys: Value, k: Dim, axis: int, *, largest: bool) -> tuple[Value, Value]:
@@ -85,24 +87,41 @@ def merge_sort(keys: Value) -> tuple[Value, Value]:
 
 def _merge_runs(keys: Value, run: int, count: Dim) -> Sequence[Value]:
     """The keys with their `count` runs merged, and where each key went."""
-    emitter, bound = keys.emitter, upper_bound(count * run)
-    unmoved = iota(emitter, keys.size)
-    if bound is not None and bound <= _MAX_UNROLLED:
-        places = unmoved
-        while run < bound:
-            ways = min(_WAYS, -(-bound // run))
-            moves = _merged_places(keys, run, ways)
-            keys, places = _permuted(keys, moves), moves if places is unmoved else gather(moves, places)
-            run *= ways
-        return keys, places
+    length = count * run
+    if (bound := upper_bound(length)) is not None and bound <= _MAX_UNROLLED:
+        return _in_passes(keys, run, bound)
+    if not is_left_to_builder(keys.emitter, length):
+        return _in_loop(keys, run)
+    merged = run * _WAYS**_FIRST_PASSES
+    keys, places = _in_passes(keys, run, merged)
 
+    def further(shorten: Shorten) -> list[Value]:
+        in_order, moves = _in_loop(cut_to(keys, (shorten(length),)), merged)
+        return [in_order, gather(moves, minimum(places, moves.size - 1))]
+
+    return by_size(length, merged, lambda _: [keys, places], further, 0)
+
+
+def _in_passes(keys: Value, run: int, wanted: int) -> tuple[Value, Value]:
+    """Merges the runs until they have at least the wanted length."""
+    places = unmoved = iota(keys.emitter, keys.size)
+    while run < wanted:
+        ways = min(_WAYS, -(-wanted // run))
+        moves = _merged_places(keys, run, ways)
+        keys, places = _permuted(keys, moves), moves if places is unmoved else gather(moves, places)
+        run *= ways
+    return keys, places
+
+
+def _in_loop(keys: Value, run: int) -> Sequence[Value]:
     def merge_four(state: Sequence[Value], run: Value | int) -> list[Value]:
         keys, places = state
         moves = _merged_places(keys, run, 4)
         return [_permuted(keys, moves), gather(moves, places)]
 
     schedule = [(run * 4**level,) for level in range(15) if run * 4**level <= _LONGEST]
-    return repeat(merge_four, [keys, unmoved], schedule, ceil_divide(doublings(emitter, count), 2))
+    trips = ceil_divide(doublings(keys.emitter, ceil_divide(keys.size, run)), 2)
+    return repeat(merge_four, [keys, iota(keys.emitter, keys.size)], schedule, trips)
 
 
 def _merged_places(keys: Value, run: Value | int, ways: int) -> Value:

@@ -12,13 +12,14 @@ from onnx2trt_py.arrays.primitives.elementwise import keeps_nan, minimum, unary
 from onnx2trt_py.arrays.primitives.generation import arange, full, iota
 from onnx2trt_py.arrays.primitives.indexing import gather, gather_elements
 from onnx2trt_py.arrays.primitives.merging import MAX_NATIVE_K, merge_sort, top_k_layer
-from onnx2trt_py.arrays.primitives.movement import cut_to, expand, move_axis, with_rank
+from onnx2trt_py.arrays.primitives.movement import cut_along, cut_to, expand, move_axis, with_rank
 from onnx2trt_py.arrays.primitives.promotion import where
 from onnx2trt_py.arrays.primitives.reduction import as_signed, reduce
 from onnx2trt_py.arrays.primitives.scanning import POWERS_OF_TWO, doublings, repeat
+from onnx2trt_py.arrays.primitives.size_classes import Shorten, by_size, is_left_to_builder
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import invalid
-from onnx2trt_py.symbolic import dtypes
+from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.axes import normalize_axis, spread
 from onnx2trt_py.symbolic.bounds import is_within, upper_bound
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
@@ -131,7 +132,7 @@ def argsort_rows(rows: Value) -> Value:
 
 
 def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True, expects_nan: bool = False) -> tuple[Value, Value]:
-    """The values in order, and their indices. It sorts the whole axis unless K is sure to suit TensorRT's layer.
+    """The values in order, and their indices. It sorts the whole axis unless K suits TensorRT's layer.
 
     That layer repeats indices in a row with a NaN. With `expects_nan`, a NaN ranks above all finite numbers.
     """
@@ -141,20 +142,37 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True, expects_nan
         raise invalid(f"cannot take {k} elements along axis {axis} of {x!r}")
     if 0 in shape or 0 in x.shape:
         return full(emitter, shape, 0, x.dtype), full(emitter, shape, 0, INT32)
-    if not (is_within(k, MAX_NATIVE_K) or is_within(length, MAX_NATIVE_K)):
-        order = move_axis(argsort(move_axis(x, axis, -1), descending=largest), -1, axis)
-        indices = cut_to(order, shape)
-        return gather_elements(x, indices, axis), indices
+    orders_nan = keeps_nan(x) or (dtypes.is_float(x.dtype) and not _is_capped(k))  # As a sort of the whole axis does.
+    if is_within(k, MAX_NATIVE_K) or is_within(length, MAX_NATIVE_K):
+        return _by_layer(x, k, axis, largest, orders_nan, expects_nan)
+
+    def by_layer(shorten: Shorten) -> list[Value]:
+        few = shapes.minimum(shorten(k), MAX_NATIVE_K)
+        return [_by_layer(cut_along(x, axis, 0, few) if k == length else x, few, axis, largest, orders_nan, False)[1]]
+
+    def by_sorting(shorten: Shorten) -> list[Value]:
+        rows = move_axis(cut_along(x, axis, 0, shorten(length)), axis, -1)
+        return [move_axis(argsort(rows, descending=largest), -1, axis)]
+
+    if is_left_to_builder(emitter, k):
+        (indices,) = by_size(k, MAX_NATIVE_K, by_layer, by_sorting, axis)
+        emitter.checks.spans.note_positions(indices, length)
+    else:
+        indices = cut_to(by_sorting(lambda whole: whole)[0], shape)
+    return gather_elements(x, indices, axis), indices
+
+
+def _by_layer(x: Value, k: Dim, axis: int, largest: bool, orders_nan: bool, expects_nan: bool) -> tuple[Value, Value]:
     if x.rank == 1:  # The layer needs two axes.
-        values, indices = top_k(with_rank(x, 2), k, largest=largest, expects_nan=expects_nan)
-        return values.reshape(shape), indices.reshape(shape)
+        values, indices = _by_layer(with_rank(x, 2), k, 1, largest, orders_nan, expects_nan)
+        return values.reshape((k,)), indices.reshape((k,))
     if axis < x.rank - 4:  # The layer reaches only the last four.
-        values, indices = top_k(move_axis(x, axis, -1), k, largest=largest, expects_nan=expects_nan)
+        values, indices = _by_layer(move_axis(x, axis, -1), k, x.rank - 1, largest, orders_nan, expects_nan)
         return move_axis(values, -1, axis), move_axis(indices, -1, axis)
     keys = as_signed(x)
-    if keeps_nan(x) or (dtypes.is_float(x.dtype) and not _is_capped(k)):  # As a sort of the whole axis has it.
+    if orders_nan:
         keys = _nan_as_largest(x.astype(FLOAT32))
-        if not is_within(length, MAX_NATIVE_K):  # Fused, one block of threads would compute a whole row's keys.
+        if not is_within(x.shape[axis], MAX_NATIVE_K):  # Fused, one block of threads would compute a whole row's keys.
             keys = scatter_barrier(keys)
     elif expects_nan and dtypes.is_float(x.dtype):
         indices = top_k_layer(where(unary("ISNAN", x), np.inf, x), k, axis, largest=largest)[1]

@@ -21,7 +21,7 @@ from onnx2trt_py.ops.microsoft.attention import split_last
 from onnx2trt_py.ops.nn.attention import rotate
 from onnx2trt_py.ops.nn.dot_product_attention import Attention, Window, merge_heads, split_heads
 from onnx2trt_py.symbolic import shapes
-from onnx2trt_py.symbolic.bounds import is_within, upper_bound
+from onnx2trt_py.symbolic.bounds import is_within
 from onnx2trt_py.symbolic.shapes import Dim
 
 _FEW_QUERIES = 128  # Over all sequences and heads.
@@ -171,9 +171,7 @@ def _length_of_first_table(sines: Value) -> int:
 
 def _is_step_on_long_cache(query: Value, key: Value) -> bool:
     """TensorRT's attention divides its work by query, so that a few queries leave most of the GPU idle."""
-    if not is_within(shapes.volume(query.shape[:3]), _FEW_QUERIES):
-        return False
-    return (upper_bound(key.shape[2]) or 0) >= _LONG_CACHE
+    return is_within(shapes.volume(query.shape[:3]), _FEW_QUERIES) and not is_within(key.shape[2], _LONG_CACHE - 1)
 
 
 def _in_runs(attention: Attention) -> Value:

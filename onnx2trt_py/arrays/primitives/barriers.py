@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from onnx2trt_py.arrays.primitives.carriers import retype
 from onnx2trt_py.arrays.primitives.generation import arange
+from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32
-from onnx2trt_py.symbolic.shapes import MAX_RANK, minimum
+from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, minimum
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -41,9 +42,21 @@ def scatter_barrier(x: Value) -> Value:
     TensorRT stops at a scatter, and this one writes the first element onto itself. It suits large tensors better than
     a cumulative layer, which starts a block of threads for each element.
     """
-    emitter, flat, count = x.emitter, x.reshape((x.size,)), minimum(x.size, 1)
-    if count == 0:
+    return _written_onto_itself(x, minimum(x.size, 1))
+
+
+def stored(x: Value) -> Value:
+    """Has TensorRT store `x` in row-major order. This is for speed alone, and no workaround may count on it.
+
+    With TensorRT-RTX its scatter writes no element, and so takes no launch where the shape is fixed.
+    """
+    return _written_onto_itself(x, 0) if is_rtx(x.emitter.trt) else scatter_barrier(x)
+
+
+def _written_onto_itself(x: Value, count: Dim) -> Value:
+    if x.size == 0:
         return x
+    emitter, flat = x.emitter, x.reshape((x.size,))
     places, first = arange(emitter, count), flat[:count]
     layer = emitter.network.add_scatter(flat, emitter.indices(places), first, emitter.trt.ScatterMode.ELEMENT)
     layer.axis = 0

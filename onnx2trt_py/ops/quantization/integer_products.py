@@ -80,9 +80,11 @@ def _int8_product(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: 
     (inner, columns), rows, one = weights.shape, volume(a.shape[:-1]), ctx.value(1.0)
     a_middle, b_middle = (128 if x.dtype == xp.uint8 else 0 for x in (a, b))
     left = (a.astype(xp.float32) - a_middle).reshape((rows, runs, inner // runs)).transpose((1, 0, 2))
-    right = centered(b.reshape((runs, inner // runs, columns)), ctx.literal(b_middle, b.dtype))
+    # With a row for each output, the kernel is several times as fast.
+    by_output = ctx.constant(weights.reshape((runs, inner // runs, columns)).swapaxes(1, 2).copy())
+    right = centered(by_output, ctx.literal(b_middle, b.dtype))
     with ctx.layers.unharmed_by_tf32():
-        products = p.matmul(dequantize(quantize(left, one, None, xp.int8), one), right)
+        products = p.matmul(dequantize(quantize(left, one, None, xp.int8), one), right, transpose_b=True)
         sums = p.cast(products, xp.int32, is_whole=True).sum(0, xp.int32)
     y = sums.reshape((*a.shape[:-1], columns))
     a_zero, b_zero = (0 if zero is None else single(zero).astype(xp.int32) for zero in (a_zero_point, b_zero_point))

@@ -11,6 +11,7 @@ import numpy as np
 from onnx2trt_py import arrays as xp
 from onnx2trt_py.arrays import primitives as p
 from onnx2trt_py.arrays.primitives import guards
+from onnx2trt_py.arrays.primitives.barriers import stored
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.importer.context import Context
@@ -20,6 +21,7 @@ from onnx2trt_py.symbolic.shapes import Dim, is_static
 
 _SAMPLES_NEAR_A_PIXEL = 6  # Adaptive samples lie over half a pixel apart, so at most four are within its reach.
 _MAX_SPELLED_OUT_SAMPLES = 3  # Along each axis. A bin then has 36 taps.
+_PARTS, _WARP = 4, 32
 
 
 class _Bins(NamedTuple):
@@ -116,8 +118,8 @@ def roi_align(
 
     rows, columns = bins(1, output_height, x.shape[2]), bins(0, output_width, x.shape[3])
     if 0 < sampling_ratio <= _MAX_SPELLED_OUT_SAMPLES and not ctx.loop_depth:  # Its barriers are scatters.
-        y = guards.spoil_taken(_tap_by_tap(x, images, rows, columns, sampling_ratio, mode), outside, 3)
-        return p.scatter_barrier(y).transpose([0, 3, 1, 2])
+        parts = _tap_by_tap(x, images, rows, columns, sampling_ratio, mode)
+        return xp.concat([stored(guards.spoil_taken(y, outside, 3)).transpose([0, 3, 1, 2]) for y in parts], axis=1)
     y = _aligned(ctx, x, images, rows, columns, mode, sampling_ratio, (count, output_height, output_width, x.shape[1]))
     return guards.spoil_taken(y, outside, 3)
 
@@ -185,31 +187,49 @@ def max_roi_pool(
     return guards.spoil_taken(y, outside, 3)
 
 
-def _tap_by_tap(x: Value, images: Value, rows: _Bins, columns: _Bins, samples: int, mode: str) -> Value:
+def _tap_by_tap(x: Value, images: Value, rows: _Bins, columns: _Bins, samples: int, mode: str) -> list[Value]:
     """[regions, rows, columns, channels] from one elementwise kernel, which is several times as fast as a reduction.
 
-    The barriers keep the input's transposition and the arithmetic on coordinates out of that kernel.
+    Many channels come in several parts, so that a thread finds a tap's place and weight once for all of them.
+    What is stored stays out of that kernel: the input's transposition, and the arithmetic on coordinates.
     """
-    read, numbers = _reader(x, images, p.scatter_barrier), xp.arange(samples, dtype=xp.float32)
-    ys, y_weights, xs, x_weights = map(p.scatter_barrier, (*rows.taps(numbers), *columns.taps(numbers)))
+    pixels, numbers = stored(_pixels(x)), xp.arange(samples, dtype=xp.float32)
+    (ys, y_weights), (xs, x_weights) = rows.taps(numbers), columns.taps(numbers)
+    starts, y_weights, xs, x_weights = map(stored, (_row_starts(x, images, ys), y_weights, xs, x_weights))
     combine, taps = xp.maximum if mode == "max" else xp.add, range(2 * samples)
+    places = [[starts[:, :, None, i] + xs[:, None, :, j] for j in taps] for i in taps]
+    down, across = [y_weights[:, :, None, i, None] for i in taps], [x_weights[:, None, :, j, None] for j in taps]
 
-    def row(i: int) -> Value:
-        pixels = [read(ys[..., i : i + 1], xs[..., j : j + 1])[:, :, :, 0, 0] for j in taps]
-        return functools.reduce(combine, (pixels[j] * x_weights[:, None, :, j, None] for j in taps))
+    def pooled(part: Value) -> Value:
+        def row(i: int) -> Value:
+            return functools.reduce(combine, (part[places[i][j]].astype(xp.float32) * across[j] for j in taps))
 
-    y = functools.reduce(combine, (row(i) * y_weights[:, :, None, i, None] for i in taps))  # No weight is negative.
-    return (y if mode == "max" else y / samples**2).astype(x.dtype)
+        y = functools.reduce(combine, (row(i) * down[i] for i in taps))  # No weight is negative.
+        return (y if mode == "max" else y / samples**2).astype(x.dtype)
+
+    channels = x.shape[1]
+    if not isinstance(channels, int) or channels % (_PARTS * _WARP):
+        return [pooled(pixels)]
+    return [pooled(p.cut_along(pixels, 1, part * channels // _PARTS, channels // _PARTS)) for part in range(_PARTS)]
 
 
-def _reader(x: Value, images: Value, keep: Callable[[Value], Value] = lambda x: x) -> Callable[[Value, Value], Value]:
-    """Reads rows [R, H, I] and columns [R, W, J] of each region's image, as [R, H, W, I, J, channels]."""
+def _pixels(x: Value) -> Value:
+    """Of all images, each as a row of channels."""
     batch, channels, height, width = x.shape
-    pixels = keep(x.transpose([0, 2, 3, 1]).reshape((batch * height * width, channels)))
-    first_rows = images[:, None, None] * height
+    return x.transpose([0, 2, 3, 1]).reshape((batch * height * width, channels))
+
+
+def _row_starts(x: Value, images: Value, rows: Value) -> Value:
+    """Where these rows of each region's image begin among the `_pixels`."""
+    return (images[:, None, None] * x.shape[2] + rows) * x.shape[3]
+
+
+def _reader(x: Value, images: Value) -> Callable[[Value, Value], Value]:
+    """Reads rows [R, H, I] and columns [R, W, J] of each region's image, as [R, H, W, I, J, channels]."""
+    pixels = _pixels(x)
 
     def read(rows: Value, columns: Value) -> Value:
-        places = ((first_rows + rows) * width)[:, :, None, :, None] + columns[:, None, :, None, :]
+        places = _row_starts(x, images, rows)[:, :, None, :, None] + columns[:, None, :, None, :]
         return pixels[places].astype(xp.float32)
 
     return read

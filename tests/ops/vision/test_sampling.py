@@ -82,6 +82,14 @@ def test_roi_align(random, mode, sampling_ratio, bins, batch, data):
     )
 
 
+@pytest.mark.parametrize(("mode", "sampling_ratio"), [("avg", 2), ("max", 1), ("avg", 3)])
+def test_roi_align_of_many_channels(mode, sampling_ratio):
+    random = np.random.default_rng(0)
+    operands = uniform(random, -1, 1, 2, 128, 9, 12), boxes_in(random, 6), random.integers(0, 2, 6)
+    settings = {"mode": mode, "sampling_ratio": sampling_ratio, "output_height": 2, "output_width": 3}
+    check_node("RoiAlign", *operands, dynamic={0: [0, 2, 3], 1: [0], 2: [0]}, **settings)
+
+
 @given(SEEDS, sizes(2, 1), st.sampled_from([0.5, 1.0]))
 def test_max_roi_pool(random, bins, scale):
     rois = np.concatenate([np.float32(random.integers(0, 2, (6, 1))), boxes_in(random, 6)], 1)

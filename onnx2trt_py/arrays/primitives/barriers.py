@@ -10,7 +10,7 @@ from onnx2trt_py.backend.api import is_rtx
 from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32
-from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, minimum
+from onnx2trt_py.symbolic.shapes import MAX_RANK, Dim, is_static, minimum
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -48,9 +48,9 @@ def scatter_barrier(x: Value) -> Value:
 def stored(x: Value) -> Value:
     """Has TensorRT store `x` in row-major order. This is for speed alone, and no workaround may count on it.
 
-    With TensorRT-RTX its scatter writes no element, and so takes no launch where the shape is fixed.
+    With TensorRT-RTX and a fixed shape, its scatter writes no element and so takes no launch.
     """
-    return _written_onto_itself(x, 0) if is_rtx(x.emitter.trt) else scatter_barrier(x)
+    return _written_onto_itself(x, 0) if is_rtx(x.emitter.trt) and is_static(x.shape) else scatter_barrier(x)
 
 
 def _written_onto_itself(x: Value, count: Dim) -> Value:

@@ -189,6 +189,9 @@ class _Placement:
         assert rounding.steps is not None
         dtype, steps = numpy_type(product.step.outputs[0].dtype), factor.from_rows(rounding.steps)
         scale, groups = rounding.scale.reshape(-1), Groups(factor.output_axis)
+        has_columns = product.is_matmul and product.is_dense and factor.output_axis == len(factor.shape) - 1
+        if is_turned := has_columns and self._grid.dtype != INT4:  # With a row for each output, the kernel is faster.
+            steps, groups = rounding.steps, Groups(0)
         if self._grid.dtype == INT4:  # Older releases take blocks only in a matrix, and kernels only scales of 16 bits.
             steps, groups = steps.reshape(factor.shape[-2:]), Groups(factor.summed_axis - steps.ndim + 2, BLOCK)
             least = float(ml_dtypes.finfo(dtype).smallest_subnormal)
@@ -200,7 +203,8 @@ class _Placement:
             stored = self._constant(self._grid.from_bytes(steps), f"{name}_{self._precision}")
             self._steps[key] = stored, self._constant(scale, f"{name}_scale")
         stored, scales = self._steps[key]
-        return dequantize(stored, scales, None, groups if scales.size > 1 else Groups(), dtype).reshape(factor.shape)
+        real = dequantize(stored, scales, None, groups if scales.size > 1 else Groups(), dtype)
+        return (real.mT if is_turned else real).reshape(factor.shape)
 
     def _name_of(self, tensor: Tensor) -> str:
         return str(self._ctx.layers.index.source(tensor, CARRYING).name)

@@ -220,7 +220,7 @@ def test_pruned_weights_stay_sparse():
     samples = feeds_of(9, make=lambda x: x[:, :8] @ normal(8, K))
     options = {"precision": "int8", "samples": samples, "sparsity": "force", "shapes": {"n": 4}, "device": "cpu"}
     weights = record_of(compile(model_from(ONE, w=W), Settings.of(options)).network).weights
-    assert np.count_nonzero(weights["w_pruned_int8"].reshape(-1, 4, K), axis=1).max() == 2
+    assert np.count_nonzero(weights["w_pruned_int8"].reshape(K, -1, 4), axis=2).max() == 2
 
 
 def test_an_input_that_was_quiet_does_not_take_up_the_errors():

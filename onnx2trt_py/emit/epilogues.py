@@ -56,6 +56,11 @@ def truncates_constants(layers: Layers, operand: Tensor) -> bool:
     return any(step.kind == "MATRIX_MULTIPLY" for step in _epilogue(layers, operand))
 
 
+def follows_convolution(layers: Layers, x: Tensor) -> bool:
+    """Whether only pointwise layers lie between one and this tensor, which so has its layout."""
+    return any(step.kind == "CONVOLUTION" for step in _epilogue(layers, x))
+
+
 def suits_convolution(flow: Dataflow, result: Tensor) -> bool:
     """For a 16-bit product in a finished network: whether a convolution in its place would meet none of the faults."""
     readers = (step for x in flow.ahead([result], lambda step: step.kind in PLUMBING) for step in flow.users(x))

@@ -39,7 +39,7 @@ def reads_rows_transposed(layers: Layers, factor: Tensor | None, rank: int, *, i
     if is_transposed:
         return _may_be_reordered(layers, factor)
     *_, step = None, *layers.index.upstream([factor], lambda one: only_reshapes(layers, one), _LINEAR_DEPTH)
-    order = None if step is None else _order(layers, step)
+    order = None if step is None else order_of(layers, step)
     if step is None or (order != SWAP and (order != SWAP_WITH_UNIT_AXIS or step.inputs[0].shape[2] != 1)):
         return False
     return _may_be_reordered(layers, step.inputs[0])
@@ -69,15 +69,15 @@ def _follows_merged_heads(layers: Layers, x: Tensor) -> bool:
     # With no product in between, the same transposition is rather the one that splits the heads.
     products = [step for step in layers.index.upstream([x], passes, _BLOCK_DEPTH) if step.kind == "MATRIX_MULTIPLY"]
     earlier = layers.index.upstream([step.inputs[0] for step in products], passes, _BLOCK_DEPTH)
-    return any(_order(layers, step) == _MERGE for step in earlier)
+    return any(order_of(layers, step) == _MERGE for step in earlier)
 
 
 def only_reshapes(layers: Layers, step: Step) -> bool:
-    order = _order(layers, step)
+    order = order_of(layers, step)
     return order is not None and order == tuple(range(len(order)))
 
 
-def _order(layers: Layers, step: Step) -> tuple[int, ...] | None:
+def order_of(layers: Layers, step: Step) -> tuple[int, ...] | None:
     """A shuffle layer's transposition."""
     if step.kind != "SHUFFLE":
         return None

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 
 from onnx2trt_py import build
 from onnx2trt_py.backend.api import outputs_of
+from onnx2trt_py.compiler.builder.building import build_plan
 from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.layer_index import LayerIndex, reached
 from onnx2trt_py.evaluator.compare import relative_error
+from onnx2trt_py.inspection import kernels
 from onnx2trt_py.testing.execution import run_on_cpu
 
 each_precision = pytest.mark.parametrize("precision", [None, "fp16"])
@@ -256,3 +258,23 @@ def test_a_caller_who_marks_a_replaced_tensor_gets_the_models_values():
     network, x = imported(block(2, 20)), normal(2, 20, 64)
     network.mark_output(next(y for layer in network if (y := layer.get_output(0)).name == "q0"))
     assert relative_error(run_on_cpu(network, {"x": x})["q0"], x @ matrix(64, 64)) < 1e-5
+
+
+@pytest.mark.parametrize("rows", ["2,18,18", "1,400", "2,200"])
+def test_a_gelu_joins_its_products_kernel(rows):
+    text = f"g (float[{rows},64] x) => (y) {{ h = MatMul(x, u)  a = Add(h, b)  g = Gelu(a)  y = MatMul(g, v) }}"
+    model = model_from(text, u=matrix(64, 256), b=normal(256), v=matrix(256, 64))
+    network = checked(model, normal(*map(int, rows.split(",")), 64), precision="fp16")
+    assert [kernel.kind for kernel in kernels.kernels_of(build_plan(network)) if "Tanh" in kernel.name] == [
+        "runtime_fusion"
+    ]
+
+
+@each_precision
+@pytest.mark.parametrize(("batch", "ending", "stores"), [(1, "Add(t, m)", 1), (3, "Add(m, t)", 1), (1, "Neg(m)", 0)])
+def test_pixels_that_become_a_residual_stream_are_stored_by_token(batch, ending, stores, precision):
+    text = f"""g (float[{batch},16,5,6] x) => (y) <int64[3] flat = {{0, 0, -1}}> {{
+        c = Conv(x, w, b)  r = Reshape(c, flat)  t = Transpose<perm = [0, 2, 1]>(r)
+        n = LayerNormalization(t, b)  m = MatMul(n, u)  y = {ending} }}"""
+    model = model_from(text, w=weights(32, 16, 1, 1), b=normal(32), u=matrix(32, 32))
+    assert len(live(checked(model, normal(batch, 16, 5, 6), precision=precision), "SCATTER")) == stores

@@ -97,12 +97,24 @@ def _product_behind(layers: Layers, x: Tensor) -> Step | None:
 
 
 def _in_float32(function: Callable[[Value], Value], x: Value, product: Step) -> Value:
-    """The function joins the product's kernel only if it gets `x` in the shape that the kernel writes."""
-    written, shape = product.outputs[0].shape[:], x.shape
-    if product.kind == "MATRIX_MULTIPLY" and x.rank > 2:
-        shape = volume(shape[:-1]), shape[-1]
-    elif len(written) == x.rank + 1:  # A convolution on one axis.
-        shape = *shape, 1
-    elif product.kind == "CONVOLUTION" and shape[2:] == (1, 1):  # It becomes a reduction.
-        shape = shape[:2]
-    return function(x.reshape(shape).astype(FLOAT32)).astype(x.dtype).reshape(x.shape)
+    return function(_as_written(x, product).astype(FLOAT32)).astype(x.dtype).reshape(x.shape)
+
+
+def _as_written(x: Value, product: Step) -> Value:
+    """A function joins the product's kernel only if it gets `x` in the shape that the kernel writes."""
+    if product.kind == "MATRIX_MULTIPLY":
+        return x if x.rank < 3 or x.shape[:-2] == (1,) else _as_matrix(x)
+    if len(product.outputs[0].shape) == x.rank + 1:  # A convolution on one axis.
+        return x.reshape((*x.shape, 1))
+    return x.reshape(x.shape[:2]) if x.shape[2:] == (1, 1) else x  # On one pixel it becomes a reduction.
+
+
+def _as_matrix(x: Value) -> Value:
+    """With more than three axes, a bias must be added in that shape too."""
+    emitter, shape = x.emitter, (volume(x.shape[:-1]), x.shape[-1])
+    terms = beside_constant(emitter.layers, emitter.layers.index.producer(x.tensor()), "SUM")
+    if x.rank > 3 and terms is not None:
+        unbiased, bias = map(emitter.wrap, terms)
+        if unbiased.shape[-1] == bias.shape[-1] == bias.size:
+            return unbiased.reshape(shape) + bias.reshape((1, bias.size))
+    return x.reshape(shape)

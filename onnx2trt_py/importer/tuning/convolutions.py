@@ -17,7 +17,7 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import inputs_of
 from onnx2trt_py.emit import hazards
 from onnx2trt_py.emit.dataflow import Dataflow
-from onnx2trt_py.emit.epilogues import POINTWISE
+from onnx2trt_py.emit.epilogues import POINTWISE, follows_convolution
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.precision.constants import peak
@@ -34,7 +34,6 @@ _PARTS, _PART_CHANNELS = 4, 32  # Narrower groups get the slow kernels of depthw
 _FEW_WEIGHTS, _FEW_TERMS = 2**18, 2**24
 _MANY_PIXELS = 512
 _LEAST_PEAK = 2.0**-10  # Of a float16 kernel, whose smaller weights must not all be subnormal.
-_EPILOGUE_DEPTH = 6
 
 
 def in_other_shapes(ctx: Context, flow: Dataflow, step: Step) -> Value | None:
@@ -162,8 +161,7 @@ def mean_by_pooling(ctx: Context, flow: Dataflow, step: Step) -> Value | None:
     dims = operand.shape[:]
     if layer.op.name != "AVG" or layer.axes != 0b1100 or len(dims) != 4 or min(dims[1:]) < 1:
         return None
-    behind = layers.index.upstream([operand], lambda one: one.kind in POINTWISE, _EPILOGUE_DEPTH)
-    if dims[2] * dims[3] < _MANY_PIXELS or all(one.kind != "CONVOLUTION" for one in behind):
+    if dims[2] * dims[3] < _MANY_PIXELS or not follows_convolution(layers, operand):
         return None
     if hazards.may_be_joined(flow, step.outputs[0], lambda one: one.kind in POINTWISE):
         return None

@@ -14,13 +14,14 @@ from onnx2trt_py.backend.api import Tensor, is_rtx
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.tuning import activations, convolutions, products
+from onnx2trt_py.importer.tuning import activations, convolutions, layouts, products
 
 _FORMS: Mapping[str, tuple[Callable[[Context, Dataflow, Step], Value | None], ...]] = {
     "ACTIVATION": (activations.gelu,),
     "CONVOLUTION": (convolutions.in_other_shapes,),
     "ELEMENTWISE": (activations.gelu, activations.swish, convolutions.with_scale_folded),
     "REDUCE": (convolutions.mean_by_pooling,),
+    "SHUFFLE": (layouts.tokens_by_row,),
 }
 # Around these, the arrangement of layers decides whether TensorRT builds the right thing.
 _DELICATE = frozenset(["add_loop", "add_if_conditional", "add_quantize"])

@@ -65,8 +65,7 @@ def _weights(ctx: Context, group: Sequence[Step]) -> Value:
     rows = concat(
         [one if order == "TRANSPOSE" else one.mT for one, order in matrices], len(group[0].inputs[1].shape) - 2
     )
-    # Or the builder would undo the transposition.
-    return ctx.result(ctx.network.add_identity(rows), rows.dtype, rows.shape)
+    return rows.reshape((rows.size,)).reshape(rows.shape)  # Or the builder would undo the transposition.
 
 
 def _store_by_output(ctx: Context, product: Step) -> None:

@@ -539,6 +539,10 @@ REPRODUCERS = {
             n = Shape(u)  m = Add(n, one)  half = Div(m, two)  y = Slice(u, zero, half) }""",
         {"keep": np.arange(9) > 2},
     ),
+    Quirk.MERGED_READS: Reproducer(
+        """g (float[6,3,40] x) => (y) <int64[1] last = {2}> { p = Softmax<axis = 1>(x)  y = ReduceSum(p, last) }""",
+        {"x": np.random.default_rng(0).standard_normal((6, 3, 40), np.float32)},
+    ),
     Quirk.SLICE_BEFORE_REDUCTION: Reproducer(
         """g (float[N] x, bool[N] keep) => (y) <int64[1] zero = {0}, int64[1] back = {-1}, int64[1] far = {-9}> {
             some = Compress(x, keep)  u = LpNormalization(some)  least = ReduceMin(u)

@@ -32,6 +32,7 @@ class Quirk(enum.Enum):
 
     # Fusion
     FUSED_REDUCTIONS = VALUES, "Two small reductions share a kernel even if a join between them changes the length"
+    MERGED_READS = VALUES, "A reduction takes a tensor's own element for that of a slice or a broadcast of the tensor"
     FUSED_NUMBER = VALUES, "A batched product of single rows reads a fused scale or bound as 0 from its second batch on"
     FUSED_TRIPS = VALUES, "The trips of an unrolled loop are fused into one kernel with wrong sums"
     APPROXIMATE_DIVISION = VALUES, "A fused division is approximate, which moves the ties of a rounding"

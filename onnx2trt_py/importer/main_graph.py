@@ -25,6 +25,7 @@ from onnx2trt_py.importer.binding_types import BindingTypes, saturating_cast
 from onnx2trt_py.importer.caches import Caches
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context
 from onnx2trt_py.importer.idle_reshapes import keep_reshapes_apart
+from onnx2trt_py.importer.merged_reads import keep_reads_apart
 from onnx2trt_py.importer.lenient import inputs
 from onnx2trt_py.importer.passes.sparsity import Pruning
 from onnx2trt_py.importer.precision.policy import Policy
@@ -130,6 +131,7 @@ def import_graph(ctx: Context, *, is_rehearsal: bool = False, looks_ahead: bool 
         take_faster_forms(ctx)
         if settings.respell:
             respell(ctx, settings.respell)
+        keep_reads_apart(ctx)
         if settings.barriers:
             add_barriers(ctx, settings.barriers)
     if ctx.weak_typing:

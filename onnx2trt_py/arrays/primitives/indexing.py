@@ -126,7 +126,11 @@ def gather(x: Value, indices: Value, axis: int = 0) -> Value:
     if emitter.allows_ragged and isinstance(x.shape[axis], Size):
         # TensorRT refuses an empty axis even if the loop makes no trip.
         x = pad_to(x, spread([axis], [maximum(x.shape[axis], 1)], x.shape))
-    return emitter.result(emitter.network.add_gather(x, emitter.indices(indices), axis), x.dtype, shape)
+    layer = emitter.network.add_gather(x, emitter.indices(indices), axis)
+    if indices.rank == 0 and (indices.known is not None or indices.is_weight):  # TensorRT makes a slice of it.
+        is_placed = indices.number is not None and indices.number >= 0
+        emitter.layers.picks[layer.get_output(0)] = {axis: int(indices.number)} if is_placed else {}
+    return emitter.result(layer, x.dtype, shape)
 
 
 def _for_axes(x: Value, indices: Value, axes: Sequence[int]) -> Value:

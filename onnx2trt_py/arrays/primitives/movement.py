@@ -16,6 +16,7 @@ from onnx2trt_py.emit.storage import as_stored
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import folding
 from onnx2trt_py.symbolic.axes import normalize_axes, normalize_axis, spread
+from onnx2trt_py.symbolic.bounds import is_never_negative, is_within
 from onnx2trt_py.symbolic.broadcasting import broadcast_shapes
 from onnx2trt_py.symbolic.shapes import (
     Dim,
@@ -253,9 +254,18 @@ def strided(
         layer.mode = getattr(emitter.trt.SampleMode, mode)
     if fill is not None:
         layer.set_input(4, fill.tensor())
+    if (places := emitter.symbols[(_picked, x.shape, *settings)]) is not None:
+        emitter.layers.picks[layer.get_output(0)] = places
     return emitter.result(
         layer, x.dtype, tuple(shape), None if fill is not None else (mode, x.dtype, x.shape, *settings)
     )
+
+
+def _picked(whole: Shape, starts: Shape, shape: Shape, steps: Shape) -> dict[int, int] | None:
+    """For `Layers.picks`. None if the slice takes runs of neighbours, or repeats elements."""
+    singles = [axis for axis, dim in enumerate(shape) if dim != whole[axis] and is_within(dim, 1)]
+    skips = any(step != 1 and not (is_never_negative(step) and is_within(step, 1)) for step in steps)
+    return {axis: at for axis in singles if isinstance(at := starts[axis], int)} if singles or skips else None
 
 
 def cut_along(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:

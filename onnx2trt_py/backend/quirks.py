@@ -32,11 +32,11 @@ class Quirk(enum.Enum):
 
     # Fusion
     FUSED_REDUCTIONS = VALUES, "Two small reductions share a kernel even if a join between them changes the length"
-    MERGED_READS = VALUES, "A reduction takes a tensor's own element for that of a slice or a broadcast of the tensor"
+    MERGED_READS = VALUES, "A reduction takes a tensor's own element for that of its slice, shift or broadcast"
     FUSED_NUMBER = VALUES, "A batched product of single rows reads a fused scale or bound as 0 from its second batch on"
     FUSED_TRIPS = VALUES, "The trips of an unrolled loop are fused into one kernel with wrong sums"
     APPROXIMATE_DIVISION = VALUES, "A fused division is approximate, which moves the ties of a rounding"
-    SLICE_BEFORE_REDUCTION = VALUES, "A slice of a reduced axis is moved before the reduction, with its step"
+    SLICE_BEFORE_REDUCTION = VALUES, "A slice with steps is moved before a reduction, and gets the wrong size"
     GATED_BIAS = VALUES, "A product loses its bias if it or a part of it meets ReLU or GELU, and then a factor"
     FUSED_INT64 = VALUES, "In the kernel of a matrix product, an INT64 constant keeps only its lower 32 bits"
     ROUNDING_CAST = VALUES, "In a convolution's kernel, a cast to an integer rounds where it should truncate"

@@ -53,6 +53,14 @@ def _lengthens(layers: Layers, step: Step) -> bool:
     return bool(layers.typed(step).mode != layers.trt.SampleMode.STRICT_BOUNDS)
 
 
+def hoists_steps(layers: Layers, operand: Tensor | None) -> bool:
+    """For a slice with steps: whether TensorRT may move it before the reduction that gives this tensor."""
+    if operand is None or "add_reduce" not in layers.used or not Quirk.SLICE_BEFORE_REDUCTION.affects(layers.trt):
+        return False
+    source = layers.index.origin(operand, (*PLUMBING, "SLICE"))
+    return source is not None and source.kind == "REDUCE" and not layers.index.is_from_shapes(source.inputs[0])
+
+
 def inlines_many_layers(layers: Layers, operand: Tensor | None) -> bool:
     """For a tensor that many slices read: whether each would repeat a long computation in the kernel's source."""
     if operand is None or not Quirk.INLINED_SLICES.affects(layers.trt):

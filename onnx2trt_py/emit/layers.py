@@ -77,7 +77,7 @@ class Layers:
         self.boxes: list[Tensor] = []  # What a non-maximum suppression that is spelled out compares.
         self.spelled_out: dict[Tensor, Callable[[], Storage]] = {}  # For an attention layer's result, another way.
         self.operands: dict[Tensor, Any] = {}  # For the result of a convolution, a product or a padding.
-        # The slices that skip elements or leave only one along an axis, with the position of that where it is known.
+        # The slices that pad, skip elements, or leave only one along an axis, with its position where that is known.
         self.picks: dict[Tensor, dict[int, int]] = {}
         self.copies: set[Tensor] = set()  # The results of the scatters that serve as barriers.
         self.exact_forms: dict[Tensor, Callable[[], Any]] = {}  # For a mean that is scaled, the same from its sum.

@@ -25,8 +25,8 @@ from onnx2trt_py.importer.binding_types import BindingTypes, saturating_cast
 from onnx2trt_py.importer.caches import Caches
 from onnx2trt_py.importer.context import NEWEST_OPSET, Context
 from onnx2trt_py.importer.idle_reshapes import keep_reshapes_apart
-from onnx2trt_py.importer.merged_reads import keep_reads_apart
 from onnx2trt_py.importer.lenient import inputs
+from onnx2trt_py.importer.merged_reads import keep_reads_apart
 from onnx2trt_py.importer.passes.sparsity import Pruning
 from onnx2trt_py.importer.precision.policy import Policy
 from onnx2trt_py.importer.precision.refinement import refine

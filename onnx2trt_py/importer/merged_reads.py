@@ -1,14 +1,15 @@
 """Has a reduction's kernel read each element that it needs, where it needs several of one tensor.
 
-With fixed shapes, the kernel remembers what it has read by the tensor and the start of a slice, and forgets the steps
-and the broadcasts. So `(x - x[:, :1]).sum(-1)` gives zeros. Behind a gather it works every index out, and a gather
-that moves nothing costs no kernel. A profile can fix any size, so dynamic shapes get the gather too.
+With fixed shapes, the kernel remembers what it has read by the tensor and the start of a slice. It forgets steps,
+broadcasts and concatenations, so that `(x - x[:, :1]).sum(-1)` gives zeros. Behind a gather it works every index out,
+and a gather that moves nothing costs no kernel. A profile can fix any size, so dynamic shapes get the gather too.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
 from onnx2trt_py.arrays.primitives.generation import iota
@@ -29,7 +30,7 @@ _REDUCING = _KEEPS_SHAPE | {"REDUCE"}
 _PRODUCTS = frozenset(["MATRIX_MULTIPLY", "EINSUM"])
 _INLINED = POINTWISE | _KEEPS_SHAPE | {"CONCATENATION", "GATHER", "PARAMETRIC_RELU", "SELECT", "SLICE"}
 _GATHERED_TYPES = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
-_FEW_TERMS = 4  # TensorRT spells such a reduction out, with a slice for each term.
+_FEW_TERMS = 6  # TensorRT spells such a reduction out, with a slice for each term.
 _KERNEL_DEPTH = 48
 
 
@@ -38,14 +39,15 @@ def keep_reads_apart(ctx: Context) -> None:
     if not Quirk.MERGED_READS.affects(ctx.trt):
         return
     kernels = _Kernels(layers)
-    misread = [step.outputs[0] for step in layers.index.steps_since(0) if kernels.is_misread(step)]
+    edges = [edge for step in layers.index.steps_since(0) for edge in kernels.misread_edges(step)]
+    gathered: dict[Tensor, Tensor] = {}
     with emitting_into(ctx):
-        for tensor in misread:
-            own = _through_gather(ctx.wrap(tensor)).tensor()
-            for reader in kernels.readers(tensor):
-                for slot in [slot for slot, one in enumerate(reader.inputs) if one is tensor]:
-                    reader.layer.set_input(slot, own)
-            ctx.naming.note_node_of(kernels.readers(tensor)[0].layer)
+        for reader, _, tensor in edges:
+            if tensor not in gathered:
+                gathered[tensor] = _through_gather(ctx.wrap(tensor)).tensor()
+                ctx.naming.note_node_of(reader.layer)
+    for reader, slot, tensor in edges:  # TensorRT analyses the network anew after each change.
+        reader.layer.set_input(slot, gathered[tensor])
     ctx.naming.apply()
 
 
@@ -59,6 +61,7 @@ class _Kernels:
     def __init__(self, layers: Layers) -> None:
         self._layers, self._steps = layers, layers.index.steps_since(0)
         self._readers: dict[Tensor, list[Step]] = {}
+        self._dims = functools.cache(layers.dimensions)
 
     def readers(self, tensor: Tensor) -> list[Step]:
         for step in () if self._readers else self._steps:
@@ -66,52 +69,65 @@ class _Kernels:
                 self._readers.setdefault(one, []).append(step)
         return self._readers.get(tensor, [])
 
-    def is_misread(self, step: Step) -> bool:
-        """Whether this layer moves elements in a way that is forgotten, and a reduction also reads them unmoved."""
+    def misread_edges(self, step: Step) -> list[tuple[Step, int, Tensor]]:
+        """The inputs of layers that need the gather. For a concatenation, whose first part may be a cache, its own."""
+        if not self._is_misread(step):
+            return []
+        if step.kind == "CONCATENATION":
+            return [(step, slot, x) for slot, x in enumerate(step.inputs) if slot]
+        moved = step.outputs[0]
+        return [(one, slot, x) for one in self.readers(moved) for slot, x in enumerate(one.inputs) if x is moved]
+
+    def _is_misread(self, step: Step) -> bool:
+        """Whether it moves elements in a way that is forgotten, for a reduction, and one also reads them another way.
+
+        The two need not be the same reduction, since several can share a kernel.
+        """
         if not self._moves(step) or step.outputs[0].dtype.name not in _GATHERED_TYPES:
             return False
-        ahead = _within_kernel(step.outputs, self._results_of_readers)
-        reductions = [one for x in ahead for one in self.readers(x) if self._reduces(one, after=step)]
-        if not reductions or self._layers.index.is_from_shapes(step.outputs[0]):
+        if not self._reach_a_reduction(step.outputs, step) or self._layers.index.is_from_shapes(step.outputs[0]):
             return False
-        if step.kind in _KEEPS_SHAPE:  # It has both ways within itself.
-            return True
-
-        def by_other_ways(x: Tensor) -> Collection[Tensor]:
-            return () if x is step.outputs[0] or self._are_apart(x, step) else self._operands(x)
-
-        others = _within_kernel((x for one in reductions for x in one.data_inputs), by_other_ways)
-        return not others.isdisjoint(self._behind(step))
+        has_both_ways = step.kind in _KEEPS_SHAPE or self._reach_a_reduction(self._behind(step), step)
+        return has_both_ways and not step.outputs[0].is_shape_tensor
 
     def _moves(self, step: Step) -> bool:
         if step.kind in _REDUCING:
             return self._may_be_spelled_out(step)
         if step.kind != "SHUFFLE":
-            return step.kind in ("SLICE", "GATHER") and step.outputs[0] in self._layers.picks
-        dims = step.outputs[0].shape[:]
-        if 1 not in dims or set(dims) == {1} or is_constant(self._layers, step.outputs[0]):
+            return step.kind == "CONCATENATION" or (step.kind in _INLINED and step.outputs[0] in self._layers.picks)
+        result = step.outputs[0]
+        dims, lengths = self._dims(result), self._lengths(result)
+        if 1 not in dims or not lengths or is_constant(self._layers, result):
             return False
         # A column becomes a row, perhaps in several steps.
-        shapes = (x.shape[:] for x in self._behind(step))
-        return any(len(one) == len(dims) and one != dims and _lengths(one) == _lengths(dims) for one in shapes)
+        alike = _within_kernel([result], lambda x: [one for one in self._operands(x) if self._lengths(one) == lengths])
+        return any(len(one) == len(dims) and one != dims for one in map(self._dims, alike))
 
-    def _behind(self, step: Step) -> set[Tensor]:
-        """What it is computed from within a kernel, but for single numbers."""
-        return {x for x in _within_kernel(step.inputs[:1], self._operands) if set(x.shape[:]) - {1}}
+    def _lengths(self, x: Tensor) -> list[int]:
+        return [dim for dim in self._dims(x) if dim != 1]
 
-    def _are_apart(self, x: Tensor, pick: Step) -> bool:
-        """Whether both take one position of the same tensor's axis, and not the same one."""
-        picks, other = self._layers.picks, self._layers.index.producer(x)
-        if other is None or x not in picks or other.inputs[0] is not pick.inputs[0]:
-            return False
-        return any(picks[x].get(axis, place) != place for axis, place in picks.get(pick.outputs[0], {}).items())
+    def _behind(self, move: Step) -> Iterator[Tensor]:
+        """What the moved elements are computed from within a kernel, but for single numbers."""
+        moved = move.inputs[1:] if move.kind == "CONCATENATION" else move.inputs[:1]
+        return (x for x in _within_kernel(moved, self._operands) if self._lengths(x))
 
-    def _operands(self, x: Tensor) -> Collection[Tensor]:
+    def _operands(self, x: Tensor) -> list[Tensor]:
         step = self._layers.index.producer(x)
-        return step.data_inputs if step is not None and self._is_inlined(step) else ()
+        return step.data_inputs if step is not None and self._is_inlined(step) else []
 
-    def _results_of_readers(self, x: Tensor) -> Collection[Tensor]:
-        return [step.outputs[0] for step in self.readers(x) if self._is_inlined(step)]
+    def _reach_a_reduction(self, tensors: Iterable[Tensor], move: Step) -> bool:
+        """By a way that does not lead through `move`."""
+
+        def readers(x: Tensor) -> list[Step]:
+            return [step for step in self.readers(x) if step is not move and not self._are_apart(step, move)]
+
+        ahead = _within_kernel(tensors, lambda x: [step.outputs[0] for step in readers(x) if self._is_inlined(step)])
+        return any(self._reduces(step, after=move) for x in ahead for step in readers(x))
+
+    def _are_apart(self, a: Step, b: Step) -> bool:
+        """Whether both take one position of the same tensor's axis, and not the same one."""
+        mine, theirs = (self._layers.picks.get(one.outputs[0], {}) if one.outputs else {} for one in (a, b))
+        return any(theirs.get(axis, at) != at for axis, at in mine.items()) and a.inputs[0] is b.inputs[0]
 
     def _is_inlined(self, step: Step) -> bool:
         return step.kind in _INLINED or (step.kind == "REDUCE" and self._may_be_spelled_out(step))
@@ -123,14 +139,12 @@ class _Kernels:
     def _terms(self, reduction: Step) -> list[int]:
         """The lengths of the reduced axes."""
         axes = self._layers.typed(reduction).axes
-        return [dim for axis, dim in enumerate(reduction.inputs[0].shape[:]) if axes >> axis & 1]
+        return [dim for axis, dim in enumerate(self._dims(reduction.layer.get_input(0))) if axes >> axis & 1]
 
     def _reduces(self, step: Step, after: Step) -> bool:
         """Whether it may get a reduction's kernel. Along the axes that `after` reduces, both get one or neither."""
         is_short_by_profile = after.kind in _REDUCING and -1 in self._terms(after)
-        if (
-            step.kind in _PRODUCTS
-        ):  # It needs a single row or column. An attention's sums along the axis of its softmax.
+        if step.kind in _PRODUCTS:  # With one row or column. That of an attention sums along its softmax's axis.
             is_thin = step.kind == "EINSUM" or min(step.outputs[0].shape[-2:], default=1) <= 1
             return is_thin and (not is_short_by_profile or any(is_constant(self._layers, x) for x in step.inputs))
         if step.kind == "POOLING":
@@ -142,14 +156,11 @@ class _Kernels:
         return is_long and not (is_short_by_profile and typed(step).axes == typed(after).axes)
 
 
-def _lengths(dims: Iterable[int]) -> list[int]:
-    return [dim for dim in dims if dim != 1]
-
-
-def _within_kernel(starts: Iterable[Tensor], neighbours: Callable[[Tensor], Collection[Tensor]]) -> set[Tensor]:
-    found = level = set(starts)
+def _within_kernel(starts: Iterable[Tensor], neighbours: Callable[[Tensor], Iterable[Tensor]]) -> Iterator[Tensor]:
+    """The nearest first."""
+    level, seen = set(starts), set[Tensor]()
     for _ in range(_KERNEL_DEPTH):
-        if not (level := {y for x in level for y in neighbours(x)} - found):
+        yield from level
+        seen |= level
+        if not (level := {y for x in level for y in neighbours(x)} - seen):
             break
-        found = found | level
-    return found

@@ -4,23 +4,32 @@ import random
 import re
 
 import numpy as np
-import onnxruntime
 import pytest
 from helpers import imported, layers_of, model_from, plain_engine
 
 from onnx2trt_py.backend.quirks import Quirk
+from onnx2trt_py.testing.oracle import run_oracle
 
-LISTS = {f"n{number}": np.array([number]) for number in (0, 1, 2, 3, 12, 99)}
+LISTS = {f"n{number}": np.array([number]) for number in (0, 1, 2, 3, 12, 99)} | {
+    "before": np.array([1, 0]),
+    "shift": np.array([1, -1]),
+}
 FIRST = "s = Slice(x, n0, n1, n1)"
+HALVES = "a = Slice(x, n0, n99, n1, n2)  b = Slice(x, n0, n12, n1)"
+DIFFERENCES = "d = Sub(x, c)  y = ReduceMax(d, n2)"
 MISREAD = {
     "the first row": ("6,24,40", f"{FIRST}  d = Sub(x, s)  y = ReduceSum(d, n2)"),
     "an index": ("6,24,40", "i = Squeeze(n0)  s = Gather(x, i)  d = Mul(x, s)  y = ReduceMax(d, n2)"),
     "a function of it": ("6,24,40", f"{FIRST}  e = Exp(s)  f = Sin(x)  d = Mul(e, f)  y = Softmax(d)"),
-    "steps": ("6,24,40", "a = Slice(x, n0, n99, n1, n2)  b = Slice(x, n0, n12, n1)  d = Sub(a, b)  y = ReduceMax(d)"),
+    "steps": ("6,24,40", f"{HALVES}  d = Sub(a, b)  y = ReduceMax(d)"),
     "a product": ("6,24,40", f"{FIRST}  t = Transpose<perm = [0, 2, 1]>(s)  y = MatMul(x, t)"),
     "a column as a row": ("24,1", "t = Transpose(x)  d = Sub(x, t)  y = ReduceMax(d, n1)"),
     "a short mean": ("6,3,40", "m = ReduceMean(x, n1)  d = Sub(x, m)  y = ReduceMax(d, n2)"),
     "a short softmax": ("6,3,40", "p = Softmax<axis = 1>(x)  y = ReduceSum(p, n2)"),
+    "six terms": ("8,40,6", "p = Softmax(x)  d = Mul(x, p)  y = ReduceSum(d, n1)"),
+    "a shift": ("6,13,40", f"{FIRST}  a = Slice(x, n0, n12, n1)  c = Concat<axis = 1>(s, a)  {DIFFERENCES}"),
+    "a padded shift": ("6,13,40", f'a = Slice(x, n0, n12, n1)  c = Pad(a, before, "", n1)  {DIFFERENCES}'),
+    "two reductions": ("6,24,40", f"{HALVES}  c = ReduceMax(a, n2)  d = ReduceMax(b, n2)  y = Sub(c, d)"),
     "a short norm": ("6,40,3", "u = LpNormalization(x)  y = ReduceMax(u, n1)"),
 }
 HARMLESS = {
@@ -46,9 +55,8 @@ def added_gathers(model):
 
 def wrong_outputs(model, feeds):
     _, (results,) = plain_engine(model, [feeds], tf32=False)
-    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(list(results), feeds)
-    pairs = zip(results.items(), expected, strict=True)
-    return [name for (name, y), right in pairs if not np.allclose(y, right, 1e-3, 1e-3 * np.abs(right).max() + 1e-4)]
+    expected = run_oracle(model, feeds)[1]
+    return [name for name, y in expected.items() if not np.allclose(results[name], y, 1e-3, 1e-4 * (abs(y).max() + 1))]
 
 
 def normal(shape):
@@ -70,11 +78,19 @@ def test_other_graphs_are_left_alone(name):
     assert not added_gathers(model_of(*HARMLESS[name]))
 
 
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_slice_with_steps_stays_behind_its_reduction(axis):
+    model = model_of("7,20,9", f"m = ReduceMax(x, n1)  s = Slice(m, n0, n99, n{axis}, n2)  y = Neg(s)")
+    assert layers_of(imported(model), "SELECT") and not wrong_outputs(model, {"x": normal([7, 20, 9])})
+
+
 def random_step(draw, shapes):
     """A node that reads earlier tensors, with the shape of its result. None if the draw does not fit."""
     x, shape = draw.choice([*shapes.items(), *[*shapes.items()][-2:]])
     axis, result = draw.randrange(len(shape)), list(shape)
-    match draw.choice(["slice", "slice", "reduce", "reduce", "softmax", "swap", "join", "product", *["binary"] * 5]):
+    match draw.choice(
+        ["slice", "slice", "reduce", "reduce", "softmax", "swap", "join", "shift", "product", *["binary"] * 5]
+    ):
         case "slice":
             start, end, step = draw.choice([(0, 1, 1), (0, 1, 1), (1, 2, 1), (0, 99, 2), (0, 3, 1), (1, 99, 1)])
             result[axis] = len(range(shape[axis])[start:end:step])
@@ -90,6 +106,9 @@ def random_step(draw, shapes):
         case "join":
             result[axis] *= 2
             return f"Concat<axis = {axis}>({x}, {draw.choice([y for y in shapes if shapes[y] == shape])})", result
+        case "shift":
+            mode = draw.choice(["constant", "edge"] if shape[axis] > 1 else ["constant"])
+            return f'Pad<mode = "{mode}">({x}, shift, "", n{axis})', result
         case "product":
             y = draw.choice(list(shapes))
             fits = shapes[y][:2] == [shape[0], shape[2]] and 1 in (shape[1], shapes[y][2])
@@ -104,7 +123,7 @@ def random_model(seed, graphs=6):
     draw, nodes, feeds = random.Random(seed), [], {}
     for graph in range(graphs):
         shapes = {
-            f"x{graph}": draw.sample([draw.choice([1, 2, 3, 4]), draw.choice([1, 3, 6]), draw.choice([8, 37])], 3)
+            f"x{graph}": draw.sample([draw.choice([1, 2, 3, 4]), draw.choice([1, 3, 6, 7]), draw.choice([8, 37])], 3)
         }
         feeds[f"x{graph}"] = normal(shapes[f"x{graph}"])
         wanted = draw.randint(3, 7)

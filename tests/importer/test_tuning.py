@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from onnx2trt_py import build
 from onnx2trt_py.backend.api import outputs_of
 from onnx2trt_py.compiler.builder.building import build_plan
+from onnx2trt_py.compiler.builder.config import _normalizes_groups
 from onnx2trt_py.emit.fingerprint import Inventory
 from onnx2trt_py.emit.layer_index import LayerIndex, reached
 from onnx2trt_py.evaluator.compare import relative_error
@@ -278,3 +279,25 @@ def test_pixels_that_become_a_residual_stream_are_stored_by_token(batch, ending,
         n = LayerNormalization(t, b)  m = MatMul(n, u)  y = {ending} }}"""
     model = model_from(text, w=weights(32, 16, 1, 1), b=normal(32), u=matrix(32, 32))
     assert len(live(checked(model, normal(batch, 16, 5, 6), precision=precision), "SCATTER")) == stores
+
+
+NORMS = {
+    "GroupNormalization<num_groups = 4>(c, s, b)": 0,
+    "Reshape(c, groups)  i = InstanceNormalization(n0, ones, zeros)  n1 = Reshape(i, image)  n = Mul(n1, gain)": 0,
+    "InstanceNormalization(c, s, b)": 1,
+}
+
+
+@pytest.mark.parametrize(("norm", "layers"), NORMS.items())
+def test_a_group_normalization_beside_16_bit_attention_is_spelled_out(norm, layers):
+    text = f"""g (float[2,8,4,12] x) => (y) <int64[3] groups = {{0, 4, -1}}, int64[4] image = {{2, 24, 4, 12}},
+                                            int64[4] heads = {{2, 1, 24, 48}}> {{
+        c = Conv(x, w, far)  {"n0" if "n0" in norm else "n"} = {norm}  q = Reshape(n, heads)
+        k = Transpose<perm = [0, 1, 3, 2]>(q)  a = MatMul(q, k)  p = Softmax(a)  y = MatMul(p, q) }}"""
+    numbers = {"ones": np.ones(4, np.float32), "zeros": np.zeros(4, np.float32), "far": normal(24) + 3}
+    model = model_from(
+        text, 21, w=weights(24, 8, 1, 1), s=normal(24) / 4, b=-normal(24) / 4, gain=normal(24, 1, 1) / 4, **numbers
+    )
+    network = checked(model, normal(2, 8, 4, 12), precision="fp16")
+    assert len(live(network, "NORMALIZATION")) == layers == _normalizes_groups(network)
+    assert len(live(imported(model), "NORMALIZATION")) == 1

@@ -128,8 +128,8 @@ def gather(x: Value, indices: Value, axis: int = 0) -> Value:
         x = pad_to(x, spread([axis], [maximum(x.shape[axis], 1)], x.shape))
     layer = emitter.network.add_gather(x, emitter.indices(indices), axis)
     if indices.rank == 0 and (indices.known is not None or indices.is_weight):  # TensorRT makes a slice of it.
-        is_placed = indices.number is not None and indices.number >= 0
-        emitter.layers.picks[layer.get_output(0)] = {axis: int(indices.number)} if is_placed else {}
+        place = indices.number
+        emitter.layers.picks[layer.get_output(0)] = {} if place is None or place < 0 else {axis: int(place)}
     return emitter.result(layer, x.dtype, shape)
 
 

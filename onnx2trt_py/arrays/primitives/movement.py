@@ -11,12 +11,12 @@ import numpy as np
 from onnx2trt_py.arrays.primitives import checks
 from onnx2trt_py.arrays.primitives.routing import routed
 from onnx2trt_py.backend.quirks import Quirk
-from onnx2trt_py.emit import epilogues, row_order
+from onnx2trt_py.emit import epilogues, hazards, row_order
 from onnx2trt_py.emit.storage import as_stored
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import folding
 from onnx2trt_py.symbolic.axes import normalize_axes, normalize_axis, spread
-from onnx2trt_py.symbolic.bounds import is_never_negative, is_within
+from onnx2trt_py.symbolic.bounds import is_never_negative
 from onnx2trt_py.symbolic.broadcasting import broadcast_shapes
 from onnx2trt_py.symbolic.shapes import (
     Dim,
@@ -245,6 +245,9 @@ def strided(
         return emitter.folded(x.known[np.ix_(*positions)], x.dtype)
     if mode != "STRICT_BOUNDS":
         x = _to_be_joined(x, [axis for axis, own in enumerate(x.shape) if (starts[axis], shape[axis]) != (0, own)])
+    elif x.known is None and emitter.symbols[_skips, settings[2]] and hazards.hoists_steps(emitter.layers, x.emitted):
+        x = checks.in_own_kernel(x)
+    places = emitter.symbols[(_picked, x.shape, *settings, mode)]
     tensors = [None if is_static(dims) else emitter.shape_tensors.vector(dims) for dims in settings]
     layer = emitter.network.add_slice(x, *(fixed(dims) if is_static(dims) else (0,) * x.rank for dims in settings))
     for index, tensor in enumerate(tensors, start=1):
@@ -254,18 +257,25 @@ def strided(
         layer.mode = getattr(emitter.trt.SampleMode, mode)
     if fill is not None:
         layer.set_input(4, fill.tensor())
-    if (places := emitter.symbols[(_picked, x.shape, *settings)]) is not None:
+    if places is not None:
         emitter.layers.picks[layer.get_output(0)] = places
     return emitter.result(
         layer, x.dtype, tuple(shape), None if fill is not None else (mode, x.dtype, x.shape, *settings)
     )
 
 
-def _picked(whole: Shape, starts: Shape, shape: Shape, steps: Shape) -> dict[int, int] | None:
-    """For `Layers.picks`. None if the slice takes runs of neighbours, or repeats elements."""
-    singles = [axis for axis, dim in enumerate(shape) if dim != whole[axis] and is_within(dim, 1)]
-    skips = any(step != 1 and not (is_never_negative(step) and is_within(step, 1)) for step in steps)
-    return {axis: at for axis in singles if isinstance(at := starts[axis], int)} if singles or skips else None
+def _skips(steps: Shape) -> bool:
+    """Whether a slice may do anything but take neighbours in order, or repeat an element."""
+    return not all(is_never_negative(step) and is_never_negative(1 - step) for step in steps)
+
+
+def _picked(whole: Shape, starts: Shape, shape: Shape, steps: Shape, mode: str) -> dict[int, int] | None:
+    """For `Layers.picks`."""
+    if mode not in ("STRICT_BOUNDS", "FILL") or (mode == "FILL" and not all(map(is_never_negative, starts))):
+        return {}
+    singles = [axis for axis, dim in enumerate(shape) if dim != whole[axis] and is_never_negative(1 - dim)]
+    places = {axis: at for axis in singles if isinstance(at := starts[axis], int)}
+    return places if singles or _skips(steps) else None
 
 
 def cut_along(x: Value, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Value:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2trt_py.backend.api import Network, Tensor, TensorRT, is_rtx, is_weakly_typed, module_of, typed_layers
+from onnx2trt_py.backend.api import Network, Tensor, TensorRT, is_rtx, is_weakly_typed, module_of, outputs_of
 from onnx2trt_py.backend.loading import describe_backend
 from onnx2trt_py.emit.checks import model_outputs_of
+from onnx2trt_py.emit.layer_index import steps_of
 from onnx2trt_py.emit.record import record_of
 from onnx2trt_py.emit.seed import model_inputs_of
 from onnx2trt_py.engine.gpu import find_gpu
@@ -94,7 +95,10 @@ def _set_formats(trt: TensorRT, tensors: list[Tensor], formats: Sequence[str]) -
 
 def _normalizes_groups(network: Network) -> bool:
     """Or single channels, from which the builder recognizes PyTorch's groups. Its scale lies along the channels."""
-    norms = (layer for kind, layer in typed_layers(network) if kind == "NORMALIZATION")
+    steps = steps_of(network)
+    # A layer that a faster form has replaced is read by nothing.
+    read = {x for step in steps for x in step.inputs}.union(outputs_of(network))
+    norms = (step.layer for step in steps if step.kind == "NORMALIZATION" and step.outputs[0] in read)
     return any(len(shape := layer.get_input(1).shape) > 2 and shape[1] > 1 and not layer.axes & 2 for layer in norms)
 
 

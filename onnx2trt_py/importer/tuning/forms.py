@@ -14,12 +14,13 @@ from onnx2trt_py.backend.api import Tensor, is_rtx
 from onnx2trt_py.emit.dataflow import Dataflow
 from onnx2trt_py.emit.layer_index import Step
 from onnx2trt_py.importer.context import Context
-from onnx2trt_py.importer.tuning import activations, convolutions, layouts, products
+from onnx2trt_py.importer.tuning import activations, convolutions, group_norm, layouts, products
 
 _FORMS: Mapping[str, tuple[Callable[[Context, Dataflow, Step], Value | None], ...]] = {
     "ACTIVATION": (activations.gelu,),
     "CONVOLUTION": (convolutions.in_other_shapes,),
     "ELEMENTWISE": (activations.gelu, activations.swish, convolutions.with_scale_folded),
+    "NORMALIZATION": (group_norm.in_strips,),
     "REDUCE": (convolutions.mean_by_pooling,),
     "SHUFFLE": (layouts.tokens_by_row,),
 }

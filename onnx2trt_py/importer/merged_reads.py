@@ -30,7 +30,7 @@ _REDUCING = _KEEPS_SHAPE | {"REDUCE"}
 _PRODUCTS = frozenset(["MATRIX_MULTIPLY", "EINSUM"])
 _INLINED = POINTWISE | _KEEPS_SHAPE | {"CONCATENATION", "GATHER", "PARAMETRIC_RELU", "SELECT", "SLICE"}
 _GATHERED_TYPES = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
-_FEW_TERMS = 6  # TensorRT spells such a reduction out, with a slice for each term.
+_FEW_TERMS = 6  # TensorRT may spell such a reduction out, with a slice for each term.
 _KERNEL_DEPTH = 48
 
 
@@ -133,8 +133,7 @@ class _Kernels:
         return step.kind in _INLINED or (step.kind == "REDUCE" and self._may_be_spelled_out(step))
 
     def _may_be_spelled_out(self, reduction: Step) -> bool:
-        terms = self._terms(reduction)
-        return set(terms) != {1} and abs(math.prod(terms)) <= _FEW_TERMS
+        return abs(math.prod(self._terms(reduction))) <= _FEW_TERMS
 
     def _terms(self, reduction: Step) -> list[int]:
         """The lengths of the reduced axes."""
@@ -142,18 +141,15 @@ class _Kernels:
         return [dim for axis, dim in enumerate(self._dims(reduction.layer.get_input(0))) if axes >> axis & 1]
 
     def _reduces(self, step: Step, after: Step) -> bool:
-        """Whether it may get a reduction's kernel. Along the axes that `after` reduces, both get one or neither."""
+        """Whether it may get a reduction's kernel. Along a dynamic axis of `after`, both get one or neither does."""
         is_short_by_profile = after.kind in _REDUCING and -1 in self._terms(after)
         if step.kind in _PRODUCTS:  # With one row or column. That of an attention sums along its softmax's axis.
             is_thin = step.kind == "EINSUM" or min(step.outputs[0].shape[-2:], default=1) <= 1
             return is_thin and (not is_short_by_profile or any(is_constant(self._layers, x) for x in step.inputs))
         if step.kind == "POOLING":
             return bool(max(step.outputs[0].shape[2:]) <= 1)
-        if step.kind not in _REDUCING:
-            return False
-        terms, typed = self._terms(step), self._layers.typed
-        is_long = -1 in terms or math.prod(terms) > _FEW_TERMS
-        return is_long and not (is_short_by_profile and typed(step).axes == typed(after).axes)
+        typed = self._layers.typed
+        return step.kind in _REDUCING and not (is_short_by_profile and typed(step).axes == typed(after).axes)
 
 
 def _within_kernel(starts: Iterable[Tensor], neighbours: Callable[[Tensor], Iterable[Tensor]]) -> Iterator[Tensor]:

@@ -27,6 +27,7 @@ MISREAD = {
     "a short mean": ("6,3,40", "m = ReduceMean(x, n1)  d = Sub(x, m)  y = ReduceMax(d, n2)"),
     "a short softmax": ("6,3,40", "p = Softmax<axis = 1>(x)  y = ReduceSum(p, n2)"),
     "six terms": ("8,40,6", "p = Softmax(x)  d = Mul(x, p)  y = ReduceSum(d, n1)"),
+    "a single term": ("4,1,8", "p = Softmax<axis = 0>(x)  y = ReduceMax(p, n1)"),
     "a shift": ("6,13,40", f"{FIRST}  a = Slice(x, n0, n12, n1)  c = Concat<axis = 1>(s, a)  {DIFFERENCES}"),
     "a padded shift": ("6,13,40", f'a = Slice(x, n0, n12, n1)  c = Pad(a, before, "", n1)  {DIFFERENCES}'),
     "two reductions": ("6,24,40", f"{HALVES}  c = ReduceMax(a, n2)  d = ReduceMax(b, n2)  y = Sub(c, d)"),

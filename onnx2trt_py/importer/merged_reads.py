@@ -3,6 +3,8 @@
 With fixed shapes, the kernel remembers what it has read by the tensor and the start of a slice. It forgets steps,
 broadcasts and concatenations, so that `(x - x[:, :1]).sum(-1)` gives zeros. Behind a gather it works every index out,
 and a gather that moves nothing costs no kernel. A profile can fix any size, so dynamic shapes get the gather too.
+
+Each thread also keeps what it has computed for the reduction, and takes that even where a broadcast wants another's.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 from onnx2trt_py.arrays.primitives.barriers import scatter_barrier
 from onnx2trt_py.arrays.primitives.generation import iota
@@ -25,6 +28,8 @@ from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.tuning.constants import is_constant
 from onnx2trt_py.symbolic.shapes import MAX_RANK
 
+_Edge: TypeAlias = tuple[Step, int]  # A layer, and the position of one of its inputs.
+
 _KEEPS_SHAPE = frozenset(["SOFTMAX", "NORMALIZATION"])
 _REDUCING = _KEEPS_SHAPE | {"REDUCE"}
 _PRODUCTS = frozenset(["MATRIX_MULTIPLY", "EINSUM"])
@@ -38,16 +43,22 @@ def keep_reads_apart(ctx: Context) -> None:
     layers = ctx.layers
     if not Quirk.MERGED_READS.affects(ctx.trt):
         return
-    kernels = _Kernels(layers)
-    edges = [edge for step in layers.index.steps_since(0) for edge in kernels.misread_edges(step)]
+    kernels, steps = _Kernels(layers), layers.index.steps_since(0)
+    misread = [edge for step in steps for edge in kernels.misread_inputs(step)]
+    repeated = [edge for step in steps for edge in kernels.repeated_inputs(step)]
+    for edges in misread, repeated:  # Apart, or the gather that both share would itself be kept.
+        _add_gathers(ctx, edges)
+
+
+def _add_gathers(ctx: Context, edges: list[_Edge]) -> None:
     gathered: dict[Tensor, Tensor] = {}
     with emitting_into(ctx):
-        for reader, _, tensor in edges:
-            if tensor not in gathered:
+        for reader, slot in edges:
+            if (tensor := reader.layer.get_input(slot)) not in gathered:
                 gathered[tensor] = _through_gather(ctx.wrap(tensor)).tensor()
                 ctx.naming.note_node_of(reader.layer)
-    for reader, slot, tensor in edges:  # TensorRT analyses the network anew after each change.
-        reader.layer.set_input(slot, gathered[tensor])
+    for reader, slot in dict.fromkeys(edges):  # TensorRT analyses the network anew after each change.
+        reader.layer.set_input(slot, gathered[reader.layer.get_input(slot)])
     ctx.naming.apply()
 
 
@@ -69,14 +80,39 @@ class _Kernels:
                 self._readers.setdefault(one, []).append(step)
         return self._readers.get(tensor, [])
 
-    def misread_edges(self, step: Step) -> list[tuple[Step, int, Tensor]]:
-        """The inputs of layers that need the gather. For a concatenation, whose first part may be a cache, its own."""
+    def misread_inputs(self, step: Step) -> list[_Edge]:
+        """Those of its readers. For a concatenation, whose first part may be a large cache, its own later parts."""
         if not self._is_misread(step):
             return []
         if step.kind == "CONCATENATION":
-            return [(step, slot, x) for slot, x in enumerate(step.inputs) if slot]
+            return [(step, slot) for slot in range(1, len(step.inputs))]
         moved = step.outputs[0]
-        return [(one, slot, x) for one in self.readers(moved) for slot, x in enumerate(one.inputs) if x is moved]
+        return [(one, slot) for one in self.readers(moved) for slot, x in enumerate(one.inputs) if x is moved]
+
+    def repeated_inputs(self, step: Step) -> list[_Edge]:
+        inputs = step.inputs if step.kind in ("ELEMENTWISE", "SELECT") else []
+        return [(step, slot) for slot, x in enumerate(inputs) if self._is_kept_and_broadcast(x, step)]
+
+    def _is_kept_and_broadcast(self, x: Tensor, reader: Step) -> bool:
+        """Whether the reader repeats an operand that is computed from what a reduction takes in, element by element."""
+        if not (lengths := self._lengths(x)) or lengths == self._lengths(reader.outputs[0]):
+            return False
+        if not self._operands(x) or is_constant(self._layers, x):
+            return False
+
+        def results(one: Tensor) -> list[Tensor]:
+            inlined = (step for step in self.readers(one) if self._is_inlined(step) and step.kind != "REDUCE")
+            outputs = ((step.kind, step.outputs[0]) for step in inlined)
+            return [y for kind, y in outputs if kind == "CONCATENATION" or self._lengths(y) == lengths]
+
+        readers = (step for one in _within_kernel(self._alike(x), results) for step in self.readers(one))
+        is_kept = any(step.kind in _REDUCING for step in readers)
+        return is_kept and x.dtype.name in _GATHERED_TYPES and not x.is_shape_tensor
+
+    def _alike(self, x: Tensor) -> Iterator[Tensor]:
+        """What it is computed from element by element, with unit axes in any place."""
+        lengths = self._lengths(x)
+        return _within_kernel([x], lambda y: [one for one in self._operands(y) if self._lengths(one) == lengths])
 
     def _is_misread(self, step: Step) -> bool:
         """Whether it moves elements in a way that is forgotten, for a reduction, and one also reads them another way.
@@ -96,12 +132,10 @@ class _Kernels:
         if step.kind != "SHUFFLE":
             return step.kind == "CONCATENATION" or (step.kind in _INLINED and step.outputs[0] in self._layers.picks)
         result = step.outputs[0]
-        dims, lengths = self._dims(result), self._lengths(result)
-        if 1 not in dims or not lengths or is_constant(self._layers, result):
+        if 1 not in (dims := self._dims(result)) or set(dims) == {1} or is_constant(self._layers, result):
             return False
         # A column becomes a row, perhaps in several steps.
-        alike = _within_kernel([result], lambda x: [one for one in self._operands(x) if self._lengths(one) == lengths])
-        return any(len(one) == len(dims) and one != dims for one in map(self._dims, alike))
+        return any(len(one) == len(dims) and one != dims for one in map(self._dims, self._alike(result)))
 
     def _lengths(self, x: Tensor) -> list[int]:
         return [dim for dim in self._dims(x) if dim != 1]

@@ -17,6 +17,7 @@ LISTS = {f"n{number}": np.array([number]) for number in (0, 1, 2, 3, 12, 99)} | 
 FIRST = "s = Slice(x, n0, n1, n1)"
 HALVES = "a = Slice(x, n0, n99, n1, n2)  b = Slice(x, n0, n12, n1)"
 DIFFERENCES = "d = Sub(x, c)  y = ReduceMax(d, n2)"
+COLUMN = "c = Constant<value = float[3,1] {1, 2, 3}>()"
 MISREAD = {
     "the first row": ("6,24,40", f"{FIRST}  d = Sub(x, s)  y = ReduceSum(d, n2)"),
     "an index": ("6,24,40", "i = Squeeze(n0)  s = Gather(x, i)  d = Mul(x, s)  y = ReduceMax(d, n2)"),
@@ -28,6 +29,12 @@ MISREAD = {
     "a short softmax": ("6,3,40", "p = Softmax<axis = 1>(x)  y = ReduceSum(p, n2)"),
     "six terms": ("8,40,6", "p = Softmax(x)  d = Mul(x, p)  y = ReduceSum(d, n1)"),
     "a single term": ("4,1,8", "p = Softmax<axis = 0>(x)  y = ReduceMax(p, n1)"),
+    "a repeated softmax": ("2,1,14", f"{COLUMN}  p = Softmax(x)  y = Mul(p, c)"),
+    "a repeated quotient": ("2,1,14", f"{COLUMN}  e = Exp(x)  s = ReduceSum(e, n2)  d = Mul(e, c)  y = Div(d, s)"),
+    "a repeated part": (
+        "1,1,8",
+        "e = Exp(x)  c = Concat<axis = 1>(e, x)  m = ReduceMean(c, n2)  d = Sub(m, e)  y = ReduceSum(d, n2)",
+    ),
     "a shift": ("6,13,40", f"{FIRST}  a = Slice(x, n0, n12, n1)  c = Concat<axis = 1>(s, a)  {DIFFERENCES}"),
     "a padded shift": ("6,13,40", f'a = Slice(x, n0, n12, n1)  c = Pad(a, before, "", n1)  {DIFFERENCES}'),
     "two reductions": ("6,24,40", f"{HALVES}  c = ReduceMax(a, n2)  d = ReduceMax(b, n2)  y = Sub(c, d)"),
@@ -120,7 +127,7 @@ def random_step(draw, shapes):
 
 
 def random_model(seed, graphs=6):
-    """Several small graphs side by side, which each end in a reduction."""
+    """Several small graphs side by side, of which every second ends in a reduction."""
     draw, nodes, feeds = random.Random(seed), [], {}
     for graph in range(graphs):
         shapes = {
@@ -133,7 +140,7 @@ def random_model(seed, graphs=6):
                 nodes.append(f"t{graph}_{len(shapes)} = {step[0]}")
                 shapes[f"t{graph}_{len(shapes)}"] = step[1]
         last, shape = shapes.popitem()
-        nodes.append(f"y{graph} = ReduceSum({last}, n{np.argmax(shape)})")
+        nodes.append(f"y{graph} = " + (f"ReduceSum({last}, n{np.argmax(shape)})" if graph % 2 else f"Neg({last})"))
     inputs = ", ".join(f"float{list(x.shape)} {name}" for name, x in feeds.items())
     outputs = ", ".join(f"y{graph}" for graph in range(graphs))
     return model_from(f"g ({inputs}) => ({outputs}) {{ {'  '.join(nodes)} }}", **LISTS), feeds

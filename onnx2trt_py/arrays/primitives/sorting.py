@@ -21,7 +21,7 @@ from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.axes import normalize_axis, spread
-from onnx2trt_py.symbolic.bounds import is_within, upper_bound
+from onnx2trt_py.symbolic.bounds import is_within
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
 from onnx2trt_py.symbolic.shapes import Dim, Size, as_symbol, volume
 
@@ -99,7 +99,7 @@ def _argsort(x: Value, descending: bool) -> Value:
         return full(x.emitter, x.shape, 0, INT32)
     rows, length = volume(x.shape[:-1]), x.shape[-1]
     fits_layer = rows == 1 or is_within(length, MAX_NATIVE_K)
-    if Feature.STABLE_TOP_K.is_in(x.emitter.trt) and (fits_layer or upper_bound(length) is None):
+    if Feature.STABLE_TOP_K.is_in(x.emitter.trt):
         keys = -1 - sort_keys(x) if descending else sort_keys(x)
         if fits_layer:
             return merge_sort(keys.reshape((rows, length)))[1].reshape(x.shape)

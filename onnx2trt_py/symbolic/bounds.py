@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol, is_nonnegative
+from onnx2trt_py.symbolic.shapes import Dim, Size, Symbol, as_symbol, is_nonnegative
 
 Interval: TypeAlias = tuple[float, float]
 RangeOf: TypeAlias = Callable[[Symbol], Interval | None]  # For a tensor's dimension or element.
@@ -48,6 +48,14 @@ def is_within(dim: Dim, limit: int) -> bool:
     """Whether the size is sure to be at most `limit`."""
     bound = upper_bound(dim)
     return bound is not None and bound <= limit
+
+
+def is_capped(dim: Dim, limit: int) -> bool:
+    """Whether the model itself keeps the size within the limit, as `min(n, limit)` does."""
+    if not isinstance(dim, Size):
+        return dim <= limit
+    symbol = as_symbol(dim)
+    return symbol is not None and symbol.kind == "MIN" and any(is_capped(one, limit) for one in symbol.operands)
 
 
 def is_never_negative(dim: Dim, depth: int = _MAX_CASES) -> bool:

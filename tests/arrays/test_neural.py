@@ -137,7 +137,7 @@ def resampled_thrice(x):
 def test_a_users_converter_gets_the_workarounds(quirk, formula):
     counts = []
     for on in (False, True):
-        with quirk.forced(on=on):
+        with quirk.forced(on=on), Quirk.MERGED_READS.forced(on=False):  # That one's gathers would blur the count.
             network = imported(model_of("2,4,7,9"), converters=declared(formula))
         counts.append(network.num_layers)
         np.testing.assert_allclose(run_on_cpu(network, {"x": X})["y"], formula(X), atol=1e-5)

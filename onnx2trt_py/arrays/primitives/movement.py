@@ -16,7 +16,7 @@ from onnx2trt_py.emit.storage import as_stored
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import folding
 from onnx2trt_py.symbolic.axes import normalize_axes, normalize_axis, spread
-from onnx2trt_py.symbolic.bounds import is_never_negative
+from onnx2trt_py.symbolic.bounds import is_capped
 from onnx2trt_py.symbolic.broadcasting import broadcast_shapes
 from onnx2trt_py.symbolic.shapes import (
     Dim,
@@ -28,6 +28,7 @@ from onnx2trt_py.symbolic.shapes import (
     clamp,
     equal,
     fixed,
+    is_nonnegative,
     is_static,
     less,
     maximum,
@@ -266,14 +267,14 @@ def strided(
 
 def _skips(steps: Shape) -> bool:
     """Whether a slice may do anything but take neighbours in order, or repeat an element."""
-    return not all(is_never_negative(step) and is_never_negative(1 - step) for step in steps)
+    return not all(is_nonnegative(step) and is_capped(step, 1) for step in steps)
 
 
 def _picked(whole: Shape, starts: Shape, shape: Shape, steps: Shape, mode: str) -> dict[int, int] | None:
     """For `Layers.picks`."""
-    if mode not in ("STRICT_BOUNDS", "FILL") or (mode == "FILL" and not all(map(is_never_negative, starts))):
+    if mode not in ("STRICT_BOUNDS", "FILL") or (mode == "FILL" and not all(map(is_nonnegative, starts))):
         return {}
-    singles = [axis for axis, dim in enumerate(shape) if dim != whole[axis] and is_never_negative(1 - dim)]
+    singles = [axis for axis, dim in enumerate(shape) if dim != whole[axis] and is_capped(dim, 1)]
     places = {axis: at for axis in singles if isinstance(at := starts[axis], int)}
     return places if singles or _skips(steps) else None
 

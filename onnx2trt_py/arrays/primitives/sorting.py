@@ -21,9 +21,9 @@ from onnx2trt_py.backend.features import Feature
 from onnx2trt_py.errors import invalid
 from onnx2trt_py.symbolic import dtypes, shapes
 from onnx2trt_py.symbolic.axes import normalize_axis, spread
-from onnx2trt_py.symbolic.bounds import is_within
+from onnx2trt_py.symbolic.bounds import is_capped, is_within
 from onnx2trt_py.symbolic.dtypes import FLOAT32, INT32, INT64
-from onnx2trt_py.symbolic.shapes import Dim, Size, as_symbol, volume
+from onnx2trt_py.symbolic.shapes import Dim, Size, volume
 
 if TYPE_CHECKING:
     from onnx2trt_py.arrays.value import Value
@@ -142,7 +142,8 @@ def top_k(x: Value, k: Dim, axis: int = -1, *, largest: bool = True, expects_nan
         raise invalid(f"cannot take {k} elements along axis {axis} of {x!r}")
     if 0 in shape or 0 in x.shape:
         return full(emitter, shape, 0, x.dtype), full(emitter, shape, 0, INT32)
-    orders_nan = keeps_nan(x) or (dtypes.is_float(x.dtype) and not _is_capped(k))  # As a sort of the whole axis does.
+    # Where a profile decides between the layer and a sort, both must put NaN in the same place.
+    orders_nan = keeps_nan(x) or (dtypes.is_float(x.dtype) and not is_capped(k, MAX_NATIVE_K))
     if is_within(k, MAX_NATIVE_K) or is_within(length, MAX_NATIVE_K):
         return _by_layer(x, k, axis, largest, orders_nan, expects_nan)
 
@@ -179,14 +180,6 @@ def _by_layer(x: Value, k: Dim, axis: int, largest: bool, orders_nan: bool, expe
         return gather_elements(x, indices.astype(INT64), axis), indices  # It shares the kernel that widens them.
     values, indices = top_k_layer(keys, k, axis, largest=largest)
     return values if keys is x else gather_elements(x, indices, axis), indices
-
-
-def _is_capped(k: Dim) -> bool:
-    """Whether the model itself keeps K within the layer's limit, as in `min(n, 300)`."""
-    if not isinstance(k, Size):
-        return k <= MAX_NATIVE_K
-    symbol = as_symbol(k)
-    return symbol is not None and symbol.kind == "MIN" and any(map(_is_capped, symbol.operands))
 
 
 def _nan_as_largest(x: Value) -> Value:

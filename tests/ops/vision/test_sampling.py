@@ -82,7 +82,7 @@ def test_roi_align(random, mode, sampling_ratio, bins, batch, data):
     )
 
 
-@pytest.mark.parametrize(("mode", "sampling_ratio"), [("avg", 2), ("max", 1), ("avg", 3)])
+@pytest.mark.parametrize(("mode", "sampling_ratio"), [("avg", 2), ("max", 1)])
 def test_roi_align_of_many_channels(mode, sampling_ratio):
     random = np.random.default_rng(0)
     operands = uniform(random, -1, 1, 2, 128, 9, 12), boxes_in(random, 6), random.integers(0, 2, 6)

@@ -46,6 +46,15 @@ def steps_of(network: Network) -> list[Step]:
     return [Step.of(position, *typed) for position, typed in enumerate(typed_layers(network))]
 
 
+def readers_of(steps: Iterable[Step]) -> dict[Tensor, list[Step]]:
+    """The layers that read each tensor's elements, and not only its shape."""
+    readers: dict[Tensor, list[Step]] = {}
+    for step in steps:
+        for tensor in dict.fromkeys(step.data_inputs if step.kind != "SHAPE" else ()):
+            readers.setdefault(tensor, []).append(step)
+    return readers
+
+
 class LayerIndex:
     """It catches up with the network when it is asked."""
 

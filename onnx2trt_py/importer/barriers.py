@@ -13,13 +13,13 @@ from onnx2trt_py.arrays.tracing import emitting_into
 from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Network, Tensor, inputs_of
 from onnx2trt_py.emit.emitter import Emitter
-from onnx2trt_py.emit.layer_index import LayerIndex, Step, reached
+from onnx2trt_py.emit.layer_index import LayerIndex, Step, reached, readers_of
 from onnx2trt_py.emit.layer_names import node_name_of
 from onnx2trt_py.errors import ErrorCode, ModelError
 from onnx2trt_py.settings.patterns import near_names
 from onnx2trt_py.symbolic.dtypes import BOOL, INT32
 
-_COPIED_TYPES = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
+COPIED_TYPES = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
 # These compute nothing, or must read one particular tensor.
 _UNTOUCHED = frozenset(
     ["ASSERTION", "ATTENTION_OUTPUT", "CONDITION", "KV_CACHE_UPDATE", "LOOP_OUTPUT", "SHAPE", "TRIP_LIMIT"]
@@ -43,20 +43,17 @@ def sites(network: Network) -> Iterator[Site]:
     Sizes are left alone.
     """
     steps = LayerIndex(network).steps_since(0)
-    readers: dict[Tensor, list[Step]] = {}
-    for step in steps:
-        for tensor in step.data_inputs if step.kind != "SHAPE" else ():
-            readers.setdefault(tensor, []).append(step)
+    readers = readers_of(steps)
     states = [step.outputs[0] for step in steps if step.kind in ("RECURRENCE", "ITERATOR")]
     variable = reached([*inputs_of(network), *states], lambda x: [y for one in readers.get(x, ()) for y in one.outputs])
-    data = {x for x in variable if x.dtype.name in _COPIED_TYPES and not x.is_shape_tensor}
+    data = {x for x in variable if x.dtype.name in COPIED_TYPES and not x.is_shape_tensor}
     for step in (step for step in steps if step.kind not in _UNTOUCHED):
         node = node_name_of(step.layer)
         computes_on_data = step.kind == "ELEMENTWISE" and not data.isdisjoint(step.inputs)
         for slot, tensor in enumerate(step.inputs):
             is_scale = step.kind == "DEQUANTIZE" and slot == 1 and step.inputs[0] not in variable
             is_literal = computes_on_data and tensor not in variable and tensor.dtype.name in ("INT32", "INT64")
-            if tensor in data or is_literal or (is_scale and tensor.dtype.name in _COPIED_TYPES):
+            if tensor in data or is_literal or (is_scale and tensor.dtype.name in COPIED_TYPES):
                 yield Site(step, slot, tensor, node)
 
 

@@ -22,8 +22,9 @@ from onnx2trt_py.arrays.value import Value
 from onnx2trt_py.backend.api import Tensor
 from onnx2trt_py.backend.quirks import Quirk
 from onnx2trt_py.emit.epilogues import POINTWISE
-from onnx2trt_py.emit.layer_index import Step
+from onnx2trt_py.emit.layer_index import Step, readers_of
 from onnx2trt_py.emit.layers import Layers
+from onnx2trt_py.importer.barriers import COPIED_TYPES
 from onnx2trt_py.importer.context import Context
 from onnx2trt_py.importer.tuning.constants import is_constant
 from onnx2trt_py.symbolic.shapes import MAX_RANK
@@ -34,7 +35,6 @@ _KEEPS_SHAPE = frozenset(["SOFTMAX", "NORMALIZATION"])
 _REDUCING = _KEEPS_SHAPE | {"REDUCE"}
 _PRODUCTS = frozenset(["MATRIX_MULTIPLY", "EINSUM"])
 _INLINED = POINTWISE | _KEEPS_SHAPE | {"CONCATENATION", "GATHER", "PARAMETRIC_RELU", "SELECT", "SLICE"}
-_GATHERED_TYPES = ("FLOAT", "HALF", "BF16", "INT32", "INT64", "BOOL")
 _FEW_TERMS = 6  # TensorRT may spell such a reduction out, with a slice for each term.
 _KERNEL_DEPTH = 48
 
@@ -70,14 +70,14 @@ class _Kernels:
     """What may share a kernel, as the network stands before any gather is added."""
 
     def __init__(self, layers: Layers) -> None:
-        self._layers, self._steps = layers, layers.index.steps_since(0)
-        self._readers: dict[Tensor, list[Step]] = {}
+        self._layers = layers
         self._dims = functools.cache(layers.dimensions)
 
+    @functools.cached_property
+    def _readers(self) -> dict[Tensor, list[Step]]:
+        return readers_of(self._layers.index.steps_since(0))
+
     def readers(self, tensor: Tensor) -> list[Step]:
-        for step in () if self._readers else self._steps:
-            for one in dict.fromkeys(step.data_inputs if step.kind != "SHAPE" else ()):
-                self._readers.setdefault(one, []).append(step)
         return self._readers.get(tensor, [])
 
     def misread_inputs(self, step: Step) -> list[_Edge]:
@@ -107,7 +107,7 @@ class _Kernels:
 
         readers = (step for one in _within_kernel(self._alike(x), results) for step in self.readers(one))
         is_kept = any(step.kind in _REDUCING for step in readers)
-        return is_kept and x.dtype.name in _GATHERED_TYPES and not x.is_shape_tensor
+        return is_kept and x.dtype.name in COPIED_TYPES and not x.is_shape_tensor
 
     def _alike(self, x: Tensor) -> Iterator[Tensor]:
         """What it is computed from element by element, with unit axes in any place."""
@@ -119,7 +119,7 @@ class _Kernels:
 
         The two need not be the same reduction, since several can share a kernel.
         """
-        if not self._moves(step) or step.outputs[0].dtype.name not in _GATHERED_TYPES:
+        if not self._moves(step) or step.outputs[0].dtype.name not in COPIED_TYPES:
             return False
         if not self._reach_a_reduction(step.outputs, step) or self._layers.index.is_from_shapes(step.outputs[0]):
             return False
